@@ -1,11 +1,13 @@
 # Convolution with TMA's im2col mode and wgmma, for one group. With `repack`, an instance also takes `nchw`.
-version: 1
+defaults:
+  version: 1
+  op: conv
+  kernel: hopper
+  targets: [sm_90a]
+  dtypes: [f16, bf16]
+  layouts: [nhwc]
+---
 name: conv_hopper_data
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [default]
 directions: [forward, backward_data]
 repack: true
@@ -16,39 +18,21 @@ tiles:
   - {m: 96, n: 128, k: 64}
   - {m: 64, n: 64, k: 64}
 ---
-version: 1
 name: conv_hopper_data_few_channels
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [default]
 directions: [backward_data]
 repack: true
 tiles:
   - {m: 256, n: 16, k: 64}
 ---
-version: 1
 name: conv_hopper_forward_few_channels
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [odd_c]
 directions: [forward]
 repack: true
 tiles:
   - {m: 256, n: 64, k: 32}
 ---
-version: 1
 name: conv_hopper_weight
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [default]
 directions: [backward_weight]
 repack: true
@@ -57,13 +41,7 @@ tiles:
   - {m: 128, n: 128, k: 64, sliced: true}
   - {m: 128, n: [128, 192], k: 64}
 ---
-version: 1
 name: conv_hopper_weight_few_channels
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [odd_c]
 directions: [backward_weight]
 repack: true
@@ -71,13 +49,8 @@ tiles:
   - {m: 64, n: [96, 128, 224], k: 64, sliced: true}
   - {m: 128, n: 128, k: 64, sliced: true}
 ---
-version: 1
 name: conv_hopper_i8
-op: conv
-kernel: hopper
-targets: [sm_90a]
 dtypes: [{in: i8, out: i32}, {in: i8, out: i8}]
-layouts: [nhwc]
 specializations: [default]
 directions: [forward]
 repack: true
@@ -85,13 +58,7 @@ tiles:
   - {m: 128, n: 128, k: 64, pingpong: true}
 ---
 # Pointwise convolutions run the kernels of gemm/hopper.yaml.
-version: 1
 name: conv_hopper_pointwise
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [filter1x1_stride1_pad0]
 directions: [forward, backward_data]
 tiles:
@@ -99,13 +66,7 @@ tiles:
   - {m: 128, n: 128, k: 64, pingpong: true}
   - {m: [64, 96], n: 128, k: 64}
 ---
-version: 1
 name: conv_hopper_pointwise_weight
-op: conv
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
-layouts: [nhwc]
 specializations: [filter1x1_stride1_pad0]
 directions: [backward_weight]
 tiles:

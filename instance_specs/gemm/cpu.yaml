@@ -1,10 +1,14 @@
 # GEMM on CPUs. An instance also takes the transpose of its layout, so a column-major C needs none of its own.
 # Every tile here packs 256 of k at a time, so that `batch_invariant` gives the same bits on each.
-version: 1
+defaults:
+  version: 1
+  op: gemm
+  kernel: cpu_packed
+  targets: [cpu-avx2, cpu-avx512, cpu-neon]
+  dtypes: [f32, f16, bf16, {in: i8, out: i32}]
+  specializations: [mnk_padding]
+---
 name: gemm_cpu_general
-op: gemm
-kernel: cpu_packed
-targets: [cpu-avx2, cpu-avx512, cpu-neon]
 dtypes:
   - f32
   - f16
@@ -21,53 +25,29 @@ dtypes:
   - {in: i8, out: f16}
   - {in: i8, out: bf16}
 layouts: [rrr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: 1024, n: 1024, k: 256}
 ---
-version: 1
 name: gemm_cpu_linear
-op: gemm
-kernel: cpu_packed
-targets: [cpu-avx2, cpu-avx512, cpu-neon]
 dtypes: [f32, f16, bf16, {in: f16, out: f32}, {in: bf16, out: f32}, {in: i8, out: i32}, {in: i8, out: i8}]
 layouts: [rcr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: 1024, n: 1024, k: 256}
 ---
-version: 1
 name: gemm_cpu_transposed
-op: gemm
-kernel: cpu_packed
-targets: [cpu-avx2, cpu-avx512, cpu-neon]
-dtypes: [f32, f16, bf16, {in: i8, out: i32}]
 layouts: [crr, ccr]
-specializations: [mnk_padding]
 tiles:
   - {m: 1024, n: 1024, k: 256}
 ---
 # The thin operand of a streamed tile may have any strides, so two layouts cover all.
-version: 1
 name: gemm_cpu_few_rows
-op: gemm
-kernel: cpu_packed
-targets: [cpu-avx2, cpu-avx512, cpu-neon]
-dtypes: [f32, f16, bf16, {in: i8, out: i32}]
 layouts: [rrr, rcr]
-specializations: [mnk_padding]
 tiles:
   - {m: 16, n: 2048, k: 256}
 ---
-version: 1
 name: gemm_cpu_few_columns
-op: gemm
-kernel: cpu_packed
-targets: [cpu-avx2, cpu-avx512, cpu-neon]
-dtypes: [f32, f16, bf16, {in: i8, out: i32}]
 layouts: [rrr, crr]
-specializations: [mnk_padding]
 tiles:
   - {m: 2048, n: 16, k: 256}

@@ -1,13 +1,15 @@
 # GEMM with TMA and wgmma. The tiles are those that won most often on an H100. Each instance also takes the transposed
 # problem, so the four layouts with a row-major C serve all eight.
-version: 1
+defaults:
+  version: 1
+  op: gemm
+  kernel: hopper
+  targets: [sm_90a]
+  dtypes: [f16, bf16]
+  specializations: [mnk_padding]
+---
 name: gemm_hopper_16bit
-op: gemm
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
 layouts: [rrr, rcr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: 128, n: 256, k: 64, stages: 3}
@@ -23,76 +25,43 @@ tiles:
   - {m: 64, n: 16, k: 128}
   - {m: [16, 32, 64, 80], n: 64, k: 64, resident: 2}
 ---
-version: 1
 name: gemm_hopper_16bit_linear
-op: gemm
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
 layouts: [rcr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: 128, n: [32, 224], k: 64}
   - {m: 8, n: 64, k: 128}
 ---
-version: 1
 name: gemm_hopper_16bit_row_major
-op: gemm
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
 layouts: [rrr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: 144, n: 256, k: 64}
   - {m: [176, 224], n: 128, k: 64}
   - {m: 128, n: 16, k: 64}
 ---
-version: 1
 name: gemm_hopper_16bit_column_major_a
-op: gemm
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
 layouts: [crr, ccr]
-specializations: [mnk_padding]
 tiles:
   - {m: 128, n: 256, k: 64, stages: 3}
   - {m: 128, n: 128, k: 64, stages: 5}
   - {m: [64, 96], n: 128, k: 64}
   - {m: [32, 64], n: 64, k: 128}
 ---
-version: 1
 name: gemm_hopper_16bit_long_k
-op: gemm
-kernel: hopper
-targets: [sm_90a]
-dtypes: [f16, bf16]
 layouts: [rrr, rcr, crr]
-specializations: [mnk_padding]
 tiles:
   - {m: 128, n: 256, k: 64, sliced: true}
   - {m: 64, n: 64, k: 128, sliced: true}
 ---
-version: 1
 name: gemm_hopper_16bit_to_f32
-op: gemm
-kernel: hopper
-targets: [sm_90a]
 dtypes: [{in: f16, out: f32}, {in: bf16, out: f32}]
 layouts: [rrr, rcr, crr]
-specializations: [mnk_padding]
 tiles:
   - {m: 128, n: 256, k: 64}
   - {m: 64, n: 128, k: 64}
 ---
-version: 1
 name: gemm_hopper_8bit
-op: gemm
-kernel: hopper
-targets: [sm_90a]
 dtypes:
   - {in: f8e4m3, out: bf16}
   - {in: f8e4m3, out: f16}
@@ -102,20 +71,14 @@ dtypes:
   - {in: i8, out: bf16}
   - {in: i8, out: f16}
 layouts: [rcr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: 128, n: 192, k: 128}
   - {m: 32, n: 64, k: 128}
 ---
-version: 1
 name: gemm_hopper_8bit_default_output
-op: gemm
-kernel: hopper
-targets: [sm_90a]
 dtypes: [{in: f8e4m3, out: bf16}, {in: i8, out: i32}]
 layouts: [rcr]
-specializations: [mnk_padding]
 repack: true
 tiles:
   - {m: [64, 128, 256], n: 128, k: 128}

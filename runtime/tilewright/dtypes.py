@@ -47,7 +47,7 @@ def dtype_name(dtype: object) -> str:
     text = np.dtype(dtype).name if isinstance(dtype, type) else str(getattr(dtype, "name", dtype))
     name = _SPELLINGS.get(text.lower().removeprefix("torch.").replace("_", ""))
     if name is None:
-        raise ArgumentError(f"unknown data type {text!r}; the types are {', '.join(ITEMSIZE)}")
+        raise ArgumentError(f"unknown data type {text!r:.60}; the types are {', '.join(ITEMSIZE)}")
     return name
 
 

@@ -1,3 +1,4 @@
+import gzip
 import re
 
 import pytest
@@ -81,8 +82,32 @@ def test_cpu_is_this_machines_best_or_the_one_asked_for(spec):
     assert check(path, targets=["cpu-neon", "cpu-avx512", "gfx942"]).counts == {"cpu-neon": 1, "cpu-avx512": 1}
 
 
-def test_the_shipped_specs_give_each_target_a_fallback_for_each_type():
-    requests = [each.request for each in check(targets="all").instances.values()]
+def test_a_group_stands_for_its_members_and_not_takes_some_out(spec):
+    def targets(names, asked=None):
+        return set(check(spec("m: 64, n: 64, k: 32", targets=names), asked).counts)
+
+    cdna, rdna, amd = targets("cdna"), targets("RDNA"), targets("amd")
+    assert {"gfx90a", "gfx942", "gfx950"} <= cdna
+    assert all(name.startswith("gfx1") for name in rdna)
+    assert amd == {name for name in targets("all") if name.startswith("gfx")} == {"gfx906", *cdna, *rdna}
+    assert targets("[amd, not rdna, not gfx906]") == targets("all", "cdna") == cdna
+    assert targets("[all, not amd]") == targets("nvidia") >= {"sm_80", "sm_90a"}
+    assert targets("[cdna, not gfx942]", "gfx942,gfx950") == {"gfx950"}
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return check(targets="all").instances
+
+
+def test_the_shipped_specs_still_give_each_released_name(root, shipped):
+    released = gzip.decompress((root / "tests/compatibility/version1_shipped_names.txt.gz").read_bytes()).split()
+    assert len(released) == 3177
+    assert not {name.decode() for name in released} - shipped.keys()
+
+
+def test_the_shipped_specs_give_each_target_a_fallback_for_each_type(shipped):
+    requests = [each.request for each in shipped.values()]
     for target in all_targets():
         own = [request for request in requests if request.target == target]
         assert len(own) <= 600

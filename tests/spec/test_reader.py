@@ -2,6 +2,7 @@ import copy
 import json
 import pickle
 import random
+import re
 
 import pytest
 import yaml
@@ -24,6 +25,7 @@ tiles:
   - {m: 256, n: 128, k: 32, threads: 256, vector: 8}
   - {m: [32, 64, 128], n: [64, 128], k: 32}  # a list sweeps
 """
+DEFAULTS = "defaults: {version: 1, op: gemm, kernel: block_mma, targets: gfx906, layouts: [rrr, rcr]}\n---\n"
 
 
 @pytest.fixture
@@ -54,6 +56,9 @@ SAME_SPEC = {
     "json": json.dumps(yaml.safe_load(SPEC)),
     "markers": f"---\n{SPEC}...\n",
     "twice": f"{SPEC}---\n{SPEC}---\n",
+    "defaults": DEFAULTS + re.sub(r"(?m)^(version|op|kernel|layouts):.*\n", "", SPEC),
+    "version beside defaults": "version: 1\ndefaults: {}\n---\n" + SPEC.replace("version: 1\n", ""),
+    "replaced defaults": f"defaults: {{repack: true}}\n---\n{DEFAULTS}{SPEC}",
     "spellings": SPEC.replace("[f16", "[Half, float16").replace("rcr", "RCR").replace("gfx942", "GFX942"),
     "numbers": SPEC.replace("64,", "064,").replace("256,", "256.0,").replace("version: 1", "version: 1.0"),
     "merge": SPEC.replace("- {m: 256, n: 128, k: 32,", "- {<<: &k {k: 32, m: 1}, m: 256, n: 128,").replace(
@@ -92,6 +97,12 @@ def test_a_spec_reads_the_same_however_it_is_saved(names, variant):
         ("block_mma", "[block_mma]", 4, "which is unknown"),
         ("op: gemm", "op: {gemm: 1}", 3, "which is unknown"),
         ("gfx942", "gfx924", 5, "unknown target 'gfx924'"),
+        ("gfx942", "cnda", 5, "Did you mean cdna?"),
+        ("gfx90a, gfx942", "not gfx942", 5, "as in [all, not gfx942]"),
+        ("version: 1", "defaults: {op: gemm}\nversion: 1", 3, "name stands beside defaults"),
+        ("version: 1", "defaults:\n---\nversion: 1", 1, "defaults is empty"),
+        ("version: 1", "defaults: {tiles: [{}]}\n---\nversion: 1", 1, "tiles can have no default"),
+        ("sweeps\n", "sweeps\n---\ndefaults: {}", 13, "no spec follows"),
         ("[f16", "[f17", 6, "unknown data type 'f17'"),
         ("out: i32", "out: f8e4m3", 6, "i8 inputs give i32"),
         ("{in: i8, ", "{", 6, "lacks in"),
@@ -109,6 +120,18 @@ def test_a_mistake_has_its_line_and_its_remedy(mistakes, old, new, line, words):
     ((found_line, message),) = mistakes(SPEC.replace(old, new))
     assert words in message
     assert found_line == line
+
+
+@pytest.mark.parametrize("default", ["dtype: f16", "repack: 3", "directions: sideways"])
+def test_a_faulty_default_is_reported_once_at_its_own_line(mistakes, default):
+    assert [line for line, _ in mistakes(f"defaults:\n  {default}\n---\n{SPEC}---\n{SPEC}")] == [2]
+
+
+def test_defaults_end_with_their_file(tmp_path):
+    (tmp_path / "a.yaml").write_text(DEFAULTS + SPEC)
+    (tmp_path / "b.yaml").write_text(SPEC.replace("op: gemm\n", ""))
+    with pytest.raises(SpecError, match=r"b\.yaml:1: the spec lacks op"):
+        check(tmp_path)
 
 
 def test_all_mistakes_come_in_one_run(mistakes):
@@ -130,6 +153,9 @@ PAST_A_LIMIT = {
     "at most 1,048,576 bytes": SPEC + "#" * (1 << 20),
     "the limit is 100,000": SPEC + "  - {{m: {0}, n: {0}, k: {0}}}".format(list(range(1, 1000))),
     "at most 200,000 values": "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(99)),
+    "at most 8,388,608 characters": f"name: &x {'X' * 30_000}\ntargets: [{'*x, ' * 20_000}]",
+    "characters, with aliases and defaults": f"defaults: {{op: {'X' * 30_000}}}\n" + "---\n{}\n" * 20_000,
+    "at most 64 deep": "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(99)),
     "at most 16 deep": "tiles: " + "[" * 100,
     "ends before it": "tiles: &loop [*loop]",
 }
@@ -140,6 +166,26 @@ def test_a_spec_past_a_limit_is_refused_before_it_is_expanded(mistakes, monkeypa
     monkeypatch.delattr("tilewright_codegen.spec.remedy.derive")
     ((_, message),) = mistakes(PAST_A_LIMIT[limit])
     assert limit in message
+
+
+LONG = "x" * 20_000
+FLOODS = {
+    "documents": "---\n{}\n" * 20_000,
+    "keys": SPEC + "".join(f"key{i}: 1\n" for i in range(20_000)),
+    "repeated keys": SPEC + f"? &x {LONG}\n: 1\n" + "*x : 1\n" * 300,
+    **{
+        key: SPEC.replace(f"{key}: [", f"{key}: [&x {LONG},\n" + " *x,\n" * 300)
+        for key in ("targets", "dtypes", "layouts", "specializations")
+    },
+}
+
+
+@pytest.mark.parametrize("flood", FLOODS)
+def test_a_flood_of_mistakes_gives_a_report_of_bounded_size(mistakes, flood):
+    found = [message for _, message in mistakes(FLOODS[flood])]
+    assert len(found) <= 202
+    assert max(map(len, found)) < 500
+    assert "checking stops here, after 200 mistakes." in found
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -163,9 +209,9 @@ def test_the_published_schema_is_current_and_accepts_the_shipped_specs(root):
 def test_any_value_anywhere_gives_instances_or_a_spec_error(root, names, family):
     samples = yaml.safe_load_all((root / "examples/sample.yaml").read_text())
     sample = next(document for document in samples if document["kernel"] == family)
-    odd = [None, True, -1, 0, 1, 3, 8, 24, 1000, 10**30, 1.5, "", "x", "2x2", "all", "conv", [], [[]], {}, {"in": []}]
+    odd = [None, True, -1, 0, 1, 3, 8, 64, 1000, 10**30, 1.5, "", "x", "2x2", "all", "conv", [], [[]], {}, {"in": []}]
     generator, outcomes = random.Random(family), set()
-    for _ in range(60):
+    for _ in range(100):
         document = copy.deepcopy(sample)
         in_row = generator.random() < 0.6
         keys = find_family(family).tile_keys if in_row else spec_schema([])["properties"]

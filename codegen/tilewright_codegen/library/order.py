@@ -35,9 +35,10 @@ class Order:
     def instances(self) -> dict[str, Blueprint]:
         """Raises if there are none, or none for a target that was named."""
         expansion = expand(self._specs, self._asked)
-        named = resolve_targets(name for name in self._names if name not in ("native", "all"))
         counts = expansion.counts
-        lacking = [target.name for target in named if not counts[target.name]]
+        named = [resolve_targets([name]) for name in self._names if name not in ("native", "all")]
+        # A group needs an instance on only one member, so that a target which joins it breaks no build.
+        lacking = [each.name for group in named if not any(counts[each.name] for each in group) for each in group]
         if lacking or not counts:
             lacking = lacking or [target.name for target in self._asked or self.targets]
             reasons = ", ".join(dict.fromkeys(reason for name in lacking for reason in expansion.dropped[name]))

@@ -7,15 +7,18 @@ win in silence, and read `064` as octal.
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
-from .errors import Mistake, Place, SpecError
+from .errors import Mistake, Place, SpecError, add_mistakes
 
 MAX_BYTES = 1 << 20
-MAX_VALUES = 200_000  # with each alias counted in full
+# Each alias counts in full, and so do a file's defaults for each spec that follows them.
+MAX_VALUES = 200_000
+MAX_CHARACTERS = 8 << 20
 MAX_DEPTH = 16
+MAX_DEPTH_WITH_ALIASES = 64
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
 _WORDS |= {"false": False, "no": False, "off": False}
@@ -32,6 +35,19 @@ class Fields(dict[str, Any]):
     def __init__(self, place: Place) -> None:
         self.place = place
         self.places: dict[str, Place] = {}
+
+    def inherit(self, base: "Fields") -> None:
+        """Takes the keys that it lacks."""
+        for key in [key for key in base if key not in self]:
+            self[key], self.places[key] = base[key], base.places[key]
+
+
+class _Size(NamedTuple):
+    values: int = 0
+    characters: int = 0
+
+    def since(self, earlier: "_Size") -> "_Size":
+        return _Size(self.values - earlier.values, self.characters - earlier.characters)
 
 
 def read_documents(path: Path, mistakes: list[Mistake]) -> list[Any]:
@@ -71,33 +87,43 @@ def _refuse(place: Place, message: str) -> NoReturn:
 class _Reader:
     def __init__(self, file: str, events: Iterator[Any], mistakes: list[Mistake]) -> None:
         self._file, self._events, self._mistakes = file, events, mistakes
-        self._anchors: dict[str, tuple[Any, int]] = {}  # each with the count of values in it
-        self._values = 0
+        self._anchors: dict[str, tuple[Any, _Size]] = {}
+        self._size = _Size()
 
     def documents(self) -> Iterator[Any]:
+        defaults = _Size()
         for event in self._events:
+            before = self._size
             if isinstance(event, yaml.NodeEvent) and (document := self._value(event, depth=0)) is not None:
+                if isinstance(document, Fields) and "defaults" in document:
+                    defaults = self._size.since(before)
+                else:
+                    self._count(defaults, event)
                 yield document
 
     def _place(self, event: Any) -> Place:
         return Place(self._file, event.start_mark.line + 1)
 
-    def _count(self, values: int, event: Any) -> None:
-        self._values += values
-        if self._values > MAX_VALUES:
-            _refuse(self._place(event), f"a spec file may hold at most {MAX_VALUES:,} values, aliases expanded.")
+    def _count(self, size: _Size, event: Any) -> None:
+        self._size = _Size(self._size.values + size.values, self._size.characters + size.characters)
+        for unit, count, limit in zip(_Size._fields, self._size, (MAX_VALUES, MAX_CHARACTERS), strict=True):
+            if count > limit:
+                message = f"a spec file may hold at most {limit:,} {unit}, with aliases and defaults expanded."
+                _refuse(self._place(event), message)
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                _refuse(self._place(event), f"the alias *{event.anchor} names no value that ends before it.")
+                _refuse(self._place(event), f"the alias *{event.anchor:.60} names no value that ends before it.")
             value, size = self._anchors[event.anchor]
             self._count(size, event)
+            if depth + _height(value) > MAX_DEPTH_WITH_ALIASES:
+                _refuse(self._place(event), f"a spec may nest at most {MAX_DEPTH_WITH_ALIASES} deep, aliases expanded.")
             return value
         if depth > MAX_DEPTH:
             _refuse(self._place(event), f"a spec may nest at most {MAX_DEPTH} deep.")
-        before = self._values
-        self._count(1, event)
+        before = self._size
+        self._count(_Size(1, len(getattr(event, "value", ""))), event)
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else _plain_scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -105,7 +131,7 @@ class _Reader:
         else:
             value = self._fields(event, depth + 1)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value, self._size.since(before)
         return value
 
     def _items(self, start: Any, depth: int) -> Items:
@@ -121,17 +147,21 @@ class _Reader:
             key, place = str(self._value(event, depth)), self._place(event)
             value = self._value(next(self._events), depth)
             if key in fields:
-                message = f"the key {key} is repeated; it is first on line {fields.places[key].line}."
-                self._mistakes.append(Mistake(place, message))
+                message = f"the key {key:.60} is repeated; it is first on line {fields.places[key].line}."
+                add_mistakes(self._mistakes, [Mistake(place, message)])
             else:
                 fields[key], fields.places[key] = value, place
         merged = fields.pop("<<", [])
         for base in merged if isinstance(merged, list) else [merged]:
             if not isinstance(base, Fields):
                 _refuse(fields.places["<<"], "<< merges mappings only.")
-            for key in [key for key in base if key not in fields]:
-                fields[key], fields.places[key] = base[key], base.places[key]
+            fields.inherit(base)
         return fields
+
+
+def _height(value: object) -> int:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return max((1 + _height(part) for part in parts), default=0)
 
 
 def _plain_scalar(text: str) -> object:

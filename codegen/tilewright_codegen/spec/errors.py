@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import tilewright
 
+MAX_MISTAKES = 200
+
 
 class Place(NamedTuple):
     file: str
@@ -34,6 +36,17 @@ class SpecError(tilewright.Error, ValueError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.mistakes))
+
+
+def add_mistakes(mistakes: list[Mistake], found: Iterable[Mistake]) -> None:
+    """Adds those that are new. Raises once there are more than anyone reads, since finding each takes time."""
+    for mistake in found:
+        if mistake in mistakes:
+            continue
+        if len(mistakes) >= MAX_MISTAKES:
+            stop = Mistake(mistake.place, f"checking stops here, after {MAX_MISTAKES} mistakes.")
+            raise SpecError([*mistakes, stop])
+        mistakes.append(mistake)
 
 
 def suggest(word: object, choices: Iterable[object]) -> str:

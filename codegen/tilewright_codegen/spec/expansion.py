@@ -10,7 +10,7 @@ from tilewright.dtypes import type_pair
 from ..compile.cache import digest
 from ..kernels.family import Blueprint, Impossible, Request, find_family
 from ..targets import Target
-from .errors import Mistake, SpecError
+from .errors import Mistake, SpecError, add_mistakes
 from .reader import Row, Spec, SpecPaths, read_specs, spec_paths
 from .remedy import attempt, explain
 from .target_names import TargetNames, allowed_targets, resolve_targets, target_names
@@ -57,7 +57,8 @@ def expand(specs: Sequence[Spec], asked: Sequence[Target], earlier: Sequence[Mis
         for row in spec.rows if targets else ():
             failures = _add_row(expansion, _requests(spec, row, targets))
             if failures and not any(isinstance(attempt(each), Blueprint) for each in _requests(spec, row, others)):
-                mistakes.append(Mistake(row.place, explain(failures, search=len(mistakes) < _MOST_REMEDIES)))
+                reason = explain(failures, search=len(mistakes) < _MOST_REMEDIES)
+                add_mistakes(mistakes, [Mistake(row.place, reason)])
     if mistakes:
         raise SpecError(mistakes)
     expansion.instances = dict(sorted(expansion.instances.items()))

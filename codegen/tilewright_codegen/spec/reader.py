@@ -12,13 +12,16 @@ from tilewright.errors import Error
 from tilewright.problems import DIRECTIONS, GEMM_LAYOUTS, conv_layout
 
 from ..kernels.family import TileValue, family_names
-from ..targets import all_targets
+from ..targets import GROUPS
+from .defaults import with_defaults
 from .document import Fields, Items, read_documents
-from .errors import Mistake, Place, SpecError, suggest
+from .errors import Mistake, Place, SpecError, add_mistakes, suggest
 from .schema import SPECIALIZATIONS, violations
-from .target_names import canonical_target
+from .target_names import canonical_entry, included_names
 
 MAX_INSTANCES = 100_000
+# What `all` and each group count as towards that limit. It is fixed, so that no new target puts a spec past it.
+_TARGETS_IN_ALL, _TARGETS_IN_A_GROUP = 11, 5
 
 SpecPaths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 Value = TypeVar("Value")
@@ -37,7 +40,7 @@ class Row:
 class Spec:
     op: str
     family: str
-    targets: tuple[str, ...]  # may hold `cpu`, `native` and `all`
+    targets: tuple[str, ...]  # may hold groups, `cpu`, `native`, `all`, and `not` before any name
     dtypes: tuple[tuple[str, str], ...]
     layouts: tuple[str, ...]
     specializations: tuple[str, ...]
@@ -67,7 +70,7 @@ def read_specs(paths: Sequence[Path], mistakes: list[Mistake]) -> list[Spec]:
             try:
                 documents += _mappings(file, mistakes)
             except SpecError as error:
-                mistakes += error.mistakes
+                add_mistakes(mistakes, error.mistakes)
     _refuse_runaway_sweep(documents, mistakes)
     specs = [_SpecReader(document, mistakes).spec() for document in documents]
     return [spec for spec in specs if spec]
@@ -79,7 +82,9 @@ def _mappings(file: Path, mistakes: list[Mistake]) -> list[Fields]:
         raise SpecError(
             [Mistake(Place(str(file), 1), "a spec is a mapping with version, op, kernel, dtypes and tiles.")]
         )
-    return documents
+    for document in documents:
+        _lower_names(document)
+    return list(with_defaults(documents, mistakes))
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -92,7 +97,8 @@ def _refuse_runaway_sweep(documents: Iterable[Fields], mistakes: list[Mistake]) 
     for document in documents:
         targets = _as_list(document.get("targets"))
         axes = (_as_list(document.get(key)) for key in ("dtypes", "layouts", "specializations", "directions"))
-        repeats = len(all_targets() if "all" in targets else targets) * math.prod(map(len, axes))
+        named = sum(_TARGETS_IN_A_GROUP if name in GROUPS else 1 for name in targets)
+        repeats = (_TARGETS_IN_ALL if "all" in targets else named) * math.prod(map(len, axes))
         for row in _as_list(document.get("tiles")):
             if isinstance(row, Fields):
                 total += repeats * math.prod(len(_as_list(values)) for values in row.values())
@@ -105,13 +111,16 @@ def _refuse_runaway_sweep(documents: Iterable[Fields], mistakes: list[Mistake]) 
 class _SpecReader:
     def __init__(self, document: Fields, mistakes: list[Mistake]) -> None:
         self._document, self._mistakes = document, mistakes
-        _lower_names(document)
-        found = list(violations(document))
-        mistakes += [mistake for _, mistake in found]
-        self._faulty = {path[:2] for path, _ in found}
+        self._faulty: set[tuple[str | int, ...]] = set()
+        for path, mistake in violations(document):
+            add_mistakes(mistakes, [mistake])
+            self._faulty.add(path[:2])
 
     def spec(self) -> Spec | None:
-        targets = self._axis("targets", canonical_target, "native")
+        targets = self._axis("targets", canonical_entry, "native")
+        if targets and not included_names(targets):
+            message = f"targets only takes some out. Say from what, as in [all, {targets[0]}]."
+            add_mistakes(self._mistakes, [Mistake(self._document.places["targets"], message)])
         dtypes = self._axis("dtypes", _dtype_pair)
         op, family = self._document.get("op"), self._document.get("kernel")
         if op not in ("gemm", "conv"):
@@ -144,7 +153,7 @@ class _SpecReader:
             try:
                 values.append(convert(value))
             except Error as error:
-                self._mistakes.append(Mistake(place, str(error)))
+                add_mistakes(self._mistakes, [Mistake(place, str(error))])
         return tuple(dict.fromkeys(values))
 
     def _rows(self) -> tuple[Row, ...]:

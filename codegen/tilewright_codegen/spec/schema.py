@@ -7,9 +7,10 @@ from tilewright.dtypes import OUTPUTS
 from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
 
 from ..kernels.family import family_names, find_family
-from ..targets import all_targets
+from ..targets import GROUPS, all_targets
 from .document import Fields
 from .errors import Mistake, suggest
+from .target_names import CHOICES
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -19,6 +20,8 @@ SPECIALIZATIONS = {
     "gemm": ("default", "mnk_padding"),
     "conv": ("default", "filter1x1_pad0", "filter1x1_stride1_pad0", "odd_c"),
 }
+_REQUIRED = ("version", "op", "kernel", "dtypes", "tiles")
+_NO_DEFAULT = ("name", "tiles")
 _REPACK = {"type": "boolean", "description": "Copy the operands that the kernel cannot use in place."}
 _TYPE_NAMES = {
     "array": "a list",
@@ -30,7 +33,31 @@ _TYPE_NAMES = {
 
 
 def spec_schema(families: Iterable[str] | None = None) -> dict[str, Any]:
-    """The schema, with the tile keys of these families, or of all. Names that have several spellings are open."""
+    """The schema of one YAML document, with the tile keys of these families, or of all.
+
+    A schema cannot see the defaults that stand before a spec, so of the required keys it asks only for `tiles`.
+    """
+    keys = _spec_keys()
+    defaults = {
+        "type": "object",
+        "description": "Values for the specs that follow in this file. It stands in a document of its own.",
+        "properties": {key: rule for key, rule in keys.items() if key not in _NO_DEFAULT},
+        "additionalProperties": False,
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "tilewright spec",
+        "type": "object",
+        "properties": {**keys, "defaults": defaults},
+        "additionalProperties": False,
+        "if": {"required": ["defaults"]},
+        "else": {"required": ["tiles"]},
+        "allOf": [_family_schema(name) for name in (family_names() if families is None else families)],
+    }
+
+
+def _spec_keys() -> dict[str, Any]:
+    """Names that have several spellings are open."""
     dtype = {
         "type": ["string", "object"],
         "description": "An input type, with its usual output type, or both as {in: i8, out: i8}.",
@@ -39,28 +66,20 @@ def spec_schema(families: Iterable[str] | None = None) -> dict[str, Any]:
         "required": ["in"],
         "additionalProperties": False,
     }
-    targets = ["native", "all", "cpu", *(target.name for target in all_targets())]
+    targets = [*CHOICES, *GROUPS, *(target.name for target in all_targets())]
     specializations = dict.fromkeys(name for names in SPECIALIZATIONS.values() for name in names)
     return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "tilewright spec",
-        "type": "object",
-        "properties": {
-            "version": {"const": VERSION, "description": "The version of this format."},
-            "name": {"description": "A label for people."},
-            "op": {"enum": list(SPECIALIZATIONS), "description": "The operation."},
-            "kernel": {"enum": list(family_names()), "description": "The kernel family."},
-            "targets": _sweep(_name("The machines. Default: native.", targets)),
-            "dtypes": _sweep(dtype),
-            "layouts": _sweep(_name("Default: rrr, or nchw.", [*GEMM_LAYOUTS, *CONV_LAYOUTS])),
-            "specializations": _sweep(_name("The sizes that an instance takes. Default: default.", specializations)),
-            "directions": _sweep(_name("Of a convolution. Default: forward.", DIRECTIONS)),
-            "repack": _REPACK,
-            "tiles": {"type": "array", "minItems": 1, "items": {"type": "object"}, "description": "Rows of tile keys."},
-        },
-        "required": ["version", "op", "kernel", "dtypes", "tiles"],
-        "additionalProperties": False,
-        "allOf": [_family_schema(name) for name in (family_names() if families is None else families)],
+        "version": {"const": VERSION, "description": "The version of this format."},
+        "name": {"description": "A label for people."},
+        "op": {"enum": list(SPECIALIZATIONS), "description": "The operation."},
+        "kernel": {"enum": list(family_names()), "description": "The kernel family."},
+        "targets": _sweep(_name("Machines or groups; `not NAME` takes some out. Default: native.", targets)),
+        "dtypes": _sweep(dtype),
+        "layouts": _sweep(_name("Default: rrr, or nchw.", [*GEMM_LAYOUTS, *CONV_LAYOUTS])),
+        "specializations": _sweep(_name("The sizes that an instance takes. Default: default.", specializations)),
+        "directions": _sweep(_name("Of a convolution. Default: forward.", DIRECTIONS)),
+        "repack": _REPACK,
+        "tiles": {"type": "array", "minItems": 1, "items": {"type": "object"}, "description": "Rows of tile keys."},
     }
 
 
@@ -93,14 +112,20 @@ def violations(document: Fields) -> Iterator[tuple[tuple[str | int, ...], Mistak
     from jsonschema import Draft202012Validator
 
     families = [name for name in family_names() if name == document.get("kernel")]
-    for error in Draft202012Validator(spec_schema(families)).iter_errors(document):
+    schema = spec_schema(families)
+    if "defaults" not in document:
+        schema["else"] = {"required": list(_REQUIRED)}
+    for error in Draft202012Validator(schema).iter_errors(document):
         path = tuple(error.absolute_path)
         place, value = document.place, document
         for step in path:
             place, value = value.places[step], value[step]
         if error.validator == "additionalProperties":
-            for key in value.keys() - _schema_of(error)["properties"].keys():
-                yield path, Mistake(value.places[key], _unknown_key(key, _schema_of(error)["properties"]))
+            known = _schema_of(error)["properties"]
+            for key in (key for key in value if key not in known):
+                misplaced = path == ("defaults",) and key in _NO_DEFAULT
+                message = f"{key} can have no default; give it in each spec." if misplaced else _unknown_key(key, known)
+                yield path, Mistake(value.places[key], message)
         elif error.validator == "required":
             missing = [key for key in _schema_of(error)["required"] if key not in value]
             yield path, Mistake(place, f"{'this entry' if path else 'the spec'} lacks {', '.join(missing)}.")

@@ -1,17 +1,30 @@
-"""Resolves target names, among them those that stand for a choice: `cpu`, `native` and `all`."""
+"""Resolves target names, among them groups such as `amd`, and those that stand for a choice: `cpu`, `native`, `all`."""
 
 from collections.abc import Iterable, Sequence
 
 from tilewright.devices import HOST, device_at, native_targets
 from tilewright.errors import DeviceError
 
-from ..targets import Target, all_targets, find_target
+from ..targets import Target, all_targets, find_target, target_groups
 
 TargetNames = str | Iterable[str] | None
 
+CHOICES = ("native", "all", "cpu")
+_NOT = "not "
+
 
 def canonical_target(name: str) -> str:
-    return name.lower() if name.lower() in ("cpu", "native", "all") else find_target(name).name
+    return name.lower() if name.lower() in (*CHOICES, *target_groups()) else find_target(name).name
+
+
+def canonical_entry(entry: str) -> str:
+    """An entry under a spec's `targets`, which may also take targets out, as `not sm_90a` does."""
+    name = entry.removeprefix(_NOT)
+    return canonical_target(name) if name == entry else _NOT + canonical_target(name.strip())
+
+
+def included_names(entries: Iterable[str]) -> list[str]:
+    return [entry for entry in entries if not entry.startswith(_NOT)]
 
 
 def target_names(targets: TargetNames) -> tuple[str, ...]:
@@ -22,17 +35,25 @@ def target_names(targets: TargetNames) -> tuple[str, ...]:
 
 def resolve_targets(names: Iterable[str]) -> list[Target]:
     """The targets that the names mean on this machine."""
-    return _in_order(target for name in names for target in _meant(name))
+    entries = list(names)
+    meant = {target for name in included_names(entries) for target in _meant(name)}
+    return _without_excluded(sorted(meant, key=lambda target: target.name), entries)
 
 
 def allowed_targets(names: Sequence[str]) -> list[Target]:
     """The targets that a spec with these names may be built for, on any machine."""
-    kinds = {"cpu", "cuda", "hip"} if {"native", "all"} & {*names} else {"cpu"} & {*names}
-    return [target for target in all_targets() if target.name in names or target.kind in kinds]
+    included = included_names(names)
+    return _without_excluded((each for each in all_targets() if any(_covers(name, each) for name in included)), names)
 
 
-def _in_order(targets: Iterable[Target]) -> list[Target]:
-    return sorted(set(targets), key=lambda target: target.name)
+def _without_excluded(targets: Iterable[Target], entries: Sequence[str]) -> list[Target]:
+    excluded = [entry.removeprefix(_NOT) for entry in entries if entry.startswith(_NOT)]
+    return [target for target in targets if not any(_covers(name, target) for name in excluded)]
+
+
+def _covers(name: str, target: Target) -> bool:
+    """What a spec says of a base holds for each target built on it."""
+    return name in ("native", "all", target.name, *target.bases, *target.groups) or name == target.kind == "cpu"
 
 
 def _meant(name: str) -> Sequence[Target]:
@@ -42,7 +63,7 @@ def _meant(name: str) -> Sequence[Target]:
         found = native_targets()
         return [target for target in all_targets() if target.name in found]
     if name != "cpu":
-        return [find_target(name)]
+        return target_groups().get(name) or [find_target(name)]
     cpu = device_at(HOST)
     if not cpu.targets:
         raise DeviceError(f"this machine's {cpu.name} has neither AVX2 nor NEON; name a target")

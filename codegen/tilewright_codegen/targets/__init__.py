@@ -12,7 +12,9 @@ from typing import Literal
 import tilewright
 from tilewright.sites import target_name
 
-__all__ = ["Target", "UnknownTarget", "all_targets", "find_target", "read_target"]
+__all__ = ["Target", "UnknownTarget", "all_targets", "find_target", "read_target", "target_groups"]
+
+GROUPS = ("cdna", "rdna", "amd", "nvidia")
 
 
 class UnknownTarget(tilewright.Error, ValueError):
@@ -32,6 +34,7 @@ class Target:
     l2_bytes: int  # for a unit on a CPU; for all dies together on a GPU
     l3_bytes: int = 0
     aliases: tuple[str, ...] = ()
+    bases: tuple[str, ...] = ()  # its base, that one's base, and so on
     flags: tuple[str, ...] = ()  # what selects this machine in its compiler
     atoms: tuple[str, ...] = ()  # names of its matrix instructions
 
@@ -60,6 +63,15 @@ class Target:
     def dtypes(self) -> tuple[str, ...]:
         """The input types that this target has."""
         return tuple(self.peak)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Follows from the hardware, so that a new file cannot forget to join."""
+        if self.kind != "hip":
+            return ("nvidia",) if self.kind == "cuda" else ()
+        if self.wave_size == 32:
+            return "rdna", "amd"
+        return ("cdna", "amd") if any(atom.startswith("mfma") for atom in self.atoms) else ("amd",)
 
     @property
     def is_gpu(self) -> bool:
@@ -95,6 +107,10 @@ def all_targets() -> tuple[Target, ...]:
     return tuple(map(read_target, sorted(Path(__file__).with_name("data").glob("*.toml"))))
 
 
+def target_groups() -> dict[str, list[Target]]:
+    return {group: [each for each in all_targets() if group in each.groups] for group in GROUPS}
+
+
 def find_target(name: str) -> Target:
     """The target with this name or alias, whatever its features. `cpu` and `native` depend on a machine: not these."""
     plain = target_name(name)
@@ -103,5 +119,6 @@ def find_target(name: str) -> Target:
             return target
     names = [target.name for target in all_targets()]
     siblings = [each for each in names if each[:-1] == plain[:-1]]
-    hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(plain, siblings or names, 1))
-    raise UnknownTarget(f"unknown target {name!r}; the targets are {', '.join(names)}.{hint}")
+    nearest = difflib.get_close_matches(plain[:100], siblings or [*names, *GROUPS], 1)
+    hint = "".join(f" Did you mean {near}?" for near in nearest)
+    raise UnknownTarget(f"unknown target {name!r:.60}; the targets are {', '.join(names)}.{hint}")

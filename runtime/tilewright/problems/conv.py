@@ -43,7 +43,7 @@ def conv_layout(text: object) -> str:
     for name, spellings in _LAYOUT_SPELLINGS.items():
         if re.fullmatch(spellings, str(text).lower()):
             return name
-    raise ArgumentError(f"layout must be one of {', '.join(CONV_LAYOUTS)}, not {text!r}")
+    raise ArgumentError(f"layout must be one of {', '.join(CONV_LAYOUTS)}, not {text!r:.60}")
 
 
 def axis_order(layout: str, tensor: str, rank: int) -> tuple[int, ...]:

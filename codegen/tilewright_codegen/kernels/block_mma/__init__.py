@@ -17,7 +17,7 @@ def _power_of_two(description: str, maximum: int) -> dict[str, Any]:
 
 
 def _sizes(meaning: str, example: str) -> dict[str, Any]:
-    pattern = "x".join("[1-9][0-9]*" for _ in example.split("x"))
+    pattern = "x".join("[1-9][0-9]{0,8}" for _ in example.split("x"))
     description = f"{meaning}, such as {example}."
     return {"type": "string", "pattern": f"^{pattern}$", "examples": [example], "description": description}
 
