@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib import metadata, util
 from pathlib import Path
 
+from .barriers import CHECK_VERSION, check_barriers
 from .binary import Binary, CompiledKernel, CompileError, Resources
 
 # Kernels write their fused multiply-adds out, so that results never depend on an optimizer's choice.
@@ -111,12 +112,13 @@ class HipCompiler:
 
     @property
     def identity(self) -> str:
-        return repr((self.version, _COMMON_FLAGS, _HIP_FLAGS, self.flags, self.architecture))
+        return repr((self.version, _COMMON_FLAGS, _HIP_FLAGS, self.flags, self.architecture, CHECK_VERSION))
 
     def compile(self, source: str) -> Binary:
         machine = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self.architecture}", "-mcode-object-version=5"]
         flags = [*_HIP_FLAGS, *_COMMON_FLAGS, *self.flags]
         data, assembly = self.clang.build(source, flags, machine, ["--no-undefined"])
+        check_barriers(assembly)
         return Binary(data, assembly, read_code_object(data))
 
 

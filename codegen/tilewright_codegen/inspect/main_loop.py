@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..compile.control_flow import NOTE, natural_loops, read_blocks
 
 # The first pattern that matches the start of an opcode gives its kind.
 _KINDS = {
@@ -40,15 +42,6 @@ _KINDS = {
         "scalar": r"",
     },
 }
-_LABEL = re.compile(r"(\.?LBB\w+|\$L\w+):")
-_INSTRUCTION = re.compile(r"\s+(@!?%?\w+\s+)?([a-z][\w.:]*)(.*)")
-_LEAVES_FOR_GOOD = re.compile(r"s_branch|s_endpgm|bra(\.uni)?|exit|jmpq?|b|retq?")
-
-
-@dataclass
-class _Block:
-    opcodes: list[str] = field(default_factory=list)
-    successors: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -71,10 +64,10 @@ def find_main_loop(assembly: str, target_kind: str) -> MainLoop | None:
     """The loop that is densest in multiplications; on a GPU, of those that span a whole step between barriers."""
     if target_kind == "cuda":  # inline assembly puts several statements on a line
         assembly = re.sub(r"; +(?:\w+: )?", ";\n\t", assembly)
-    blocks = _read_blocks(assembly)
+    blocks = read_blocks(assembly)
     loops = [
-        _sort((opcode for name in blocks if name in members for opcode in blocks[name].opcodes), target_kind)
-        for members in _natural_loops(blocks)
+        _sort((each.opcode for name in blocks if name in members for each in blocks[name].instructions), target_kind)
+        for members in natural_loops(blocks)
     ]
     work = "matrix" if any(loop.count("matrix") for loop in loops) else "multiply-add"
 
@@ -87,57 +80,6 @@ def find_main_loop(assembly: str, target_kind: str) -> MainLoop | None:
 def _sort(opcodes: Iterable[str], target_kind: str) -> MainLoop:
     patterns = _KINDS[target_kind]
     kinds: dict[str, dict[str, int]] = {kind: {} for kind in patterns}
-    for opcode, count in Counter(opcodes).most_common():
+    for opcode, count in Counter(opcode for opcode in opcodes if opcode != NOTE).most_common():
         kinds[next(kind for kind, pattern in patterns.items() if re.match(pattern, opcode))][opcode] = count
     return MainLoop({kind: counts for kind, counts in kinds.items() if counts})
-
-
-def _read_blocks(assembly: str) -> dict[str, _Block]:
-    """Straight runs of code by name, in order. The first is an empty one that leads to each function."""
-    start = _Block()
-    blocks = {"": start}
-    current: _Block | None = None
-
-    def begin(name: str, before: _Block | None) -> _Block:
-        if before is not None:
-            before.successors.append(name)
-        return blocks.setdefault(name, _Block())
-
-    for number, line in enumerate(assembly.splitlines()):
-        if label := _LABEL.match(line):
-            current = begin(label[1], current)
-        elif instruction := _INSTRUCTION.match(line):
-            predicate, opcode, operands = instruction.groups()
-            current = current or begin(str(number), start)
-            current.opcodes.append(opcode)
-            destinations = re.findall(r"\.LBB\w+|\$L\w+", operands)
-            current.successors += destinations
-            if not predicate and _LEAVES_FOR_GOOD.fullmatch(opcode):
-                current = None
-            elif destinations:
-                current = begin(str(number), current)
-    return blocks
-
-
-def _natural_loops(blocks: Mapping[str, _Block]) -> Iterable[set[str]]:
-    """For each header: the blocks that are reached only through it, and lead back to it."""
-    successors = {name: block.successors for name, block in blocks.items()}
-    predecessors: dict[str, list[str]] = {}
-    for name, block in blocks.items():
-        for successor in block.successors:
-            predecessors.setdefault(successor, []).append(name)
-    for header, before in predecessors.items():
-        if len(before) > 1:
-            outside = _reached([""], successors, header)
-            if latches := [name for name in before if name not in outside]:
-                yield {header} | _reached(latches, predecessors, header)
-
-
-def _reached(starts: Sequence[str], edges: Mapping[str, Sequence[str]], avoided: str) -> set[str]:
-    seen, pending = set(), list(starts)
-    while pending:
-        name = pending.pop()
-        if name != avoided and name not in seen:
-            seen.add(name)
-            pending += edges.get(name, ())
-    return seen

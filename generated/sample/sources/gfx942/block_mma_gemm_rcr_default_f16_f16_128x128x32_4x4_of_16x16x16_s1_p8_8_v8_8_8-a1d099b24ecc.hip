@@ -95,9 +95,21 @@ TW_INLINE int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 TW_INLINE u32 block_index_x() { return __builtin_amdgcn_workgroup_id_x(); }
 TW_INLINE u32 block_index_y() { return __builtin_amdgcn_workgroup_id_y(); }
 
+// Waits for this wave's LDS reads and writes. A fence implies it, but clang 22 drops that wait at the head of a loop.
+TW_INLINE void await_shared() {
+    #if defined(__GFX12__)
+    asm volatile("s_wait_dscnt 0");
+    #elif defined(__GFX11__)
+    __builtin_amdgcn_s_waitcnt(0xfc07);  // lgkmcnt(0)
+    #else
+    __builtin_amdgcn_s_waitcnt(0xc07f);  // lgkmcnt(0)
+    #endif
+}
+
 // Orders LDS alone, so that global loads stay in flight across it.
 TW_INLINE void block_barrier() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    await_shared();
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
