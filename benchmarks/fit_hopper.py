@@ -16,7 +16,7 @@ import numpy as np
 
 import tilewright_codegen
 from tilewright import parse_problem
-from tilewright.array_operators import AS_ARITHMETIC, steps_of
+from tilewright.select.array_operators import AS_ARITHMETIC, steps_of
 from tilewright_codegen.kernels.hopper import cost
 from tilewright_codegen.recipe import Solution, Term, field
 from tilewright_codegen.targets import find_target

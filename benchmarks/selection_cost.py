@@ -16,7 +16,7 @@ from pathlib import Path
 
 import tilewright
 from tilewright.manifest import FILE_NAME, manifest_bytes
-from tilewright.tuning import parse_records
+from tilewright.select.tuning import parse_records
 
 
 def write_manifest(library: tilewright.Library, target: str, dtype: str, count: int, folder: Path) -> None:

@@ -3,6 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tilewright._aliases import keep_importable
+
+from ._aliases import MOVED
+
+keep_importable(__name__, MOVED)
+
 _MODULE_OF = {
     "build": ".library",
     "check": ".spec",

@@ -1,11 +1,14 @@
 """Loads libraries of GEMM and convolution kernels, picks an instance for each problem and launches it."""
 
+from ._aliases import MOVED, keep_importable
 from .errors import ArgumentError, ArgumentTypeError, DeviceError, Error, LibraryError, TilewrightWarning, UnservedError
+from .launch.plans import Plan
 from .library import Library, load
 from .manifest import Instance
-from .plans import Plan
 from .problems import ConvProblem, GemmProblem, Problem, parse_problem
-from .selection import Choice
+from .select.selector import Choice
+
+keep_importable(__name__, MOVED)
 
 __version__ = "0.1.0"
 

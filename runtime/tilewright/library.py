@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from .caching import remember
-from .calls import Dispatcher, Operation
-from .catalog import Catalog, Query
+from .checks import one_of, whole_number
 from .devices import Device, Place
 from .dtypes import dtype_name
 from .errors import ArgumentError, ArgumentTypeError, UnservedError
-from .execution import Executable
+from .launch.dispatch import Dispatcher, Operation
+from .launch.execution import Executable
+from .launch.plans import Plan
 from .manifest import Instance, Manifest
-from .operations.binding import Binding
-from .operations.conv import ConvOptions, hashable
-from .operations.gemm import GemmOptions, epilogue_numbers
-from .plans import Plan
+from .ops.binding import Binding
+from .ops.conv.call import ConvOptions, hashable
+from .ops.gemm.call import GemmOptions, epilogue_numbers
 from .problems import CONV_LAYOUTS, GEMM_LAYOUTS, Operand, Problem, as_problem, conv_layout
-from .problems.base import one_of, whole_number
-from .selection import Choice, Selector
+from .select.catalog import Catalog, Query
+from .select.selector import Choice, Selector
+from .select.sites import Sites, target_name
 from .settings import steering_key
-from .sites import Sites, target_name
 
 PathLike = str | os.PathLike[str]
 

@@ -4,7 +4,8 @@ import json
 import pytest
 
 import tilewright_codegen
-from tilewright_codegen.kernels.family import Request, derive
+from tilewright_codegen.blueprint import derive
+from tilewright_codegen.contract import Request
 from tilewright_codegen.targets import find_target
 
 

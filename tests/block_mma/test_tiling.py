@@ -6,7 +6,8 @@ import random
 import pytest
 
 from tilewright.problems import DIRECTIONS
-from tilewright_codegen.kernels.family import Impossible, Request, derive
+from tilewright_codegen.blueprint import derive
+from tilewright_codegen.contract import Impossible, Request
 from tilewright_codegen.targets import all_targets, find_target
 from tilewright_codegen.targets.atoms import target_atoms
 

@@ -6,7 +6,7 @@ import pytest
 
 from tilewright_codegen.compile import CompileError, Toolchain, compile_source
 from tilewright_codegen.compile.barriers import unordered_accesses
-from tilewright_codegen.kernels.common.source import prelude_for
+from tilewright_codegen.source.rendering import prelude_for
 from tilewright_codegen.targets import all_targets, find_target
 
 WRITE, READ, TO_LDS = "ds_write_b32 v0, v1", "ds_load_b32 v1, v0", "buffer_load_dwordx4 v0, s[0:3], 0 offen lds"

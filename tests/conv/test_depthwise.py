@@ -6,7 +6,8 @@ import pytest
 import tilewright_codegen
 from tilewright import ConvProblem, UnservedError, parse_problem
 from tilewright.problems import DIRECTIONS
-from tilewright_codegen.kernels.family import Impossible, Request, derive
+from tilewright_codegen.blueprint import derive
+from tilewright_codegen.contract import Impossible, Request
 from tilewright_codegen.targets import find_target
 
 #: Short strips, so that small problems have several strips to a line and several turns to a filter.

@@ -3,8 +3,9 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright import UnservedError, parse_problem
+from tilewright_codegen.blueprint import derive
 from tilewright_codegen.compile import compile_source
-from tilewright_codegen.kernels.family import Impossible, Request, derive
+from tilewright_codegen.contract import Impossible, Request
 from tilewright_codegen.targets import find_target
 
 SPEC = """

@@ -12,7 +12,7 @@ import pytest
 from tilewright import Plan
 from tilewright.devices.base import Place
 from tilewright.devices.cpu import CpuDevice, load_shared_object
-from tilewright.launches import ArgumentPacker
+from tilewright.manifest.launches import ArgumentPacker
 from tilewright_codegen.compile import compile_source
 from tilewright_codegen.compile.clang import find_clang
 from tilewright_codegen.emulator.device import source_of

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tilewright import GemmProblem
+from tilewright_codegen.blueprint import derive
+from tilewright_codegen.contract import Impossible, Request
 from tilewright_codegen.kernels.cpu_packed.vectors import VectorUnit
-from tilewright_codegen.kernels.family import Impossible, Request, derive
 from tilewright_codegen.layout import prove_covers, tabulate
 from tilewright_codegen.recipe import evaluate
 from tilewright_codegen.targets import find_target

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tilewright_codegen import check, cli
-from tilewright_codegen.kernels.family import family_names, find_family
+from tilewright_codegen.kernels import family_names, find_family
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tilewright_codegen.blueprint import derive
 from tilewright_codegen.compile import compile_source
-from tilewright_codegen.kernels.family import Impossible, Request, derive
+from tilewright_codegen.contract import Impossible, Request
 from tilewright_codegen.targets import find_target
 
 SM_90A = find_target("sm_90a")

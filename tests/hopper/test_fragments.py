@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tilewright_codegen.kernels.common import Epilogue
+from tilewright_codegen.epilogue import Epilogue
 from tilewright_codegen.kernels.hopper.fragments import Fragments
 from tilewright_codegen.kernels.hopper.panels import Operand
 from tilewright_codegen.kernels.hopper.tile import derive_tile

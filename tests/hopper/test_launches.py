@@ -10,7 +10,7 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright import UnservedError, parse_problem
-from tilewright.tuning import parse_records
+from tilewright.select.tuning import parse_records
 from tilewright_codegen.kernels.hopper.product import reciprocal
 
 

@@ -14,7 +14,7 @@ import tilewright
 from tilewright_codegen import build, check, generate
 from tilewright_codegen.compile import CompileError, Toolchain
 from tilewright_codegen.compile.clang import CpuCompiler
-from tilewright_codegen.kernels.family import family_names
+from tilewright_codegen.kernels import family_names
 from tilewright_codegen.library import draft, folder, order
 from tilewright_codegen.library.compiling import compile_kernels
 from tilewright_codegen.library.schema import manifest_schema

@@ -1,7 +1,7 @@
 import pytest
 
 import tilewright
-from tilewright.tuning import Record
+from tilewright.select.tuning import Record
 from tilewright_codegen import generate
 from tilewright_codegen.library import tables
 from tilewright_codegen.spec import SpecError

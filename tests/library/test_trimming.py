@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from tilewright.tuning import Record, append_record
+from tilewright.select.tuning import Record, append_record
 from tilewright_codegen import build, emulate, on_demand
 
 SPEC = """

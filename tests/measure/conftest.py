@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import pytest
 
+from tilewright_codegen.blueprint import Blueprint
 from tilewright_codegen.compile import Toolchain
-from tilewright_codegen.kernels.family import Blueprint, Request
+from tilewright_codegen.contract import Need, Request
 from tilewright_codegen.library.compiling import compile_kernels
 from tilewright_codegen.library.contents import Contents
 from tilewright_codegen.library.draft import Draft
 from tilewright_codegen.library.folder import write_folder
 from tilewright_codegen.recipe import Argument, Kernel, Launch, Parameter, Rule, Solution
 from tilewright_codegen.spec.target_names import resolve_targets
-from tilewright_codegen.views.gemm import Need
 
 SOURCE = """
 struct Arguments {{ {members} }};

@@ -13,7 +13,7 @@ import pytest
 
 import tilewright
 import tilewright_codegen
-from tilewright.tuning import parse_records
+from tilewright.select.tuning import parse_records
 from tilewright_codegen.measure.tuning import session
 from tilewright_codegen.measure.tuning.runners import RunnerLost, local_runners
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tilewright.expressions import Compiler
-from tilewright.ranking import Ranking
+from tilewright.manifest.expressions import Compiler
+from tilewright.select.ranking import Ranking
 from tilewright_codegen.recipe import (
     Kernel,
     Launch,

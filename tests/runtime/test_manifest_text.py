@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tilewright
-from tilewright.manifest_text import in_full, manifest_bytes, parse_manifest
+from tilewright.manifest.text import in_full, manifest_bytes, parse_manifest
 
 DOCUMENT = {
     "instances": [{"name": 'a\n"shared": [\n'}],

@@ -9,7 +9,7 @@ import tilewright
 import tilewright_codegen
 from tilewright import parse_problem
 from tilewright.caching import CACHE_SIZE
-from tilewright.tuning import Record, append_record, parse_records
+from tilewright.select.tuning import Record, append_record, parse_records
 
 SPEC = """
 version: 1

@@ -9,7 +9,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from tilewright_codegen import check
-from tilewright_codegen.kernels.family import family_names, find_family
+from tilewright_codegen.kernels import family_names, find_family
 from tilewright_codegen.spec import SpecError, shipped_folder, spec_schema
 
 SPEC = """\

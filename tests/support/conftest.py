@@ -5,7 +5,7 @@ import struct
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from tilewright.launches import FORMATS
+from tilewright.manifest.launches import FORMATS
 from tilewright_codegen.compile import compile_source
 from tilewright_codegen.emulator.kernel import EmulatedKernel
 from tilewright_codegen.recipe import Pointer

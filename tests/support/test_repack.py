@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tilewright_codegen.compile import compile_source
+from tilewright_codegen.contract import Matrix
 from tilewright_codegen.emulator.kernel import host_target
-from tilewright_codegen.kernels.support import copy_launch
 from tilewright_codegen.recipe import Pointer
+from tilewright_codegen.support import copy_launch
 from tilewright_codegen.targets import find_target
-from tilewright_codegen.views.gemm import Matrix
 
 ELEMENTS = {"i8": np.uint8, "f16": np.uint16, "f32": np.uint32}
 CASES = [(host_target(), "f16", 1), ("sm_90a", "f16", 1), ("gfx942", "i8", 1), ("gfx1100", "f32", 3)]

@@ -3,11 +3,11 @@ import pytest
 
 from tilewright.dtypes import numpy_dtype
 from tilewright.problems import ACTIVATIONS, BIAS_F32, BIAS_OUTPUT_TYPE
-from tilewright_codegen.kernels.common import Epilogue
-from tilewright_codegen.kernels.support import reduce_launch, scale_launch
+from tilewright_codegen.contract import Matrix
+from tilewright_codegen.epilogue import Epilogue, EpilogueTerms
 from tilewright_codegen.recipe import Pointer
+from tilewright_codegen.support import reduce_launch, scale_launch
 from tilewright_codegen.targets import find_target
-from tilewright_codegen.views.gemm import EpilogueTerms, Matrix
 
 GUARD = 99
 

@@ -4,7 +4,7 @@ import csv
 
 import tilewright
 import tilewright_codegen
-from tilewright.tuning import parse_records
+from tilewright.select.tuning import parse_records
 
 
 def test_each_shape_gets_migraphxs_tile(shared, root, tmp_path):

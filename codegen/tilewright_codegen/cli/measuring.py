@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import tilewright
-from tilewright.catalog import is_disabled
 from tilewright.errors import OutOfMemoryError
+from tilewright.select.catalog import is_disabled
 
 from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption
 from .output import FAILED, print_json, print_table, progress_bar, warn

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.sites import target_name
+from tilewright.select.sites import target_name
 
 DEFAULT_LIBRARY = Path("generated/lib")
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import tilewright
-from tilewright.launches import Launch
+from tilewright.manifest.launches import Launch
 
 from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption
 from .output import print_json, print_table, warn

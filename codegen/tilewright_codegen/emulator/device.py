@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tilewright.devices.base import Launcher, Place
 from tilewright.errors import DeviceError, LibraryError
-from tilewright.launches import ArgumentPacker, Launch
 from tilewright.manifest import Manifest
+from tilewright.manifest.launches import ArgumentPacker, Launch
 
 from ..targets import Target
 from .kernel import EmulatedKernel

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tilewright.devices import Device
 from tilewright.library import Library, load
 from tilewright.manifest import Instance, Manifest
-from tilewright.sites import Sites
+from tilewright.select.sites import Sites
 
 from ..targets import find_target
 from .assembly import replace_assembly

@@ -7,16 +7,16 @@ from pathlib import Path
 import jinja2
 
 from tilewright import ArgumentError, Choice, Library, Problem
-from tilewright.launches import Argument
 from tilewright.library import PathLike
+from tilewright.manifest.launches import Argument
+from tilewright.manifest.recipes import buffer_slots
 from tilewright.problems import FULL_ALIGNMENT
-from tilewright.recipes import buffer_slots
 
 from ..compile.toolchain import SOURCE_SUFFIX
+from ..contract import WORKSPACE_ALIGNMENT
 from ..emulator.device import source_of
 from ..library.folder import write_folder
 from ..targets import Target, find_target
-from ..views.gemm import WORKSPACE_ALIGNMENT
 
 _LITERAL_TYPES = {"i32": "int32_t", "u32": "uint32_t", "i64": "int64_t", "f32": "float"}
 _TEMPLATES = jinja2.Environment(

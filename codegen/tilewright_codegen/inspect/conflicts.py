@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.launches import ArgumentPacker, Launch
-from tilewright.recipes import buffer_slots
-from tilewright.selection import Choice
+from tilewright.manifest.launches import ArgumentPacker, Launch
+from tilewright.manifest.recipes import buffer_slots
+from tilewright.select.selector import Choice
 
 from ..emulator.device import EmulatedDevice
 from ..emulator.kernel import EVENTS, EmulatedKernel

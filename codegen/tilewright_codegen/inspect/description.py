@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright import ConvProblem, Library, LibraryError, Problem, UnservedError, parse_problem
 from tilewright.manifest import Instance
-from tilewright.selection import Choice
+from tilewright.select.selector import Choice
 
 from ..compile import Resources, compile_source
 from ..emulator import NotEmulated

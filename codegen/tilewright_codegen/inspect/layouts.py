@@ -6,10 +6,12 @@ from numpy.typing import NDArray
 from tilewright import ArgumentError
 from tilewright.manifest import Instance
 
+from ..blueprint import derive
+from ..contract import Request
+from ..kernels import find_family
 from ..kernels.block_mma.design import BlockDesign
 from ..kernels.block_mma.operand import Operand
 from ..kernels.block_mma.shuffle import Shuffle
-from ..kernels.family import Request, derive, find_family
 from ..layout import tabulate
 from ..layout.proofs import BANK_BYTES
 from ..targets import find_target

@@ -5,12 +5,13 @@ from collections.abc import Hashable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from tilewright import ConvProblem, GemmProblem, manifest
-from tilewright.catalog import Query, Site
+from tilewright import manifest
+from tilewright.select.catalog import Query, Site
 
 from ..compile import Binary
 from ..compile.toolchain import BINARY_SUFFIX, SOURCE_SUFFIX
-from ..kernels.family import Request
+from ..contract import Request
+from ..ops import lowering_of
 from ..recipe import Launch, Solution, evaluate, pack_recipes
 from ..targets import Target
 from .draft import POOL_SYMBOL, Draft, KernelKey
@@ -112,12 +113,7 @@ class Contents:
 
 def _dynamic_shared(request: Request, solution: Solution) -> int:
     """What the main launch asks for. A kernel may ask for less on a small problem, so this is for a large one."""
-    kind: dict[str, Any] = {"dtype": request.dtype, "out_dtype": request.out_dtype, "layout": request.layout}
-    large = (
-        GemmProblem(m=8192, n=8192, k=8192, **kind)
-        if request.op == "gemm"
-        else ConvProblem(n=64, c=1024, k=1024, image=(64, 64), filter=(1,), direction=request.direction, **kind)
-    )
+    large = lowering_of(request.op).large_problem(request)
     target = request.target
     scope = Query(request.static or large, Site(target.name, None, target.units, target.shared_bytes)).scope
     for parameter in solution.parameters:

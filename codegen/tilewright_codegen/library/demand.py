@@ -5,11 +5,11 @@ from typing import Any
 
 from tilewright import Choice, Instance, Library, Plan, Problem
 from tilewright.caching import remember
-from tilewright.catalog import Catalog
 from tilewright.devices import Place
-from tilewright.execution import Executable
+from tilewright.launch.execution import Executable
 from tilewright.library import PathLike
-from tilewright.sites import target_name
+from tilewright.select.catalog import Catalog
+from tilewright.select.sites import target_name
 
 from ..compile import Toolchain
 from ..spec.reader import SpecPaths, spec_paths

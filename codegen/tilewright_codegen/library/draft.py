@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..blueprint import Blueprint
 from ..compile import Binary, CompileError
 from ..kernels.cpu_packed import pool_source
-from ..kernels.family import Blueprint
 from ..recipe import Launch, Solution
 from ..targets import Target
 

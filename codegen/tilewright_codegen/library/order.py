@@ -7,8 +7,8 @@ from pathlib import Path
 import tilewright
 from tilewright.errors import ArgumentError
 
+from ..blueprint import Blueprint
 from ..compile.cache import digest
-from ..kernels.family import Blueprint
 from ..spec.errors import Mistake
 from ..spec.expansion import expand, spec_targets
 from ..spec.reader import SpecPaths, read_specs, spec_paths

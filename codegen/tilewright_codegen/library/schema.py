@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright import manifest
 from tilewright.dtypes import ITEMSIZE, OUTPUTS
-from tilewright.expressions import OPERATORS
+from tilewright.manifest.expressions import OPERATORS
 from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
 
 Schema = dict[str, Any]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilewright.problems import GemmProblem, Problem
 
-from ..kernels.family import Blueprint
+from ..blueprint import Blueprint
 from ..spec import instance_name
 
 

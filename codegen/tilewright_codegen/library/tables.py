@@ -3,7 +3,7 @@
 from collections.abc import Container, Hashable, Iterable
 from pathlib import Path
 
-from tilewright.tuning import Record, parse_records, problem_key
+from tilewright.select.tuning import Record, parse_records, problem_key
 
 from ..spec.errors import Mistake, Place, SpecError
 from ..spec.reader import shipped_folder

@@ -4,15 +4,14 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from tilewright import ConvProblem, GemmProblem, Library, Problem, TilewrightWarning, UnservedError
 from tilewright.errors import ArgumentError
 from tilewright.library import PathLike
-from tilewright.problems import CONV_LAYOUTS, GEMM_LAYOUTS
-from tilewright.tuning import Record, problem_key
+from tilewright.select.tuning import Record, problem_key
 
-from ..kernels.family import Blueprint
+from ..blueprint import Blueprint
+from ..ops import lowering_of
 from ..targets import find_target
 from ..workloads import read_workload
 from .static import static_instance
@@ -62,20 +61,7 @@ def trim(
         for refusal in refusals:
             warnings.warn(refusal, TilewrightWarning, stacklevel=1)
     for (target, *_), problem in kinds.items():
-        accepted = Counter(each.name for probe in _awkward(problem) for each in library.candidates(probe, target))
+        probes = lowering_of(problem.op).awkward_problems(problem)
+        accepted = Counter(each.name for probe in probes for each in library.candidates(probe, target))
         kept |= {name: manifest.blueprint(name) for name, _ in accepted.most_common(1)}
     return kept, records
-
-
-def _awkward(like: Problem) -> list[Problem]:
-    """Problems that only a general instance takes all of. The first breaks ties, so it has a usual size."""
-    kind: dict[str, Any] = {"dtype": like.dtype, "out_dtype": like.out_dtype, "align": 1}
-    if isinstance(like, GemmProblem):
-        odd = GemmProblem(m=1023, n=1025, k=1027, layout=like.layout, **kind)
-        extremes: list[dict[str, Any]] = [{"k": 0}, {"m": 2**31 + 1}, {"k": 2**31 + 1}, {"batch": 70_001}]
-        spread = [odd.replace(layout=layout, inca=3, incb=-3, incc=3) for layout in GEMM_LAYOUTS]
-        return [odd, *spread, *(odd.replace(**extreme) for extreme in extremes)]
-    window: dict[str, Any] = {"filter": (3,), "stride": (2,), "dilation": (2,), "pad": (1,), "pad_end": (2,)}
-    grouped = ConvProblem(n=3, c=99, k=105, groups=3, image=(7, 29, 31), direction=like.direction, **window, **kind)
-    layouts = [grouped.replace(layout=layout) for layout in (like.layout, *CONV_LAYOUTS)]
-    return [*layouts, layouts[0].replace(n=20_001)]

@@ -7,8 +7,8 @@ from typing import Any
 
 from tilewright.manifest import FILE_NAME, Manifest
 
+from ..blueprint import Blueprint
 from ..compile import Toolchain
-from ..kernels.family import Blueprint
 from .compiling import compile_kernels
 from .contents import Contents, promised_path
 from .draft import Draft

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from tilewright import Error, GemmProblem, Library, LibraryError, Plan, Problem, UnservedError
-from tilewright.catalog import is_disabled
 from tilewright.devices import HOST
+from tilewright.select.catalog import is_disabled
 
 from ..targets import find_target
 from . import timing

@@ -5,9 +5,9 @@ from functools import partial
 
 from tilewright import ConvProblem
 from tilewright.manifest import Instance
+from tilewright.operand import dense_strides
+from tilewright.ops.conv.problem import axis_order
 from tilewright.problems import ACTIVATIONS, CONV_LAYOUTS
-from tilewright.problems.base import dense_strides
-from tilewright.problems.conv import axis_order
 
 from .cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, tile_size
 

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from tilewright import ConvProblem, Error, GemmProblem
 from tilewright.devices import HOST, Device
 from tilewright.dtypes import ARRAY_NAMES, ITEMSIZE
-from tilewright.operations.conv import ungrouped
+from tilewright.ops.conv.call import ungrouped
 from tilewright.problems import BUFFERS, Operand
 
 from .stage import Staged

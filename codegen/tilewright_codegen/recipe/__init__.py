@@ -1,6 +1,7 @@
 """Recipes: an instance's rules, launches and cost, as arithmetic over the fields of a problem."""
 
 from .packing import PackedRecipes, pack_recipes
+from .records import either
 from .solution import Argument, Kernel, Launch, Parameter, Pointer, Rule, Signature, Solution, TensorMap
 from .static import static_solution
 from .terms import (
@@ -48,6 +49,7 @@ __all__ = [
     "any_of",
     "bit_length",
     "ceil_div",
+    "either",
     "evaluate",
     "field",
     "float_bits",

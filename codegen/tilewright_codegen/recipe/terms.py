@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, TypeAlias
 
-from tilewright.expressions import OPERATORS
+from tilewright.manifest.expressions import OPERATORS
 
 
 def _operator(name: str, *, swapped: bool = False) -> Callable[["Term", "Value"], "Term"]:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from tilewright.dtypes import type_pair
 
+from ..blueprint import Blueprint
 from ..compile.cache import digest
-from ..kernels.family import Blueprint, Impossible, Request, find_family
+from ..contract import Impossible, Request
+from ..kernels import find_family
 from ..targets import Target
 from .errors import Mistake, SpecError, add_mistakes
 from .reader import Row, Spec, SpecPaths, read_specs, spec_paths

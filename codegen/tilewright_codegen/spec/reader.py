@@ -11,7 +11,8 @@ from tilewright.dtypes import type_pair
 from tilewright.errors import Error
 from tilewright.problems import DIRECTIONS, GEMM_LAYOUTS, conv_layout
 
-from ..kernels.family import TileValue, family_names
+from ..contract import TileValue
+from ..kernels import family_names
 from ..targets import GROUPS
 from .defaults import with_defaults
 from .document import Fields, Items, read_documents

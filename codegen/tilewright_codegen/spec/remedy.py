@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..kernels.family import Blueprint, Impossible, Request, TileValue, derive, find_family
+from ..blueprint import Blueprint, derive
+from ..contract import Impossible, Request, TileValue
+from ..kernels import find_family
 
 _NUMBERS = (*range(17), *range(24, 513, 8), *range(576, 1025, 64), 2048, 4096)
 _MOST_CHANGES = 3

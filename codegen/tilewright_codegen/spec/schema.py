@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.dtypes import OUTPUTS
 from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
 
-from ..kernels.family import family_names, find_family
+from ..kernels import family_names, find_family
 from ..targets import GROUPS, all_targets
 from .document import Fields
 from .errors import Mistake, suggest

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Literal
 
 import tilewright
-from tilewright.sites import target_name
+from tilewright.select.sites import target_name
 
 __all__ = ["Target", "UnknownTarget", "all_targets", "find_target", "read_target", "target_groups"]
 

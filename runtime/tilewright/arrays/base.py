@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from ..devices import Place
+from ..devices.base import Scratch
 from ..dtypes import ITEMSIZE, dtype_name
 from ..errors import ArgumentError, ArgumentTypeError
-from ..execution import Scratch
 from ..problems import FULL_ALIGNMENT, Operand
 
 ALIGNMENT_MASK = FULL_ALIGNMENT - 1

@@ -9,8 +9,8 @@ from typing import Any
 from ..devices import HOST, Place, device_at
 from ..dtypes import ARRAY_NAMES, ITEMSIZE
 from ..errors import ArgumentError, ArgumentTypeError
+from ..operand import dense_strides
 from ..problems import Operand
-from ..problems.base import dense_strides
 from . import numpy_arrays
 from .base import Description, Framework, address_alignment
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ..devices import HOST, Place
+from ..devices.base import Scratch
 from ..dtypes import ARRAY_NAMES, ITEMSIZE
 from ..errors import ArgumentError, ArgumentTypeError
-from ..execution import Scratch
 from ..problems import Operand
 from .base import ALIGNMENT_MASK, Allocator, Description, Framework, address_alignment, element_type
 

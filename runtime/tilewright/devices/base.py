@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from ..launches import Launch
 from ..manifest import Manifest
+from ..manifest.launches import Launch
 
 #: Enqueues a launch, given the call's addresses (see `launches.LATER_BUFFERS`) and a stream.
 Launcher = Callable[[tuple[int, ...], int], None]
+
+#: Gives an object that owns this many bytes until it is dropped, and their address.
+Scratch = Callable[[int], tuple[Any, int]]
 
 #: A GPU keeps freed memory up to this size, so that the next call need not map it again.
 KEPT_BYTES = 2**30

@@ -16,8 +16,8 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from ..errors import DeviceError, OutOfMemoryError
-from ..launches import ArgumentPacker, Launch
 from ..manifest import Manifest
+from ..manifest.launches import ArgumentPacker, Launch
 from ..settings import thread_count
 from .base import HOST, Launcher
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..caching import remember
 from ..errors import DeviceError, OutOfMemoryError
-from ..launches import Argument, ArgumentPacker, Launch
 from ..manifest import Manifest
+from ..manifest.launches import Argument, ArgumentPacker, Launch
 from ..settings import dependent_launch
 from .base import KEPT_BYTES, Launcher, Place
 

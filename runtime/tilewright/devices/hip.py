@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..errors import DeviceError
-from ..launches import ArgumentPacker, Launch
 from ..manifest import Manifest
+from ..manifest.launches import ArgumentPacker, Launch
 from .base import Launcher, Place
 from .hip_memory import HipMemory
 from .hip_runtime import binding, call, only_runtime

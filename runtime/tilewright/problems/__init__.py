@@ -1,8 +1,9 @@
 """Problems: what is to be computed, apart from any data."""
 
-from .base import ACTIVATIONS, BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, FULL_ALIGNMENT, SCALES, Fields, Operand
-from .conv import BUFFERS, CONV_LAYOUTS, DIRECTIONS, ConvProblem, conv_layout
-from .gemm import GEMM_LAYOUTS, GemmProblem
+from ..operand import FULL_ALIGNMENT, Operand
+from ..ops.conv.problem import BUFFERS, CONV_LAYOUTS, DIRECTIONS, ConvProblem, conv_layout
+from ..ops.gemm.problem import GEMM_LAYOUTS, GemmProblem
+from ..ops.problem import ACTIVATIONS, BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, SCALES, Fields
 from .parse import Problem, as_problem, parse_counted, parse_problem
 
 __all__ = [

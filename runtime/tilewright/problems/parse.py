@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ..errors import ArgumentError, ArgumentTypeError
-from .conv import ConvProblem
-from .gemm import GemmProblem
+from ..ops.conv.problem import ConvProblem
+from ..ops.gemm.problem import GemmProblem
 
 Problem: TypeAlias = GemmProblem | ConvProblem
 

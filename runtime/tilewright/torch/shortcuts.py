@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..arrays.torch_arrays import FRAMEWORK
-from ..bound import WITNESS, Call
 from ..caching import remember
-from ..launches import OUT_SLOT
+from ..launch.bound import WITNESS, Call
 from ..library import Library
+from ..manifest.launches import OUT_SLOT
 from ..settings import steering_key
 from .operators import PLAIN_TYPES, is_recorded
 

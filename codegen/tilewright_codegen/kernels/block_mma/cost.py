@@ -9,8 +9,8 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Request
 from ...recipe import UNITS, ceil_div, maximum, where
-from ..family import Request
 from .product import Product
 from .shuffle import SUM_BYTES
 from .tiling import Tiling

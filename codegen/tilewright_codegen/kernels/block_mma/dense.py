@@ -6,10 +6,10 @@ from functools import partial
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Matrix, Need, Request
+from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Rule, all_of
-from ...views.gemm import GemmTerms, Matrix, Need
-from ..common.source import Fragment
-from ..family import Request
+from ...source import Fragment
 from .operand import Operand
 from .product import Product
 from .tiling import Access, Tiling, out_vector

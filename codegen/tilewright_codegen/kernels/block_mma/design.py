@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...contract import Need, Request, TileValue
+from ...epilogue import Epilogue
 from ...recipe import Argument, Kernel, Signature, Solution, where
-from ...views.gemm import Need
-from ..common import Epilogue, render
-from ..family import Request, TileValue
+from ...source import render
 from .cost import cost_model
 from .dense import DenseView
 from .implicit import ImplicitView

@@ -7,11 +7,10 @@ from functools import cached_property
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Need, Request
+from ...ops.conv.terms import ConvTerms, Tensor, result_of
+from ...ops.conv.view import ConvView
 from ...recipe import Rule, all_of, minimum, round_up
-from ...views.conv_terms import ConvTerms, Tensor, result_of
-from ...views.conv_view import ConvView
-from ...views.gemm import Need
-from ..family import Request
 from .product import Product
 from .tiling import Access, Tiling, out_vector
 

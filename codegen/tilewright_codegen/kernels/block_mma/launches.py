@@ -4,6 +4,7 @@ from typing import Any
 
 from tilewright.problems import BIAS_F32
 
+from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import (
     BATCH_INVARIANT,
     DETERMINISTIC,
@@ -18,14 +19,13 @@ from ...recipe import (
     Solution,
     all_of,
     ceil_div,
+    either,
     maximum,
     minimum,
     negation,
     where,
 )
-from ...views.gemm import EpilogueTerms, either
-from ..common import Epilogue
-from ..support import reduce_launch, scale_launch
+from ...support import reduce_launch, scale_launch
 from .cost import CostModel
 from .product import Product
 from .shuffle import SUM_BYTES

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ...contract import Matrix, Need
+from ...epilogue import EpilogueTerms
 from ...recipe import Argument, Pointer, Rule
-from ...views.gemm import EpilogueTerms, Matrix, Need
 from .tiling import Access, Tiling
 
 

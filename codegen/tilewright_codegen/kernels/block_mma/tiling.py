@@ -11,9 +11,9 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Impossible
 from ...targets import Target
 from ...targets.atoms import Atom, target_atoms
-from ..family import Impossible
 from .operand import WIDEST_BYTES, Deal, Operand, lane_run
 from .shuffle import SUM_BYTES, Shuffle
 

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...contract import Need, Request, TileValue
+from ...epilogue import Epilogue
+from ...ops.conv.terms import ConvTerms, Tensor, result_of
+from ...ops.conv.view import ConvView
 from ...recipe import Solution, where
-from ...views.conv_terms import ConvTerms, Tensor, result_of
-from ...views.conv_view import ConvView
-from ...views.gemm import Need
-from ..common import Epilogue
-from ..family import Request, TileValue
 from .launch import sizes
 from .packed import derive_panels, packed_launch, packed_tile
 from .panels import Panels

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...contract import Impossible, Need, Request, TileValue
+from ...epilogue import Epilogue
 from ...layout import Layout
+from ...ops.conv.terms import ConvTerms
+from ...ops.conv.view import ConvView
 from ...recipe import Rule, Solution, any_of, ceil_div, maximum, minimum, round_up, where
-from ...views.conv_terms import ConvTerms
-from ...views.conv_view import ConvView
-from ...views.gemm import Need
-from ..common import Epilogue
-from ..family import Impossible, Request, TileValue
 from .launch import depth_for, launch, sizes, useful_threads
 from .panels import offset_function
 from .prices import priced

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..family import Design, Impossible, Request, integer_key
+from ...contract import Design, Impossible, Request, integer_key
 from .conv import derive_conv
 from .depthwise import derive_depthwise
 from .packed import derive_packed

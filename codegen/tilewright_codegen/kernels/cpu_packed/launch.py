@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ...contract import Request
+from ...epilogue import Epilogue
 from ...recipe import UNITS, Argument, Kernel, Launch, Signature, Value, floor, maximum, minimum
-from ..common import Epilogue, render
-from ..family import Request
+from ...source import render
 from .vectors import WORD_BYTES, VectorUnit
 
 #: Products are added in chains of this length, and then the chains are. Equal chains give equal bits.

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ...contract import Impossible, Need, Request, TileValue
+from ...epilogue import Epilogue
+from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Launch, Solution, ceil_div, round_up
-from ...views.gemm import GemmTerms, Need
-from ..common import Epilogue
-from ..family import Impossible, Request, TileValue
 from .launch import depth_for, launch, sizes
 from .panels import Panels, offset_function
 from .sharing import Sharing, share

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...contract import Impossible, Need, Request, TileValue
+from ...epilogue import Epilogue
+from ...ops.conv.terms import SPATIAL, ConvTerms
+from ...ops.conv.view import ConvView
 from ...recipe import Rule, Solution, ceil_div, maximum, minimum, round_up, where
-from ...views.conv_terms import SPATIAL, ConvTerms
-from ...views.conv_view import ConvView
-from ...views.gemm import Need
-from ..common import Epilogue
-from ..family import Impossible, Request, TileValue
 from .launch import launch, sizes, useful_threads
 from .prices import priced
 from .vectors import LINE_WORDS, WORD_BYTES, VectorUnit

@@ -6,11 +6,11 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Impossible, Need, Request, TileValue
+from ...epilogue import Epilogue
 from ...layout import Layout, pad
+from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, ceil_div, minimum, round_up, where
-from ...views.gemm import GemmTerms, Need
-from ..common import Epilogue
-from ..family import Impossible, Request, TileValue
 from .launch import CHAIN, depth_for, launch, sizes, useful_threads
 from .panels import offset_function
 from .prices import far_share, priced

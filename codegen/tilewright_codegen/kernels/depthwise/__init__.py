@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
-from ..family import Design, Impossible, Request, integer_key
+from ...contract import Design, Impossible, Request, integer_key
 from .design import DepthwiseDesign
 from .strip_tile import derive_strip_tile
 from .strips import StripDesign

@@ -6,6 +6,10 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Need, Request, TileValue
+from ...epilogue import Epilogue
+from ...ops.conv.terms import ConvTerms
+from ...ops.conv.view import ConvView
 from ...recipe import (
     UNITS,
     Argument,
@@ -20,12 +24,8 @@ from ...recipe import (
     minimum,
     where,
 )
-from ...views.conv_terms import ConvTerms
-from ...views.conv_view import ConvView
-from ...views.gemm import Need
-from ..common import Epilogue, render
-from ..family import Request, TileValue
-from ..support import reduce_launch
+from ...source import render
+from ...support import reduce_launch
 from .groups import group_rules
 
 _THREADS = 256

@@ -5,8 +5,8 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...ops.conv.terms import ConvTerms, Tensor
 from ...recipe import Rule, all_of
-from ...views.conv_terms import ConvTerms, Tensor
 
 
 def group_rules(terms: ConvTerms, vector: int) -> Iterator[Rule]:

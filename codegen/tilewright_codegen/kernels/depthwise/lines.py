@@ -7,10 +7,9 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
-from ...recipe import Pointer, Rule, all_of, bit_length, maximum
-from ...views.conv import axes_rule
-from ...views.conv_terms import ConvTerms, Extent, Tensor
-from ...views.gemm import either
+from ...ops.conv.solution import axes_rule
+from ...ops.conv.terms import ConvTerms, Extent, Tensor
+from ...recipe import Pointer, Rule, all_of, bit_length, either, maximum
 
 _MOST_SPAN = 2**31 - 1
 _MOST_SIDE = 2**26  # leaves room for a strip's worth of strides

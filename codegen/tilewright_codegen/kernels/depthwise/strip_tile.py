@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import ITEMSIZE
 
-from ..family import Impossible, Request
+from ...contract import Impossible, Request
 
 THREADS = 256
 

@@ -7,6 +7,10 @@ from typing import Any
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import ACTIVATIONS
 
+from ...contract import Matrix, Need, Request, TileValue
+from ...epilogue import Epilogue
+from ...ops.conv.terms import ConvTerms, merged
+from ...ops.conv.view import divisor_arguments
 from ...recipe import (
     UNITS,
     Argument,
@@ -21,12 +25,8 @@ from ...recipe import (
     round_up,
     where,
 )
-from ...views.conv_terms import ConvTerms, merged
-from ...views.conv_view import divisor_arguments
-from ...views.gemm import Matrix, Need
-from ..common import Epilogue, render
-from ..family import Request, TileValue
-from ..support import reduce_launch
+from ...source import render
+from ...support import reduce_launch
 from .groups import group_rules
 from .lines import Lines, line_rules
 from .strip_tile import THREADS, StripTile

@@ -6,12 +6,11 @@ from typing import Any
 
 from tilewright.problems import ACTIVATIONS
 
+from ...contract import Need, Request, TileValue
+from ...ops.conv.solution import axes_rule
+from ...ops.conv.terms import ConvTerms, Tensor
 from ...recipe import SHARED_LIMIT, UNITS, Argument, Kernel, Launch, Rule, Signature, Solution, ceil_div, maximum, where
-from ...views.conv import axes_rule
-from ...views.conv_terms import ConvTerms, Tensor
-from ...views.gemm import Need
-from ..common import render
-from ..family import Request, TileValue
+from ...source import render
 from .tile import FIELDS, STAGED_CHANNELS, TAPS, WAVES, DirectTile
 
 _MOST_BLOCKS = 2**23  # so that lanes can be counted in 31 bits, which also keeps within HIP's grid limit

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ...contract import Impossible, Request
 from ...targets import Target
-from ..family import Impossible, Request
 
 TAPS = 9
 WAVES = 4  # in a block: one for each SIMD

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..family import Design, Request, integer_key
+from ...contract import Design, Request, integer_key
 from .design import derive_design
 from .tile import MAX_STAGES
 

@@ -11,11 +11,10 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Impossible, Matrix, Need, Request
+from ...ops.conv.terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
 from ...recipe import Argument, Rule, TensorMap, all_of, any_of, ceil_div, maximum, round_up, where
 from ...targets import Target
-from ...views.conv_terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
-from ...views.gemm import Matrix, Need
-from ..family import Impossible, Request
 from .folding import fold_width
 from .panels import Operand, Panels
 from .product import TMA_ALIGNMENT, Product, Source, map_inputs, matrix_source, reciprocal, strides_rule

@@ -7,11 +7,11 @@ from typing import Any
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
+from ...contract import WORKSPACE_ALIGNMENT, Impossible, Matrix, Need, Request, TileValue
+from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import Argument, Kernel, Launch, Pointer, Rule, Signature, Solution, TensorMap, round_up, where
-from ...views.gemm import WORKSPACE_ALIGNMENT, EpilogueTerms, Matrix, Need
-from ..common import Epilogue, render
-from ..family import Impossible, Request, TileValue
-from ..support import reduce_launch
+from ...source import render
+from ...support import reduce_launch
 from .conv_view import conv_view
 from .cost import estimate_us
 from .fragments import Fragments

@@ -9,11 +9,11 @@ from typing import Any
 
 from tilewright.problems import FULL_ALIGNMENT
 
+from ...contract import WORKSPACE_ALIGNMENT
+from ...ops.conv.terms import ConvTerms, Extent, Tensor
 from ...recipe import Argument, Launch, Pointer, Rule, ceil_div, round_up, where
+from ...support.streaming import THREADS, streaming_launch
 from ...targets import Target
-from ...views.conv_terms import ConvTerms, Extent, Tensor
-from ...views.gemm import WORKSPACE_ALIGNMENT
-from ..support.streaming import THREADS, streaming_launch
 
 _ELEMENT_BYTES = 2
 _VECTOR = FULL_ALIGNMENT // _ELEMENT_BYTES

@@ -6,8 +6,9 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
-from ...recipe import Argument, Rule, all_of, ceil_div, maximum, where
-from ...views.gemm import GemmTerms, Matrix, Need, either
+from ...contract import Matrix, Need
+from ...ops.gemm.terms import GemmTerms
+from ...recipe import Argument, Rule, all_of, ceil_div, either, maximum, where
 from .product import TMA_ALIGNMENT, Product, Source, matrix_source, strides_rule
 from .tile import Tile
 

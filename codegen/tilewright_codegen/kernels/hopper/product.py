@@ -6,8 +6,9 @@ from typing import Any, Protocol
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Matrix, Need
+from ...epilogue import EpilogueTerms
 from ...recipe import Argument, Launch, Pointer, Rule, TensorMap, all_of, maximum, multiplier_and_shift, where
-from ...views.gemm import EpilogueTerms, Matrix, Need
 from .panels import LINE_BYTES, Operand, Panels
 
 TMA_ALIGNMENT = 16

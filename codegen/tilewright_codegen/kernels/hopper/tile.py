@@ -8,9 +8,9 @@ from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...contract import Impossible
+from ...epilogue import Epilogue
 from ...targets import Target
-from ..common import Epilogue
-from ..family import Impossible
 from .panels import CORE_LINES, INSTRUCTION_K_BYTES, LINE_BYTES, Operand, Panels
 
 INSTRUCTION_TYPES = {

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tilewright import ArgumentError, Library, Problem
-from tilewright.tuning import Record, Table, append_record, parse_records, problem_key
+from tilewright.select.tuning import Record, Table, append_record, parse_records, problem_key
 
 from .trials import Candidate, Trial
 

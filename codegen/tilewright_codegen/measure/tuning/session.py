@@ -13,7 +13,7 @@ from pathlib import Path
 from tilewright import ArgumentError, ArgumentTypeError, DeviceError, Library, Problem, UnservedError
 from tilewright.library import PathLike
 from tilewright.problems import as_problem, parse_counted
-from tilewright.tuning import problem_key
+from tilewright.select.tuning import problem_key
 
 from ...targets import find_target
 from ...workloads import Entry

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ...kernels.family import Request
+from ...contract import Request
 
 HEADER = "# The winners of `tilewright tune --search`."
 

@@ -1,0 +1,44 @@
+"""What a kernel family offers."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ..recipe import Solution
+from .matrix import Need
+from .request import Request, TileValue
+
+
+class Design(Protocol):
+    """A request with every parameter derived."""
+
+    @property
+    def tile(self) -> Mapping[str, TileValue]:
+        """The given and the derived parameters, as `list` and `show` print them."""
+
+    @property
+    def needs(self) -> Mapping[str, Need]:
+        """How the kernel needs each operand to lie: `a`, `b` and `out`, or for a convolution `x`, `w` and `y`."""
+
+    def solution(self, terms: Any) -> Solution:
+        """The launches for `GemmTerms` or `ConvTerms` whose operands meet `needs`, and any further rules."""
+
+
+class Family(Protocol):
+    """Exported as `FAMILY` by the folder of its name under `kernels/`."""
+
+    @property
+    def tile_keys(self) -> Mapping[str, Mapping[str, Any]]:
+        """The JSON Schema, with a description, of one value of each key that a spec may give, in naming order."""
+
+    @property
+    def required_keys(self) -> tuple[str, ...]: ...
+
+    def derive(self, request: Request) -> Design:
+        """Raises `Impossible`, also for a target or operation that the family lacks. Renders nothing: it runs for each
+        point of a sweep. A GEMM's C is always row-major here."""
+
+
+def integer_key(description: str, minimum: int = 1, maximum: int | None = None) -> dict[str, Any]:
+    """The JSON Schema of a tile key that is a whole number."""
+    limit = {} if maximum is None else {"maximum": maximum}
+    return {"type": "integer", "minimum": minimum, **limit, "description": description}

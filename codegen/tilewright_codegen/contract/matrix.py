@@ -1,0 +1,52 @@
+"""A symbolic matrix, and what a kernel may need of one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..recipe import Pointer, Rule, Term
+
+WORKSPACE_ALIGNMENT = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A batch of matrices. Strides count elements, may be negative, and may be 0 along an axis of one element.
+
+    `align` is the pointer's, in bytes. Where `padded` holds, zeros follow each contiguous line up to a whole vector.
+    """
+
+    name: Term | str
+    pointer: Pointer
+    dtype: str
+    rows: Any
+    columns: Any
+    row_stride: Any
+    column_stride: Any
+    batch_stride: Any
+    align: Any
+    padded: Any = False
+
+    def transposed(self) -> "Matrix":
+        return replace(
+            self, rows=self.columns, columns=self.rows, row_stride=self.column_stride, column_stride=self.row_stride
+        )
+
+    def as_rows(self, order: str) -> "Matrix":
+        """The matrix turned so that the lines which are contiguous in `order`, `r` or `c`, are its rows."""
+        return self if order == "r" else self.transposed()
+
+
+@dataclass(frozen=True)
+class Need:
+    """How a kernel needs an operand to lie.
+
+    The axis that the layout names is `contiguous`; the address and the other strides are multiples of `vector`
+    elements; with `whole_vectors`, so is the length of that axis, unless repacking padded it. `further` gives any other
+    rule that repacking would cure, such as on the sign or range of a stride; it gets the matrix as `as_rows` turns it.
+    """
+
+    vector: int = 1
+    contiguous: bool = True
+    whole_vectors: bool = True
+    further: Callable[[Any], Sequence[Rule]] | None = None

@@ -1,0 +1,42 @@
+"""What a spec asks of a family, and how the family declines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.problems import Problem
+
+from ..targets import Target
+
+TileValue = int | str | bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """One point of a spec's sweep. `tile` holds only the keys that the spec gave."""
+
+    target: Target
+    op: str
+    family: str
+    dtype: str
+    out_dtype: str
+    layout: str
+    specialization: str
+    tile: Mapping[str, Any]
+    direction: str = "forward"
+    repack: bool = False
+    static: Problem | None = None
+
+
+class Impossible(Exception):
+    """A request that its family cannot build.
+
+    `reason` is a phrase without numbers, by which `check` counts drops; `message` gives the rule with its numbers.
+    `keys` are the tile keys worth changing, likeliest first: the spec reader searches them for the nearest that works.
+    """
+
+    def __init__(self, reason: str, message: str, keys: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.keys = keys

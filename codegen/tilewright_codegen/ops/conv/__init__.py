@@ -1,0 +1,1 @@
+"""Convolution, as the kernel families see it."""

@@ -1,0 +1,97 @@
+"""Makes a convolution's tensors lie as a kernel needs: by rule, or by dense copies in the workspace."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewright.dtypes import ITEMSIZE
+from tilewright.problems import FULL_ALIGNMENT
+
+from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
+from ...recipe import Launch, Pointer, Rule, Solution, all_of, any_of, either, negation, round_up, where
+from ...support import copy_launch, with_copies
+from .terms import ConvTerms, Extent, Tensor, merged, result_of
+
+# Indexes into `Tensor.extents`, from the outermost in a dense copy.
+_CHANNELS_LAST, _CHANNELS_FIRST = (0, 1, 3, 4, 5, 2), (0, 1, 2, 3, 4, 5)
+
+
+def meet_conv_needs(
+    request: Request, terms: ConvTerms, needs: Mapping[str, Need], solve: Callable[[ConvTerms], Solution]
+) -> Solution:
+    """Calls `solve` on tensors that meet their needs. `Need.further` gets a `Tensor`.
+
+    The contiguous axis is the channel, or for `nchw` the width. A copy pads it with zeros to a whole vector.
+    """
+    order = _CHANNELS_FIRST if request.layout == "nchw" else _CHANNELS_LAST
+    rules: list[Rule] = []
+    before: list[Launch] = []
+    after: list[Launch] = []
+    used: Any = 0
+    for name in "xwy":
+        given, need = getattr(terms, name), needs[name]
+        demands = _demands(given, need, order)
+        if not request.repack or not demands:
+            rules += demands
+            continue
+        misfit = negation(all_of(*(demand.holds for demand in demands)))
+        pitch = round_up(given.extents[order[-1]].size, max(need.vector, FULL_ALIGNMENT // ITEMSIZE[given.dtype]))
+        copy, elements = _copy_of(given, order, pitch, terms.workspace.plus(used))
+        used += where(misfit, round_up(elements * ITEMSIZE[given.dtype], WORKSPACE_ALIGNMENT), 0)
+        outward = name == result_of(terms.direction)
+        matrix, planes = _as_matrices(given, [given.extents[axis] for axis in order])
+        launch = copy_launch(request.target, matrix, planes, copy.pointer, pitch=pitch, outward=outward, when=misfit)
+        (after if outward else before).append(launch)
+        placed: Any = either(misfit, copy, given)
+        rules += need.further(placed) if need.further else ()
+        terms = replace(terms, **{name: placed})
+    inner = solve(replace(terms, workspace=terms.workspace.plus(used)))
+    return with_copies(inner, rules, before, after, used)
+
+
+def _demands(tensor: Tensor, need: Need, order: Sequence[int]) -> list[Rule]:
+    """The rules under which a kernel can use a tensor in place."""
+    *others, line = (tensor.extents[axis] for axis in order)
+    name, vector, rules = tensor.name, need.vector, []
+    axis = "channels" if order == _CHANNELS_LAST else "columns"
+    if need.contiguous:
+        holds = any_of(line.stride == 1, line.size <= 1, tensor.elements == 0)
+        sentence = f"{{name}}'s {axis} have stride {{stride}}; this layout needs them contiguous"
+        rules.append(Rule(holds, sentence, name=name, stride=line.stride))
+    if vector > 1:
+        size = min(vector * ITEMSIZE[tensor.dtype], FULL_ALIGNMENT)
+        sentence = "{name}'s address is aligned to {align} bytes; vectors of {vector} need {size}"
+        rules.append(Rule(tensor.align >= size, sentence, name=name, align=tensor.align, vector=vector, size=size))
+        if need.whole_vectors:
+            sentence = f"{{name}} has {{length}} {axis} in a group, not a multiple of the vector width {{vector}}"
+            rules.append(Rule(line.size % vector == 0, sentence, name=name, length=line.size, vector=vector))
+        whole = all_of(*(extent.stride % vector == 0 for extent in others))
+        sentence = "a stride of {name} is not a multiple of the vector width {vector}"
+        rules.append(Rule(whole, sentence, name=name, vector=vector))
+    return [*rules, *(need.further(tensor) if need.further else ())]
+
+
+def _copy_of(tensor: Tensor, order: Sequence[int], pitch: Any, pointer: Pointer) -> tuple[Tensor, Any]:
+    """A dense copy with lines of `pitch` elements, and how many elements it holds."""
+    extents = list(tensor.extents)
+    extents[order[-1]] = replace(extents[order[-1]], stride=1)
+    elements = pitch
+    for axis in reversed(order[:-1]):
+        extents[axis] = replace(extents[axis], stride=elements)
+        elements = elements * extents[axis].size
+    group, outer, channel, *spatial = extents
+    copy = Tensor(tensor.name, pointer, tensor.dtype, group, outer, channel, tuple(spatial), FULL_ALIGNMENT, True)
+    return copy, elements
+
+
+def _as_matrices(tensor: Tensor, extents: Sequence[Extent]) -> tuple[Matrix, list[tuple[Any, Any]]]:
+    """Lines as the rows of matrices, with as many rows in each as the strides allow; and the axes that count them."""
+    *outer, line = extents
+    unit = Extent(1, 0)
+    for first in (3, 2, 1):
+        rows, steady = merged(extents[first:-1])
+        outer = list(either(steady, (*extents[:first], *[unit] * (4 - first), rows), tuple(outer)))
+    *planes, rows = outer
+    sizes, strides = (rows.size, line.size), (rows.stride, line.stride)
+    matrix = Matrix(tensor.name, tensor.pointer, tensor.dtype, *sizes, *strides, 0, tensor.align)
+    return matrix, [(plane.size, plane.stride) for plane in planes]

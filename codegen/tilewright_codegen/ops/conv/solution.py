@@ -1,0 +1,37 @@
+"""A convolution instance's solution: the rules of its specialization, round the family's own launches."""
+
+from dataclasses import replace
+from typing import Any
+
+from ...contract import Design, Request
+from ...recipe import Rule, Solution, all_of
+from .needs import meet_conv_needs
+from .pointwise import AS_GEMM, pointwise_solution
+from .terms import ConvTerms, conv_terms
+
+
+def conv_solution(request: Request, design: Design) -> Solution:
+    terms = conv_terms(request.direction, request.dtype, request.out_dtype)
+    if request.specialization == AS_GEMM:
+        solution = pointwise_solution(request, terms, design)
+    else:
+        solution = meet_conv_needs(request, terms, design.needs, design.solution)
+    return replace(solution, rules=(*_specialization_rules(request.specialization, terms), *solution.rules))
+
+
+def axes_rule(what: str, values: tuple[Any, ...], wanted: tuple[int, ...]) -> Rule:
+    """That `what`, such as the stride, has these values along d, h and w."""
+    holds = all_of(*(value == each for value, each in zip(values, wanted, strict=True)))
+    sentence = f"the {what} is {{d}}x{{h}}x{{w}}; it takes only {'x'.join(map(str, wanted))}"
+    return Rule(holds, sentence, **dict(zip("dhw", values, strict=True)))
+
+
+def _specialization_rules(specialization: str, terms: ConvTerms) -> list[Rule]:
+    if not specialization.startswith("filter1x1"):
+        return []
+    rules = [
+        axes_rule("filter", terms.filter, (1, 1, 1)),
+        axes_rule("padding", terms.pad, (0, 0, 0)),
+        axes_rule("padding at the end", terms.pad_end, (0, 0, 0)),
+    ]
+    return [*rules, axes_rule("stride", terms.stride, (1, 1, 1))] if specialization == AS_GEMM else rules

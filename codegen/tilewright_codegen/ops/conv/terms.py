@@ -1,0 +1,115 @@
+"""A convolution as symbols: always three spatial axes, with a stride for every axis of every tensor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.problems import BUFFERS
+
+from ...epilogue import EpilogueTerms
+from ...recipe import Pointer, all_of, any_of, field, where
+
+SPATIAL = "dhw"
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """An axis of a tensor. The stride counts elements, may be negative, and may be 0 along an axis of one element."""
+
+    size: Any
+    stride: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """x, w or y. `outer` counts the images of x and y, and a group's filters in w; `channel` is within a group.
+
+    Where `padded` holds, zeros follow each contiguous line up to a whole vector.
+    """
+
+    name: str
+    pointer: Pointer
+    dtype: str
+    group: Extent
+    outer: Extent
+    channel: Extent
+    spatial: tuple[Extent, ...]
+    align: Any
+    padded: Any = False
+
+    @property
+    def extents(self) -> tuple[Extent, ...]:
+        return self.group, self.outer, self.channel, *self.spatial
+
+    @property
+    def elements(self) -> Any:
+        return math.prod(extent.size for extent in self.extents)
+
+
+@dataclass(frozen=True, eq=False)
+class ConvTerms:
+    """A symbolic convolution. Sizes describe the forward problem, and `c` and `k` count the channels of one group.
+
+    The tensor that the direction computes has the pointer `out`. The epilogue is laid out for a product whose batch is
+    the group and whose columns are output channels. A family's own workspace starts at `workspace`.
+    """
+
+    direction: str
+    g: Any
+    n: Any
+    c: Any
+    k: Any
+    image: tuple[Any, ...]
+    filter: tuple[Any, ...]
+    output: tuple[Any, ...]
+    stride: tuple[Any, ...]
+    dilation: tuple[Any, ...]
+    pad: tuple[Any, ...]
+    pad_end: tuple[Any, ...]
+    x: Tensor
+    w: Tensor
+    y: Tensor
+    epilogue: EpilogueTerms
+    workspace: Pointer
+
+
+def result_of(direction: str) -> str:
+    """Which of x, w and y a direction computes."""
+    return next(tensor for tensor, buffer in BUFFERS[direction].items() if buffer == "out")
+
+
+def conv_terms(direction: str, dtype: str, out_dtype: str) -> ConvTerms:
+    """The problem as the caller gave it."""
+    sizes = {name: field(name) for name in "gnck"}
+    keys = ("image", "filter", "output", "stride", "dilation", "pad", "pad_end")
+    per_axis = {key: tuple(field(f"{key}_{axis}") for axis in SPATIAL) for key in keys}
+
+    def tensor(name: str, axes: str, spatial: str) -> Tensor:
+        buffer = BUFFERS[direction][name]
+        lengths = zip(axes + SPATIAL, (*(sizes[axis] for axis in axes), *per_axis[spatial]), strict=True)
+        group, outer, channel, *rest = (Extent(size, field(f"{name}_stride_{axis}")) for axis, size in lengths)
+        element = out_dtype if buffer == "out" else dtype
+        return Tensor(buffer, Pointer(buffer), element, group, outer, channel, tuple(rest), field(f"{name}_align"))
+
+    epilogue = EpilogueTerms()
+    if direction == "forward":
+        epilogue = EpilogueTerms(
+            activation=field("activation"),
+            bias=Pointer("bias"),
+            bias_kind=field("bias_kind"),
+            bias_stride_batch=sizes["k"],
+        )
+    tensors = {"x": tensor("x", "gnc", "image"), "w": tensor("w", "gkc", "filter"), "y": tensor("y", "gnk", "output")}
+    values: dict[str, Any] = {**sizes, **per_axis, **tensors}
+    return ConvTerms(direction, epilogue=epilogue, workspace=Pointer("workspace"), **values)
+
+
+def merged(extents: Sequence[Extent]) -> tuple[Extent, Any]:
+    """Axes, the outermost first, as one; and whether their strides allow that."""
+    size, stride, steady = extents[-1].size, extents[-1].stride, []
+    for extent in reversed(extents[:-1]):
+        stride = where(size == 1, extent.stride, stride)
+        steady.append(any_of(extent.size == 1, extent.stride == stride * size))
+        size = size * extent.size
+    return Extent(size, stride), any_of(size == 0, all_of(*steady))

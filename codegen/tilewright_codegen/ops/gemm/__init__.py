@@ -1,0 +1,1 @@
+"""The matrix product, as the kernel families see it."""

@@ -1,0 +1,31 @@
+"""The record of the matrix product."""
+
+from typing import Any
+
+from tilewright.problems import GEMM_LAYOUTS, GemmProblem, Problem
+
+from ...contract import Request
+from ..lowering import Lowering
+from .solution import gemm_solution
+from .transposition import derive_design, tile_as_written
+
+
+def _large_problem(request: Request) -> Problem:
+    return GemmProblem(m=8192, n=8192, k=8192, dtype=request.dtype, out_dtype=request.out_dtype, layout=request.layout)
+
+
+def _awkward_problems(like: Problem) -> list[Problem]:
+    odd = GemmProblem(m=1023, n=1025, k=1027, layout=like.layout, dtype=like.dtype, out_dtype=like.out_dtype, align=1)
+    extremes: list[dict[str, Any]] = [{"k": 0}, {"m": 2**31 + 1}, {"k": 2**31 + 1}, {"batch": 70_001}]
+    spread = [odd.replace(layout=layout, inca=3, incb=-3, incc=3) for layout in GEMM_LAYOUTS]
+    return [odd, *spread, *(odd.replace(**extreme) for extreme in extremes)]
+
+
+LOWERING = Lowering(
+    specializations=("default", "mnk_padding"),
+    derive=derive_design,
+    tile=tile_as_written,
+    solution=gemm_solution,
+    large_problem=_large_problem,
+    awkward_problems=_awkward_problems,
+)

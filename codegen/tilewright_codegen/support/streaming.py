@@ -1,0 +1,46 @@
+"""What the support kernels share: they only move memory, a tile for each block."""
+
+from typing import Any
+
+from ..recipe import Argument, Kernel, Launch, Value, ceil_div, minimum
+from ..source import render
+from ..targets import Target
+
+THREADS = 256
+_GRID_WIDTH = 2**23  # HIP wants blocks times threads under 2^32
+_LAUNCH_MICROSECONDS = {"cpu": 1.0, "cuda": 1.5, "hip": 4.0}
+_SHARE_OF_BANDWIDTH = {"cpu": 0.4, "cuda": 0.85, "hip": 0.7}
+
+
+def streaming_launch(
+    target: Target,
+    symbol: str,
+    template: str,
+    arguments: tuple[Argument, ...],
+    *,
+    tiles: Value,
+    bytes_moved: Any,
+    when: Value,
+    **context: object,
+) -> Launch:
+    """A launch of `template`. On a GPU, the tiles fill rows of `grid_width` blocks, and it also takes `tiles`."""
+    grid: tuple[Value, Value, Value] = (tiles, 1, 1)
+    if target.is_gpu:
+        grid = (minimum(tiles, _GRID_WIDTH), ceil_div(tiles, _GRID_WIDTH), 1)
+        arguments = (*arguments, Argument("tiles", "i64", tiles))
+    context |= {
+        "symbol": symbol,
+        "threads": THREADS,
+        "grid_width": _GRID_WIDTH,
+        "dependent_launch": target.dependent_launch,
+    }
+    microseconds_a_byte = 1e6 / (target.bandwidth * _SHARE_OF_BANDWIDTH[target.kind])
+    return Launch(
+        Kernel(symbol, lambda signature: render(template, target.name, signature=signature, **context)),
+        arguments,
+        grid=grid,
+        block=(THREADS if target.is_gpu else 1, 1, 1),
+        attributes={"dependent_launch": 1} if target.dependent_launch else {},
+        cost=_LAUNCH_MICROSECONDS[target.kind] + bytes_moved * microseconds_a_byte,
+        when=when,
+    )

@@ -1,1 +1,0 @@
-"""How the operands of each operation look to a kernel family."""

@@ -1,0 +1,158 @@
+"""Reads a library's manifest, and hands out its files checked against their hashes."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..caching import without_collection
+from ..errors import ArgumentTypeError, LibraryError
+from .text import PUT_OFF, in_full, parse_manifest
+
+FORMAT = "tilewright-library"
+VERSION = 1
+FILE_NAME = "manifest.json"
+
+
+@dataclass(frozen=True)
+class TargetInfo:
+    """What selection knows of a target when there is no device. `pool` is a CPU target's thread pool."""
+
+    kind: str
+    units: int
+    shared_limit: int
+    pool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """One kernel of a library, with its rules. Paths are relative to the library; `binary` is None until built."""
+
+    name: str
+    op: str
+    target: str
+    kernel: str
+    dtype: str
+    out_dtype: str
+    layout: str
+    specialization: str
+    tile: dict[str, Any] = field(hash=False)
+    source: str | None = field(repr=False)
+    binary: str | None = field(repr=False)
+    resources: dict[str, int] | None = field(hash=False, repr=False)
+    recipe: int = field(compare=False, repr=False)
+    constants: list[Any] = field(compare=False, repr=False)
+    direction: str = "forward"
+    repack: bool = False
+    #: The problem line of the one problem that a static instance accepts.
+    static: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.__slots__ if key not in ("recipe", "constants")}
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Manifest:
+    """The parsed `manifest.json` of a library folder. `document` is all of it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ArgumentTypeError(f"a library is named by its folder, not by {type(path).__name__}")
+        given = Path(path).expanduser().resolve()
+        self.folder = given.parent if given.name == FILE_NAME else given
+        self.path = self.folder / FILE_NAME
+        self._contents: dict[str | None, bytes] = {}
+        with without_collection():
+            self._index(self._parse())
+
+    def _index(self, document: dict[str, Any]) -> None:
+        self._document = document
+        try:
+            self.targets = {name: TargetInfo(**entry) for name, entry in document["targets"].items()}
+            self.instances = [Instance(**entry) for entry in document["instances"]]
+            self.files: dict[str, dict[str, Any]] = document["files"]
+            self.tables: list[str] = document["tables"]
+            #: The long lists of `document`, for reading a few entries without parsing the rest.
+            self.entries = {key: _sequence(document[key]) for key in PUT_OFF}
+            named = [each for instance in self.instances for each in (instance.source, instance.binary) if each]
+            for relative in (*self.files, *self.tables, *named):
+                if relative[:1] == "/" or "\\" in relative or (".." in relative and ".." in relative.split("/")):
+                    raise LibraryError(f"{self.path}: the path {relative!r} leaves the library")
+        except (KeyError, TypeError, AttributeError) as error:
+            raise self.damaged(error) from None
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        return in_full(self._document)
+
+    @cached_property
+    def recipes(self) -> list[dict[str, Any]]:
+        return list(self.entries["recipes"])
+
+    @cached_property
+    def shared(self) -> list[Any]:
+        return list(self.entries["shared"])
+
+    @cached_property
+    def by_name(self) -> dict[str, Instance]:
+        return {instance.name: instance for instance in self.instances}
+
+    def damaged(self, error: Exception) -> LibraryError:
+        return LibraryError(f"{self.path} is damaged ({type(error).__name__}: {error}); build the library again")
+
+    def digest(self, relative: str | None) -> str:
+        """The hash of a file that has been read: a key under which a device may keep what it loaded."""
+        return str(self.files[relative or ""]["sha256"])
+
+    def read(self, relative: str | None) -> bytes:
+        """The content of one of the library's files, as it was built. It is read from the folder only once."""
+        if relative not in self._contents:
+            self._contents[relative] = self._read_checked(relative)
+        return self._contents[relative]
+
+    def _read_checked(self, relative: str | None) -> bytes:
+        if not relative:
+            raise LibraryError(f"{self.folder} has sources but no binaries: run `tilewright build`, not `generate`")
+        path = self.folder / relative
+        if relative not in self.files or not path.resolve().is_relative_to(self.folder):
+            raise LibraryError(f"{self.path}: the path {relative!r} leaves the library or is not one of its files")
+        advice = "if the library was rebuilt, load it again; otherwise build it again"
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            raise LibraryError(f"{path} is missing; {advice}") from None
+        except OSError as error:
+            raise LibraryError(f"{path} cannot be read: {error.strerror}") from None
+        entry = self.files[relative]
+        if len(content) < entry["bytes"]:
+            raise LibraryError(f"{path} is truncated to {len(content):,} of {entry['bytes']:,} bytes; {advice}")
+        if hashlib.sha256(content).hexdigest() != entry["sha256"]:
+            raise LibraryError(f"{path} was altered: its hash is not the manifest's; {advice}")
+        return content
+
+    def _parse(self) -> dict[str, Any]:
+        try:
+            document = parse_manifest(self.path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise LibraryError(f"{self.path} is missing: there is no library there; run `tilewright build`") from None
+        except OSError as error:
+            raise LibraryError(f"{self.path} cannot be read: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
+            raise LibraryError(f"{self.path} is truncated or damaged ({error}); build the library again") from None
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise LibraryError(f"{self.path} is not the manifest of a tilewright library")
+        if document.get("version") != VERSION:
+            raise LibraryError(
+                f"{self.path} has format version {document.get('version')!r}, newer than the {VERSION} that this "
+                "tilewright reads; upgrade tilewright"
+            )
+        return document
+
+
+def _sequence(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, Sequence) else list(value)

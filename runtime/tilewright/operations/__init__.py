@@ -1,1 +1,0 @@
-"""Each operation's reading of a call: from arrays' shapes and strides to a problem."""

@@ -1,0 +1,1 @@
+"""The operations, a folder each: its problems, and how it reads a call."""

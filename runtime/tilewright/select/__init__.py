@@ -1,0 +1,1 @@
+"""The choice of a target and an instance for a problem."""

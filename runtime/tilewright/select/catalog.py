@@ -1,0 +1,136 @@
+"""A library's instances, indexed so that the cost model ranks thousands of them in one pass."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..caching import without_collection
+from ..manifest import Instance, Manifest
+from ..manifest.expressions import Compiler, Scope
+from ..manifest.launches import Solution
+from ..manifest.recipes import SIGNS_OF_DAMAGE, Recipe, Refusal
+from ..problems import Problem
+from .ranking import Ranking
+
+_NO_PARAMETERS: Mapping[str, int] = {}
+
+
+class Site(NamedTuple):
+    """Where a problem is to run: a target, and what is known of the device. `device` is None where there is none."""
+
+    target: str
+    device: str | None
+    units: int
+    shared_limit: int
+
+
+@dataclass(frozen=True)
+class Query:
+    """A problem at a site, with the caller's demands."""
+
+    problem: Problem
+    site: Site
+    deterministic: bool = True
+    batch_invariant: bool = False
+
+    @cached_property
+    def fields(self) -> Scope:
+        return self.problem.fields()
+
+    @cached_property
+    def scope(self) -> Scope:
+        demands = {"deterministic": int(self.deterministic), "batch_invariant": int(self.batch_invariant)}
+        return {**self.fields, **demands, "units": self.site.units, "shared_limit": self.site.shared_limit}
+
+    @cached_property
+    def kind(self) -> tuple[str, ...]:
+        """What an instance must have in common with the query before its rules are read."""
+        problem = self.problem
+        return self.site.target, problem.op, problem.direction, problem.dtype, problem.out_dtype
+
+
+class Estimates(NamedTuple):
+    instances: list[Instance]
+    costs: "np.ndarray[Any, Any]"
+
+
+def kind_of(instance: Instance) -> tuple[str, ...]:
+    return instance.target, instance.op, instance.direction, instance.dtype, instance.out_dtype
+
+
+def is_disabled(instance: Instance, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(instance.name, pattern) or fnmatchcase(instance.kernel, pattern) for pattern in patterns)
+
+
+class Catalog:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.compiler = Compiler(manifest.entries["shared"])
+        self.recipes = [Recipe(number, manifest, self.compiler) for number in range(len(manifest.entries["recipes"]))]
+        self._rankings: dict[tuple[Any, ...], tuple[list[Instance], Ranking]] = {}
+
+    @cached_property
+    def kinds(self) -> dict[tuple[str, ...], list[Instance]]:
+        found = defaultdict(list)
+        for instance in self.manifest.instances:
+            found[kind_of(instance)].append(instance)
+        return dict(found)
+
+    def solve(self, instance: Instance, query: Query, parameters: Mapping[str, int] = _NO_PARAMETERS) -> Solution:
+        """The instance's launches, in exact arithmetic. Raises `Refusal`."""
+        if kind_of(instance) != query.kind:
+            raise Refusal(f"it is for {describe_kind(kind_of(instance))}, not for {describe_kind(query.kind)}")
+        try:
+            recipe = self.recipes[instance.recipe]
+            scope = recipe.accept(instance, query.scope, parameters)
+            return recipe.solution(scope, query.problem, self.manifest.targets[instance.target].kind)
+        except SIGNS_OF_DAMAGE as error:
+            raise self.manifest.damaged(error) from None
+
+    def estimates(self, query: Query, disabled: tuple[str, ...] = ()) -> Estimates:
+        """The model's cost of each instance of the query's kind, with inf where its rules seem to refuse."""
+        try:
+            instances, ranking = self._rankings.get((query.kind, disabled)) or self._ranking(query.kind, disabled)
+            return Estimates(instances, ranking(query.scope))
+        except SIGNS_OF_DAMAGE as error:
+            raise self.manifest.damaged(error) from None
+
+    def ranked(
+        self, query: Query, disabled: tuple[str, ...] = (), estimates: Estimates | None = None
+    ) -> Iterator[tuple[Instance, Solution]]:
+        """The instances that accept the query, the cheapest first by the model."""
+        instances, costs = estimates or self.estimates(query, disabled)
+        # The arrays only order the instances. Exact arithmetic has the last word, even on those that they refused.
+        for index in _ascending(costs):
+            try:
+                yield instances[index], self.solve(instances[index], query)
+            except Refusal:
+                continue
+
+    def _ranking(self, kind: tuple[str, ...], disabled: tuple[str, ...]) -> tuple[list[Instance], Ranking]:
+        runs = defaultdict(list)
+        for instance in self.kinds.get(kind, ()):
+            if not is_disabled(instance, disabled):
+                runs[instance.recipe].append(instance)
+        with without_collection():
+            ranking = Ranking([(self.recipes[number].entry, each) for number, each in runs.items()], self.compiler)
+        self._rankings[kind, disabled] = [instance for members in runs.values() for instance in members], ranking
+        return self._rankings[kind, disabled]
+
+
+def _ascending(costs: "np.ndarray[Any, Any]") -> Iterator[int]:
+    """Indexes by cost. The first nearly always serves, so the sort waits until a second is wanted."""
+    if len(costs):
+        yield int(costs.argmin())
+        yield from costs.argsort(kind="stable")[1:].tolist()
+
+
+def describe_kind(kind: tuple[str, ...]) -> str:
+    target, op, direction, dtype, out_dtype = kind
+    operation = op if op == "gemm" else f"{op} {direction}"
+    return f"{operation} of {dtype} to {out_dtype} on {target}"

@@ -1,0 +1,251 @@
+"""Picks the instance for a problem: the caller's, the override, the tuning file's, the shipped table's, the model's."""
+
+import difflib
+import math
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import ArgumentError, TilewrightWarning, UnservedError
+from ..manifest import Instance
+from ..manifest.launches import Solution
+from ..manifest.recipes import Refusal
+from ..operand import MOST_ELEMENTS
+from ..problems import GemmProblem, Problem
+from ..settings import Steering, steering
+from .catalog import Catalog, Estimates, Query, Site, describe_kind, is_disabled
+from .tuning import Record, Table, parse_records
+
+#: A nearby tuned instance is taken unless, by the model, it fits the new problem this much worse than its own.
+_NEARBY_SLACK = 1.1
+#: Under `batch_invariant`, the choice is made for the first number of rows, among instances that take them all.
+_INVARIANT_ROWS = (67, 1, 100_003)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An instance with its solution. `reason` is override, tuned, shipped or model.
+
+    `near` is the tuned problem, if any, whose result the model followed.
+    """
+
+    instance: Instance
+    solution: Solution
+    reason: str
+    query: Query
+    near: Problem | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "problem": str(self.query.problem),
+            "target": self.instance.target,
+            "instance": self.instance.name,
+            "reason": self.reason,
+            "near": self.near and str(self.near),
+            **self.solution.to_json(),
+        }
+
+
+class Selector:
+    def __init__(self, catalog: Catalog, tuning_file: Path | None) -> None:
+        self._catalog = catalog
+        self._manifest = catalog.manifest
+        self._tuning_file = tuning_file
+        self._records: dict[Path, list[Record]] = {}
+        self._tables: dict[tuple[Any, ...], dict[str, Table]] = {}
+        self._handicaps: dict[tuple[Any, ...], float] = {}
+        self._warned: set[str] = set()
+
+    def named(self, name: str | Instance) -> Instance:
+        found = self._manifest.by_name.get(str(name))
+        if found is None:
+            near = difflib.get_close_matches(str(name), self._manifest.by_name, 1)
+            hint = f"; the nearest name is {near[0]}" if near else ""
+            raise ArgumentError(f"the library has no instance {str(name)!r}{hint}")
+        return found
+
+    def force(self, query: Query, instance: Instance, parameters: Mapping[str, int]) -> Choice:
+        try:
+            return Choice(instance, self._catalog.solve(instance, query, parameters), "override", query)
+        except Refusal as refusal:
+            raise UnservedError(f"{instance.name} does not accept `{query.problem}`: {refusal}") from None
+
+    def choose(self, query: Query) -> Choice:
+        settings = steering()
+        choice = self._override(query, settings.instance) if settings.instance else None
+        if choice:
+            return choice
+        if query.batch_invariant:
+            return self._invariant(query, settings.disabled)
+        tables = self._tables_for(query, settings)
+        for reason, table in tables.items():
+            choice = self._recorded(query, table.exact(query.problem, query.fields), reason, settings.disabled)
+            if choice:
+                return choice
+        return self._modelled(query, tables.values(), settings.disabled)
+
+    def candidates(self, query: Query) -> list[Choice]:
+        """All that apply: the choice, then the others as the model ranks them."""
+        try:
+            first = self.choose(query)
+        except UnservedError:
+            return []
+        ranked = self._catalog.ranked(query, steering().disabled)
+        return [first, *(Choice(*each, "model", query) for each in ranked if each[0] is not first.instance)]
+
+    def rejections(self, query: Query, winner: Choice | None) -> list[tuple[Instance, str]]:
+        """Why each other instance of the target and operation lost."""
+        disabled, found = steering().disabled, []
+        for instance in self._manifest.instances:
+            if (instance.target, instance.op) != query.kind[:2] or (winner and instance is winner.instance):
+                continue
+            try:
+                estimate = self._catalog.solve(instance, query).estimate_us
+            except Refusal as refusal:
+                found.append((instance, str(refusal)))
+                continue
+            if is_disabled(instance, disabled):
+                why = "TILEWRIGHT_DISABLE names it"
+            elif winner is None:
+                why = "it does not take every m, as batch_invariant needs"
+            else:
+                why = f"it applies, at an estimated {estimate:.3g} us against {winner.solution.estimate_us:.3g} us"
+                if winner.reason != "model" or winner.near:
+                    why += f"; the choice is {'from a tuned problem nearby' if winner.near else winner.reason}"
+            found.append((instance, why))
+        return found
+
+    def _override(self, query: Query, name: str) -> Choice | None:
+        try:
+            return self.force(query, self.named(name), {})
+        except ArgumentError as error:
+            if name not in self._warned:
+                self._warned.add(name)
+                warnings.warn(f"TILEWRIGHT_INSTANCE is ignored: {error}", TilewrightWarning, stacklevel=1)
+            return None
+
+    def _recorded(self, query: Query, record: Record | None, reason: str, disabled: tuple[str, ...]) -> Choice | None:
+        instance = record and self._manifest.by_name[record.instance]
+        if not record or not instance or is_disabled(instance, disabled):
+            return None
+        # The recorded parameters may not suit this call, as an atomic split does not suit a deterministic one.
+        for parameters in (record.parameters, {}):
+            try:
+                return Choice(instance, self._catalog.solve(instance, query, parameters), reason, query)
+            except Refusal:
+                continue
+        return None
+
+    def _modelled(self, query: Query, tables: Iterable[Table], disabled: tuple[str, ...]) -> Choice:
+        """The winner of the nearest tuned problem, unless the model sees a cliff between the two, as in a last wave."""
+        estimates, best = self._catalog.estimates(query, disabled), None
+        for table in tables:
+            record = table.nearest(query.problem)
+            choice = self._recorded(query, record, "model", disabled)
+            if record and choice:
+                # Within reach of the least estimate, it is within reach of the best instance, which need not be solved.
+                estimate, least = choice.solution.estimate_us, estimates.costs.min()
+                if least < math.inf and self._is_within_reach(estimate, least, record, query.site):
+                    return replace(choice, near=record.problem)
+                best = best or self._best(query, estimates)
+                if self._is_within_reach(estimate, best.solution.estimate_us, record, query.site):
+                    return replace(choice, near=record.problem)
+        return best or self._best(query, estimates)
+
+    def _best(self, query: Query, estimates: Estimates) -> Choice:
+        best = next(self._catalog.ranked(query, estimates=estimates), None)
+        if best is None:
+            raise self._unserved(query)
+        return Choice(*best, "model", query)
+
+    def _is_within_reach(self, estimate: float, best: float, record: Record, site: Site) -> bool:
+        """A handicap is at least 1, and takes a ranking of its own to work out."""
+        return estimate <= best * _NEARBY_SLACK or estimate <= best * self._handicap(record, site) * _NEARBY_SLACK
+
+    def _handicap(self, record: Record, site: Site) -> float:
+        """By how much the model underrates a tuned winner at its own problem."""
+        if (record, site) not in self._handicaps:
+            query = Query(record.problem, site)
+            winner, best = self._recorded(query, record, "model", ()), next(self._catalog.ranked(query), None)
+            ratio = winner.solution.estimate_us / max(best[1].estimate_us, 1e-9) if winner and best else 1.0
+            self._handicaps[record, site] = max(ratio, 1.0)
+        return self._handicaps[record, site]
+
+    def _invariant(self, query: Query, disabled: tuple[str, ...]) -> Choice:
+        """A choice that depends on B alone. An instance that takes any A and any output comes first."""
+        problem = query.problem
+        assert isinstance(problem, GemmProblem)
+        kept = {key: getattr(problem, key) for key in ("n", "k", "dtype", "out_dtype", "ldb", "incb", "align_b")}
+
+        def probe(m: int, a: str, c: str, **lie: Any) -> Query:
+            return replace(query, problem=GemmProblem(m=m, layout=a + problem.layout[1] + c, **kept, **lie))
+
+        spread = {"inca": 3, "lda": 6 * problem.k + 3, "incc": 3, "ldc": 6 * problem.n + 3}  # odd even if k or n is 1
+        most_rows = max(MOST_ELEMENTS // max(spread["lda"], spread["ldc"]), 1)
+        awkward = probe(min(_INVARIANT_ROWS[0], most_rows), "r", "r", **spread, align_a=1, align_c=1)
+        for a, c, extra in (("r", "r", [awkward]), *((a, c, []) for c in "rc" for a in "rc")):
+            anchor, *probes = (*(probe(min(m, most_rows), a, c) for m in _INVARIANT_ROWS), *extra)
+            for instance, solution in self._catalog.ranked(anchor, disabled):
+                if all(self._accepts(instance, each, solution.parameters) for each in probes):
+                    if extra or self._accepts(instance, query, solution.parameters):
+                        return replace(self.force(query, instance, solution.parameters), reason="model")
+                    break
+        raise self._unserved(query)
+
+    def _accepts(self, instance: Instance, query: Query, parameters: Mapping[str, int]) -> bool:
+        try:
+            self._catalog.solve(instance, query, parameters)
+        except Refusal:
+            return False
+        return True
+
+    def _unserved(self, query: Query) -> UnservedError:
+        alike = set(self._catalog.kinds.get(query.kind, ()))
+        if not alike:
+            types = {kind[3:] for kind in self._catalog.kinds if kind[:3] == query.kind[:3]}
+            near = {pair for pair in types if pair[0] == query.problem.dtype}
+            names = {" to ".join(pair) for pair in near} or {pair[0] for pair in types}
+            have = f", only of {', '.join(sorted(names))}" if names else ", nor of any other type"
+            return UnservedError(f"the library has no instance for {describe_kind(query.kind)}{have}")
+        reasons = Counter(why for instance, why in self.rejections(query, None) if instance in alike)
+        commonest = "; ".join(f"{why} ({count} of them)" for why, count in reasons.most_common(3))
+        return UnservedError(
+            f"none of {len(alike)} instances for {query.site.target} accepts `{query.problem}`: {commonest}. "
+            "A spec with `mnk_padding` and `repack: true` takes any size and layout"
+        )
+
+    def _tables_for(self, query: Query, settings: Steering) -> dict[str, Table]:
+        site = query.site
+        key = site, query.kind, settings.tuning_file
+        if key not in self._tables:
+            path = self._tuning_file or (Path(settings.tuning_file).expanduser() if settings.tuning_file else None)
+            if path and path not in self._records:
+                self._records[path] = self._read_tuning_file(path)
+            names = {instance.name for instance in self._catalog.kinds.get(query.kind, ())}
+            records = self._records[path] if path else []
+            tuned = (each for each in records if site.device in (None, each.device) and each.instance in names)
+            contents = map(self._manifest.read, self._manifest.tables)
+            shipped = (each for content in contents for _, each in parse_records(content, names)[0])
+            self._tables[key] = {"tuned": Table(tuned), "shipped": Table(shipped)}
+        return self._tables[key]
+
+    def _read_tuning_file(self, path: Path) -> list[Record]:
+        try:
+            records, skipped = parse_records(path.read_bytes())
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            warnings.warn(f"the tuning file is ignored: {error}", TilewrightWarning, stacklevel=1)
+            return []
+        known = self._manifest.by_name
+        skipped += [
+            (line, f"the library has no {each.instance}") for line, each in records if each.instance not in known
+        ]
+        if skipped:
+            lines = "; ".join(f"line {line}: {why}" for line, why in sorted(skipped)[:5])
+            count = f"{len(skipped)} line{'s' * (len(skipped) > 1)}"
+            warnings.warn(f"{path}: skipped {count} and kept the rest; {lines}", TilewrightWarning, stacklevel=1)
+        return [record for _, record in records]
