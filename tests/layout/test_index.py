@@ -36,6 +36,16 @@ def test_simplifying_never_changes_a_value(rng):
         assert function(x, y).max() < index.extent
 
 
+def test_naming_rows_and_flips_never_changes_a_value(rng):
+    x, y = np.indices((24, 32))
+    for _ in range(200):
+        function, length = random_function(rng, rng.randint(1, 5)), rng.choice([4, 6, 32])
+        row, column = function(symbol("x", 24), symbol("y", 32)).rows(length)
+        column, flips = column.name_flips("flip")
+        values = {"x": x, "y": y} | {name: evaluate_c(flip, x=x, y=y) for name, flip in flips.items()}
+        assert np.all(evaluate_c(row, **values) * length + evaluate_c(column, **values) == function(x, y))
+
+
 def test_a_swizzled_layout_prints_what_it_computes(random_layout):
     for _ in range(50):
         layout, swizzle = random_layout(), Swizzle(2, 4, 16)

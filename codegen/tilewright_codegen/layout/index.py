@@ -84,7 +84,8 @@ class Index:
     def __mod__(self, divisor: int) -> Index:
         return divmod(self, divisor)[1]
 
-    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+    def rows(self, divisor: int) -> tuple[Index, Index]:
+        """Like `divmod`, but with no carry: `row * divisor + column` is this, and the column may pass the divisor."""
         if divisor < 1:
             raise LayoutError(f"an index is divided by a positive number, not by {divisor}")
         high, low = [], []
@@ -96,7 +97,10 @@ class Index:
                 high.append((parts[1], 1))
             else:
                 low.append((digit, weight))
-        quotient, rest = _sum(high, self.constant // divisor), _sum(low, self.constant % divisor)
+        return _sum(high, self.constant // divisor), _sum(low, self.constant % divisor)
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        quotient, rest = self.rows(divisor)
         if rest.extent <= divisor:
             return quotient, rest
         carry = _Digit(rest, divisor, -(-rest.extent // divisor))
@@ -121,6 +125,19 @@ class Index:
         """Two parts that sum to this: the terms that read only one of these symbols, and the rest."""
         named = [term for term in self.terms if isinstance(term[0].source, _Symbol) and term[0].source.name in names]
         return _sum(named, self.constant), _sum(term for term in self.terms if term not in named)
+
+    def name_flips(self, name: str) -> tuple[Index, dict[str, Index]]:
+        """This with a symbol for the right side of each of its XORs, and what each symbol stands for."""
+        names: dict[Index, str] = {}
+
+        def named(digit: _Digit) -> _Digit:
+            if not isinstance(xor := digit.source, _Xor):
+                return digit
+            flip = symbol(names.setdefault(xor.right, f"{name}_{len(names) + 1}" if names else name), xor.right.extent)
+            return _Digit(_Xor(xor.left, flip, xor.extent), digit.unit, digit.extent)
+
+        index = _sum([(named(digit), weight) for digit, weight in self.terms], self.constant)
+        return index, {each: flip for flip, each in names.items()}
 
     __radd__ = __add__
     __rmul__ = __mul__

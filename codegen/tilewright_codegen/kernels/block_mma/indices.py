@@ -1,8 +1,10 @@
 """The kernel's index expressions: each layout is proved, and then called on the template's variables."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 from ...layout import Index, symbol
+from ...layout.proofs import BANK_BYTES
 from .operand import Operand
 from .shuffle import Shuffle
 from .tiling import Tiling
@@ -26,14 +28,34 @@ def kernel_indices(tiling: Tiling) -> dict[str, object]:
     }
 
 
-def _offset(index: Index, *unrolled: str) -> str:
-    """What to add to a pointer. Added last, the part that unrolling makes constant needs no register."""
+@dataclass(frozen=True)
+class Address:
+    """A place in shared memory: statements that name its row, swizzle and column, and what to add to a pointer."""
+
+    definitions: str
+    offset: str
+
+
+def _address(index: Index, row_length: int, *unrolled: str, prefix: str = "", ored: bool = False) -> Address:
+    """Added last, the part that unrolling makes constant needs no register.
+
+    AMD's compiler would add a row and a column anew in each step. `ored` joins them where it can, and it then does not.
+    """
     constant, varying = index.separate(*unrolled)
-    return " + ".join(f"({part})" for part in (varying, constant) if part.extent > 1) or "0"
+    row, column = varying.rows(row_length)
+    column, flips = column.name_flips(f"{prefix}swizzle")
+    named = {f"{prefix}row": row, **flips, f"{prefix}column": column}
+    place = str(symbol(f"{prefix}row", row.extent) * row_length + symbol(f"{prefix}column", column.extent))
+    if ored and column.extent <= row_length and row_length.bit_count() == 1:
+        place = place.replace("+", "|")
+    return Address(
+        "\n".join(f"const int {name} = {value};" for name, value in named.items() if value.extent > 1),
+        " + ".join(f"({part})" for part in (place, str(constant)) if part != "0") or "0",
+    )
 
 
 @lru_cache(1024)
-def _operand_indices(x: Operand) -> dict[str, Index | str]:
+def _operand_indices(x: Operand) -> dict[str, Index | Address]:
     x.prove()
     thread, width = symbol("thread", x.threads), x.writes.width
     fetched = x.copy(thread, 0, symbol("o", x.outers), symbol("d", x.depths))
@@ -41,20 +63,24 @@ def _operand_indices(x: Operand) -> dict[str, Index | str]:
     piece = x.write_order(written + symbol("piece", width // x.write_piece) * x.write_piece)
     lane, wave, k_slice = symbol("lane", x.atom.lanes), symbol("wave", x.waves), symbol("slice", x.slices)
     read = x.read_from(lane, wave, k_slice, symbol("part", x.fragment_bytes // x.read_bytes))
+
+    def address(position: Index, *unrolled: str) -> Address:
+        return _address(x.shared_byte(position), x.target.banks * BANK_BYTES, *unrolled, ored=x.target.kind == "hip")
+
     return {
         "outer": fetched % x.extent,
         "depth": fetched // x.extent,
-        "copy_to": _offset(x.shared_byte(fetched), "o", "d"),
-        "write_to": _offset(x.shared_byte(x.written(thread, written)), "write"),
+        "copy_to": address(fetched, "o", "d"),
+        "write_to": address(x.written(thread, written), "write"),
         "piece_part": piece % x.vector // x.write_piece,
         "piece_outer": piece // x.vector % x.outers,
         "piece_depth": piece // (x.vector * x.outers),
-        "read_from": _offset(x.shared_byte(read), "slice", "part"),
+        "read_from": address(read, "slice", "part"),
     }
 
 
 @lru_cache(1024)
-def _shuffle_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int) -> dict[str, Index | str]:
+def _shuffle_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int) -> dict[str, Index | Address]:
     shuffle.prove()
     atom, width = shuffle.atom, shuffle.writes.width
     rounds_n = atoms_n // shuffle.atoms[1]
@@ -68,18 +94,19 @@ def _shuffle_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int) -> dict[str, 
         "atom_m": part_m * shuffle.atoms[0] + atom_m,
         "atom_n": part_n * shuffle.atoms[1] + atom_n,
         "value": value,
-        "write_to": _offset(shuffle.swizzle(owned), "write"),
+        "write_to": _address(shuffle.swizzle(owned), shuffle.columns, "write", prefix="staged_"),
     }
 
 
 @lru_cache(1024)
-def _turn_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int, vector: int) -> dict[str, Index]:
+def _turn_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int, vector: int) -> dict[str, Index | Address]:
     rounds_m, rounds_n = atoms_m // shuffle.atoms[0], atoms_n // shuffle.atoms[1]
     round_m, round_n = divmod(symbol("round", rounds_m * rounds_n), rounds_n)
     taken = shuffle.taken(symbol("thread", shuffle.threads), symbol("turn", shuffle.turns(vector)), vector)
     width = min(vector, shuffle.reads.width)
+    read = shuffle.swizzle(taken + symbol("half", vector // width) * width)
     return {
         "row": round_m * shuffle.rows + taken // shuffle.columns,
         "col": round_n * shuffle.columns + taken % shuffle.columns,
-        "read_from": shuffle.swizzle(taken + symbol("half", vector // width) * width),
+        "read_from": _address(read, shuffle.columns, prefix="staged_"),
     }

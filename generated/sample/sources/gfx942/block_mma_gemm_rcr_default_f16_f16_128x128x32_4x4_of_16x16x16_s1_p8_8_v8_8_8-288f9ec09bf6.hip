@@ -268,7 +268,7 @@ TW_INLINE void multiply_atom(AtomSums& sums, const Bits<8>& a, const Bits<8>& b)
     sums = __builtin_amdgcn_mfma_f32_16x16x16f16(bit_cast<AtomInput>(a), bit_cast<AtomInput>(b), sums, 0, 0, 0);
 }
 // A: each thread fetches 2 x 16 bytes a step, along k.
-// Shared memory holds [4 m][4 k][32 m][8 k], swizzled.
+// Shared memory holds [4 m][4 k][32 m][8 k], swizzled. An address is a row of all banks and a column in bytes.
 struct TileA {
     const In* origin;
     u32 outer[2];  // bytes from the origin
@@ -298,28 +298,36 @@ struct TileA {
         }
     }
 
-    // Writes what was fetched to shared memory.
+    // One of the writes that take what was fetched to shared memory.
+    TW_INLINE void commit_part(u8* stage, int write, int thread) const {
+        const int row = thread / 128 * 16 + thread % 4 * 4 + thread / 32 % 4;
+        const int swizzle = thread % 4;
+        const int column = ((thread / 8 % 4) ^ swizzle) * 32 + thread / 4 % 2 * 16;
+        store_bits(stage + (row * 128 | column) + (write * 4096), fetched[0][write]);
+    }
     TW_INLINE void commit(u8* stage, int thread) const {
         #pragma unroll
-        for (int write = 0; write < 2; ++write) {
-            store_bits(stage + (thread / 128 * 2048 + thread % 4 * 512 + thread / 32 % 4 * 128 + ((thread / 8 % 4) ^ (thread % 4)) * 32 + thread / 4 % 2 * 16) + (write * 4096), fetched[0][write]);
-        }
+        for (int write = 0; write < 2; ++write) commit_part(stage, write, thread);
     }
 
-    // What this lane gives to 4 x 2 atoms in one slice of k.
+    // A fragment is what this lane gives to 4 x 2 atoms in one slice of k. This is one of its reads.
+    static TW_INLINE void read_part(Bits<64>& fragment, const u8* stage, int slice, int part, int wave, int lane) {
+        const int row = lane / 16 * 4 + wave * 2 + lane / 8 % 2;
+        const int swizzle = lane / 16;
+        const int column = ((lane / 2 % 4) ^ swizzle) * 32 + lane % 2 * 16;
+        const u8* from = stage + (row * 128 | column) + (part * 2048);
+        set_part(fragment, part, load_bits<16>(from));
+    }
     static TW_INLINE Bits<64> read(const u8* stage, int slice, int wave, int lane) {
         Bits<64> fragment;
         #pragma unroll
-        for (int part = 0; part < 4; ++part) {
-            const u8* from = stage + (lane / 16 * 512 + wave * 256 + lane / 8 % 2 * 128 + ((lane / 2 % 4) ^ (lane / 16)) * 32 + lane % 2 * 16) + (part * 2048);
-            set_part(fragment, part, load_bits<16>(from));
-        }
+        for (int part = 0; part < 4; ++part) read_part(fragment, stage, slice, part, wave, lane);
         return fragment;
     }
 };
 
 // B: each thread fetches 2 x 16 bytes a step, along k.
-// Shared memory holds [4 n][4 k][32 n][8 k], swizzled.
+// Shared memory holds [4 n][4 k][32 n][8 k], swizzled. An address is a row of all banks and a column in bytes.
 struct TileB {
     const In* origin;
     u32 outer[2];  // bytes from the origin
@@ -349,22 +357,30 @@ struct TileB {
         }
     }
 
-    // Writes what was fetched to shared memory.
+    // One of the writes that take what was fetched to shared memory.
+    TW_INLINE void commit_part(u8* stage, int write, int thread) const {
+        const int row = thread / 128 * 16 + thread % 4 * 4 + thread / 32 % 4;
+        const int swizzle = thread % 4;
+        const int column = ((thread / 8 % 4) ^ swizzle) * 32 + thread / 4 % 2 * 16;
+        store_bits(stage + (row * 128 | column) + (write * 4096), fetched[0][write]);
+    }
     TW_INLINE void commit(u8* stage, int thread) const {
         #pragma unroll
-        for (int write = 0; write < 2; ++write) {
-            store_bits(stage + (thread / 128 * 2048 + thread % 4 * 512 + thread / 32 % 4 * 128 + ((thread / 8 % 4) ^ (thread % 4)) * 32 + thread / 4 % 2 * 16) + (write * 4096), fetched[0][write]);
-        }
+        for (int write = 0; write < 2; ++write) commit_part(stage, write, thread);
     }
 
-    // What this lane gives to 4 x 2 atoms in one slice of k.
+    // A fragment is what this lane gives to 4 x 2 atoms in one slice of k. This is one of its reads.
+    static TW_INLINE void read_part(Bits<64>& fragment, const u8* stage, int slice, int part, int wave, int lane) {
+        const int row = lane / 16 * 4 + wave * 2 + lane / 8 % 2;
+        const int swizzle = lane / 16;
+        const int column = ((lane / 2 % 4) ^ swizzle) * 32 + lane % 2 * 16;
+        const u8* from = stage + (row * 128 | column) + (part * 2048);
+        set_part(fragment, part, load_bits<16>(from));
+    }
     static TW_INLINE Bits<64> read(const u8* stage, int slice, int wave, int lane) {
         Bits<64> fragment;
         #pragma unroll
-        for (int part = 0; part < 4; ++part) {
-            const u8* from = stage + (lane / 16 * 512 + wave * 256 + lane / 8 % 2 * 128 + ((lane / 2 % 4) ^ (lane / 16)) * 32 + lane % 2 * 16) + (part * 2048);
-            set_part(fragment, part, load_bits<16>(from));
-        }
+        for (int part = 0; part < 4; ++part) read_part(fragment, stage, slice, part, wave, lane);
         return fragment;
     }
 };
@@ -508,7 +524,11 @@ TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_
                 const AtomSums& from = sums[part][write / 4];
                 const int value = write % 4;
                 const Sum run[] = {from[value]};
-                store_array(staged + (wave_m * 2048 + lane / 16 * 512 + (wave_n ^ (lane / 16 % 2)) * 16 + lane / 8 % 2 * 8 + ((lane / 4 % 2) ^ (write / 4 % 2)) * 4 + lane % 4) + (write % 4 * 128 + write / 4 * 32), run);
+                const int staged_row = wave_m * 16 + lane / 16 * 4;
+                const int staged_swizzle = lane / 16 % 2;
+                const int staged_swizzle_2 = write / 4 % 2;
+                const int staged_column = (wave_n ^ staged_swizzle) * 16 + lane / 8 % 2 * 8 + ((lane / 4 % 2) ^ staged_swizzle_2) * 4 + lane % 4;
+                store_array(staged + (staged_row * 128 + staged_column) + (write % 4 * 128 + write / 4 * 32), run);
             }
         }
         block_barrier();
@@ -517,7 +537,13 @@ TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_
             const Index row = first_row + (round * 32 + turn * 16 + thread / 16), col = first_col + (thread % 16 * 8);
             Sum run[8];
             #pragma unroll
-            for (int half = 0; half < 2; ++half) load_array((Sum (&)[4])run[4 * half], staged + (turn * 2048 + thread / 4 * 32 + ((thread / 2 % 2) ^ (thread / 64 % 2)) * 16 + thread % 2 * 8 + (half ^ (thread / 4 % 2)) * 4));
+            for (int half = 0; half < 2; ++half) {
+                const int staged_row = turn * 16 + thread / 16;
+                const int staged_swizzle = thread / 64 % 2;
+                const int staged_swizzle_2 = thread / 4 % 2;
+                const int staged_column = thread / 4 % 4 * 32 + ((thread / 2 % 2) ^ staged_swizzle) * 16 + thread % 2 * 8 + (half ^ staged_swizzle_2) * 4;
+                load_array((Sum (&)[4])run[4 * half], staged + (staged_row * 128 + staged_column));
+            }
             output.finish(run, row, col);
         }
     }
