@@ -19,6 +19,7 @@ import tilewright
 from tilewright.dtypes import ITEMSIZE
 from tilewright_codegen.measure import timing
 from tilewright_codegen.measure.stage import Stage
+from tilewright_codegen.outputs import check_output
 from tilewright_codegen.targets import Target, find_target
 
 LEAST_FLOOR_US = 5
@@ -93,6 +94,8 @@ def main() -> None:
     parser.add_argument("--candidates", type=int, default=64, help="launch parameters fill the sweep up to this size")
     parser.add_argument("--json", type=Path, help="write each candidate's name, parameters, estimate and time here")
     options = parser.parse_args()
+    if options.json:
+        check_output(options.json, "a sweep that this script wrote", rb'\[(\{"problem":|\])')
     library = tilewright.load(options.library)
     target = find_target(library.sites.target(options.target))
     dtype = options.dtype or ("f16" if target.is_gpu else "f32")

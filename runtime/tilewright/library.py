@@ -3,7 +3,6 @@
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from .caching import remember
@@ -22,7 +21,7 @@ from .problems import CONV_LAYOUTS, GEMM_LAYOUTS, Operand, Problem, as_problem, 
 from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
 from .select.sites import Sites, target_name
-from .settings import steering_key
+from .settings import steering_key, user_path
 
 PathLike = str | os.PathLike[str]
 
@@ -50,7 +49,7 @@ class Library:
 
     def use_tuning(self, db: PathLike | None) -> None:
         """Reads choices from this tuning file from now on, or for None from `TILEWRIGHT_TUNING_DB`, anew."""
-        self.db = None if db is None else Path(db).expanduser().absolute()
+        self.db = None if db is None else user_path(db).absolute()
         self._selector = Selector(self.catalog, self.db)
         self._selected: dict[Hashable, Instance] = {}
         self._dispatch = Dispatcher(self._resolve).__call__  # bound, it is quicker to call

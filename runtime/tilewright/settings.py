@@ -11,9 +11,15 @@ from typing import NamedTuple
 from .errors import ArgumentError, TilewrightWarning
 
 MOST_THREADS = 1024
+_NEVER_LOGS = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".py")
 
 # The dictionary behind os.environ, whose own `get` takes a microsecond for each variable that is not set.
 _variable = os.environ._data.get  # type: ignore[attr-defined]
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Expands `~` as a shell does: `~name` is a plain file's name unless there is such a user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  # Path.expanduser raises there
 
 
 class Steering(NamedTuple):
@@ -65,7 +71,24 @@ def log_call(problem: object, count: int) -> None:
         sys.stderr.write(line)
         return
     try:
-        with Path(os.fsdecode(setting)).open("a", encoding="utf-8") as log:
+        path = user_path(os.fsdecode(setting))
+        _prepare_log(path)
+        with path.open("a", encoding="utf-8") as log:
             log.write(line)
     except OSError as error:
         warnings.warn(f"TILEWRIGHT_LOG cannot be written: {error}", TilewrightWarning, stacklevel=1)
+
+
+@lru_cache(maxsize=16)
+def _prepare_log(path: Path) -> None:
+    """Refuses a file that problem lines would damage, and ends an unfinished last line."""
+    if not (path.is_file() and path.stat().st_size):
+        return
+    with path.open("r+b") as file:
+        start = file.read(4096)
+        is_other = b"\0" in start or start.startswith(b'{"version"') or path.suffix.lower() in _NEVER_LOGS
+        if is_other and not re.match(rb"\w+ \w+=\d", start):
+            raise OSError(f"{path} exists and is not a log; name another file")
+        file.seek(-1, os.SEEK_END)
+        if file.read(1) != b"\n":
+            file.write(b"\n")

@@ -72,3 +72,17 @@ def test_generate_check_fails_on_a_stale_folder_and_writes_nothing(run_cli, spec
     result = run_cli(*command, "--check")
     assert (result.returncode, result.stderr) == (1, f"stale: {source}\n")
     assert source.read_text() == "edited"
+
+
+def test_check_fails_where_a_named_target_gets_no_instance(run_cli, spec):
+    result = run_cli("check", spec, "--target", "gfx942", "--target", "sm_90a")
+    assert (result.returncode, "no instance for sm_90a" in result.stderr) == (2, True)
+    assert run_cli("check", spec, "--target", "all").returncode == 0
+
+
+def test_generate_keeps_what_a_workload_needs(run_cli, spec, tmp_path):
+    spec.write_text(SPEC.replace("[32, 1024]", "[16, 32, 64]"))
+    (tmp_path / "calls.txt").write_text("gemm m=64 n=64 k=16 dtype=f16")
+    command = "generate", spec, "--target", "gfx942", "--workload", tmp_path / "calls.txt", "--out", tmp_path / "lib"
+    assert json.loads(run_cli(*command, "--json").stdout)["instances"] == {"gfx942": 1}
+    assert run_cli(*command, "--check").returncode == 0

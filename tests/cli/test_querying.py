@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from tilewright_codegen import targets
+from tilewright_codegen.inspect import description
+
 SPEC = """
 {version: 1, op: gemm, kernel: block_mma, targets: gfx942, dtypes: f16, tiles: [{m: [32, 64], n: 64, k: 32}]}
 ---
@@ -79,3 +82,15 @@ def test_doctor_tries_each_compiler_and_says_what_is_missing(run_cli, monkeypatc
     assert [parts()[name]["found"] for name in ("AMD compiler", "CPU devices", "library")] == [True, True, False]
     monkeypatch.setenv("TILEWRIGHT_CLANG", "/absent/clang")
     assert "cannot run /absent/clang" in parts()["AMD compiler"]["detail"]
+
+
+def test_a_target_that_only_the_library_has(run_cli, library, monkeypatch, tmp_path):
+    others = tuple(target for target in targets.all_targets() if target.name != "gfx942")
+    for module in (targets, description):
+        monkeypatch.setattr(module, "all_targets", lambda: others)
+    name = run_cli("select", "gemm m=96 n=64 k=32 dtype=f16", "--target", "gfx942").stdout.split()[0]
+    assert len(json.loads(run_cli("list", "--target", "gfx942", "--json").stdout)) == 2
+    shown = run_cli("show", name).stdout
+    assert "is not a multiple of the tile's 32" in shown and "registers" in shown
+    assert run_cli("pack", "--name", "newer", "--out", tmp_path).returncode == 0
+    assert run_cli("select", "gemm m=1 n=1 k=1", "--target", "gfx9421").returncode == 2

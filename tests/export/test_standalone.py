@@ -133,7 +133,21 @@ def test_an_exported_convolution_is_right(library, tmp_path, family, target, lin
     assert torch.equal(buffers[2].float().cpu(), expected)
 
 
-@pytest.mark.parametrize("name", ["", "../up", "f(); int g", "2x"])
+@pytest.mark.parametrize(
+    "name", ["", "../up", "f(); int g", "2x", "float", "new", "main", "free", "exp", "int32_t", "stdint"]
+)
 def test_a_name_that_is_no_identifier_is_refused(library, tmp_path, name):
     with pytest.raises(tilewright.ArgumentError, match="C identifier"):
         export(library(CPU), "gemm m=1 n=1 k=1", tmp_path / "out", name=name)
+
+
+@needs_cxx
+@pytest.mark.parametrize(("path", "dtype"), [("planar", "f32"), ("planar", "bf16"), ("depthwise", "f16")])
+def test_each_direct_convolution_compiles_with_the_systems_compiler(library, tmp_path, path, dtype):
+    layout, tile = ("nchw", "m: 32, n: 1024, k: 1024") if path == "planar" else ("nhwc", "m: 1024, n: 128, k: 32")
+    kind = f"op: conv, kernel: cpu_packed, targets: cpu, dtypes: {dtype}, layouts: {layout}"
+    opened = library(f"{{version: 1, {kind}, tiles: [{{{tile}, path: {path}}}]}}")
+    problem = f"conv n=1 c=32 k=32 groups=32 image=9x9 filter=3 dtype={dtype} layout={layout}"
+    header = export(opened, problem, tmp_path / "out")[1]
+    compile_as_the_header_says(header, "-O0")
+    assert b"tilewright_conv" in header.with_suffix(".o").read_bytes()

@@ -53,7 +53,9 @@ def test_a_gpu_wheel_suits_any_host_names_its_driver_and_repeats_its_bytes(build
         assert {name.rpartition(".")[2] for name in archive.namelist() if "/library/" in name} == {"hsaco", "json"}
 
 
-@pytest.mark.parametrize("name", ["", "../up", "a b", "3d", "class", "numpy", "json", "a\nRequires-Dist: b"])
+@pytest.mark.parametrize(
+    "name", ["", "../up", "a b", "3d", "class", "numpy", "Numpy", "ML-dtypes", "json", "a\nRequires-Dist: b"]
+)
 def test_a_name_that_cannot_be_imported_is_refused(build_folder, tmp_path, name):
     with pytest.raises(tilewright.ArgumentError):
         pack(build_folder(SPEC), name, tmp_path)

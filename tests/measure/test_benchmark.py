@@ -2,10 +2,15 @@
 
 import json
 import statistics
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 import tilewright
+from tilewright.devices import Place
+from tilewright.manifest.launches import ArgumentPacker
+from tilewright_codegen import build
 from tilewright_codegen.measure import timing
 from tilewright_codegen.measure.stage import Stage
 from tilewright_codegen.targets import find_target
@@ -89,3 +94,56 @@ def test_the_floor_and_the_rotation_on_an_h100():
     )
     assert (round(timing.floor_us(large, h100), 1), round(timing.floor_us(skinny, h100), 1)) == (86.1, 12.7)
     assert timing.operand_sets(skinny, h100) * 2 * 2048 * 9224 > 2 * h100.l2_bytes
+
+
+def test_bench_marks_what_a_table_chose_and_can_leave_tables_out(run_cli, tmp_path):
+    spec, workload = tmp_path / "spec.yaml", tmp_path / "workload.txt"
+    spec.write_text(
+        "{version: 1, op: gemm, kernel: cpu_packed, targets: cpu, dtypes: f32, specializations: mnk_padding, "
+        "tiles: [{m: 96, n: 256, k: 256}]}"
+    )
+    workload.write_text("gemm m=20 n=20 k=20")
+    folder = build(spec, tmp_path / "lib", workload=workload).folder
+    workload.write_text("gemm m=20 n=20 k=20\ngemm m=21 n=20 k=20\ngemm m=200 n=20 k=20")
+
+    def choices(*options):
+        lines = run_cli(
+            "bench", workload, "--library", folder, "--no-peer", "--rounds", 1, *options
+        ).stdout.splitlines()
+        return [line.split()[-2] for line in lines[1:4]], "chose for 2 of 3" in lines[-1]
+
+    assert choices() == (["shipped", "near", "model"], True)
+    assert choices("--no-tables") == (["model"] * 3, False)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942"])
+def test_on_a_gpu_a_foreign_kernel_follows_each_call_of_each_side(target):
+    if target == "sm_90a":
+        pytest.importorskip("cuda.bindings")
+    events = []
+
+    class Recorder:
+        place, targets = Place("cuda"), (target,)
+
+        def launcher(self, manifest, _target, launch):
+            assert manifest.read(launch.binary).startswith(b"\x7fELF")
+            assert not launch.attributes
+            return lambda addresses, stream: events.append((ArgumentPacker(launch)(addresses), stream))
+
+        def allocate(self, _size, _stream):
+            return 512
+
+        def synchronize(self, _stream):
+            events.clear()
+
+        @contextmanager
+        def stopwatch(self, enqueue):
+            enqueue(7)
+            captured.append(events.copy())
+            yield lambda: 6e-6
+
+    captured, foreign = [], ((512).to_bytes(8, "little"), 7)
+    sides = {name: lambda index, stream, name=name: events.append((name, index, stream)) for name in ("ours", "peer")}
+    times = timing.median_times_us(sides, SimpleNamespace(device=Recorder(), sets=[{}, {}]), estimate_us=1000)
+    assert captured == [[(name, 0, 7), foreign, (name, 1, 7), foreign] for name in sides]
+    assert times == pytest.approx({"ours": 3, "peer": 3})

@@ -4,18 +4,22 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import tilewright
 import tilewright_codegen
-from tilewright.select.tuning import parse_records
+from tilewright.select.tuning import Record, parse_records
+from tilewright_codegen.measure.disturbance import Timing
 from tilewright_codegen.measure.tuning import session
 from tilewright_codegen.measure.tuning.runners import RunnerLost, local_runners
+from tilewright_codegen.measure.tuning.trials import Candidate, judged
 
 PROBLEM = "gemm m=40 n=40 k=64"
 
@@ -175,3 +179,83 @@ def test_two_devices_share_the_work_and_the_survivor_takes_over_a_lost_job(plant
     results = tilewright_codegen.tune(tilewright.load(planted("right")), workload, 120, db)
     assert len(jobs_of_the_second) == 3
     assert [(result.finished, result.tried) for result in results] == [(True, 2)] * 12
+
+
+def record_line(m, instance="right"):
+    return Record("some device", tilewright.parse_problem(f"gemm m={m} n=8 k=8"), instance, {}, 1.0).to_line() + "\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "content"),
+    [
+        ("--db new.jsonl --table kept.jsonl", "kept.jsonl", record_line(1)),
+        ("--db new.jsonl --table notes.txt", "notes.txt", "# only a comment\n"),
+        ("--db kept.jsonl --table ./kept.jsonl", "kept.jsonl", record_line(1)),
+        ("--db kept.jsonl --table kept.jsonl.trials", "kept.jsonl", record_line(1)),
+        ("--db manifest.json", "manifest.json", '{"format": "tilewright-library", "version": 1}'),
+        ("--db package.json", "package.json", '{\n "version": 1\n}\n'),
+        ("--db spec.yaml", "spec.yaml", "{version: 1, op: gemm}\n"),
+        ("--db data.jsonl", "data.jsonl", '{"version": 1, "text": "a sample"}\n'),
+        ("--db page.md", "page.md", f"A record\nlooks like\n{record_line(1)}"),
+        ("--db new", "new.trials", "my clinical trials\n"),
+        ("--search sweep.yaml --out both --db both", "sweep.yaml", "version: 1\n"),
+    ],
+)
+def test_no_option_damages_a_file_of_another_kind(planted, run_cli, tmp_path, monkeypatch, options, name, content):
+    monkeypatch.chdir(tmp_path)
+    files = {"workload.txt": PROBLEM, name: content}
+    for path, text in files.items():
+        (tmp_path / path).write_text(text)
+    result = run_cli("tune", "workload.txt", "--library", planted("right"), "--budget", 30, *options.split())
+    assert (result.returncode, "another" in result.stderr) == (2, True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+
+
+def test_a_second_search_keeps_the_first_ones_winners(run_cli, tmp_path, db):
+    winners, table, found = tmp_path / "winners.yaml", tmp_path / "table.jsonl", []
+    for m, specialization in ((8, "default"), (5, "mnk_padding")):
+        (tmp_path / "sweep.yaml").write_text(
+            "{version: 1, op: gemm, kernel: cpu_packed, targets: [cpu], dtypes: [f32], layouts: [rrr], "
+            f"specializations: [{specialization}], tiles: [{{m: 8, n: 2048, k: 256}}]}}"
+        )
+        (tmp_path / "workload.txt").write_text(f"gemm m={m} n=2048 k=256")
+        options = "--search", tmp_path / "sweep.yaml", "--out", winners, "--db", db, "--table", table, "--json"
+        result = run_cli("tune", tmp_path / "workload.txt", "--budget", 120, *options)
+        assert "skipped" not in result.stderr
+        found.append(json.loads(result.stdout)[0]["instance"])
+    assert list(tilewright_codegen.check(winners).instances) == found
+    assert {record.instance for record in records(table)} == set(found)
+
+
+@pytest.mark.parametrize(
+    ("own", "champion", "waiting", "outcome"),
+    [
+        ((90, 91, 92), (100, 101, 102), 0, "wins"),
+        ((100, 100, 100), (100, 100.5, 101), 0, "loses"),
+        ((90, 95, 99), (91, 110, 112), 0, "loses"),  # within the champion's own noise
+        ((100, 101, 102), (340, 350, 360), 0.5, "undecided"),  # a champion of two threads on cores that others use
+        ((100, 101, 102), (110, 350, 360), 0, "undecided"),
+        ((100, 200, 300), (2000, 2100, 2200), 0.5, "wins"),
+        ((2000, 2100, 2200), (100, 200, 300), 0.5, "loses"),
+    ],
+)
+def test_a_win_is_more_than_a_busy_machine_explains(own, champion, waiting, outcome):
+    trial = judged(Candidate("new"), Timing(own, waiting), Timing(champion, waiting), 1, 2)
+    assert ("wins" if trial.wins else "undecided" if trial.undecided else "loses") == outcome
+    assert not trial.wins or 1 < trial.gain <= (5 if waiting else 101 / 91)
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's scheduler statistics")
+def test_tuning_on_a_busy_core_warns_and_claims_no_gain_between_equals(planted, db):
+    library, cores = tilewright.load(planted("right")), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+            try:
+                with pytest.warns(tilewright.TilewrightWarning, match="busy"):
+                    (result,) = tilewright_codegen.tune(library, ["gemm m=200 n=200 k=200"], budget=120, db=db)
+            finally:
+                other.kill()
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert result.disturbed and result.before_us < 1.3 * result.time_us

@@ -99,3 +99,14 @@ def test_a_fault_that_the_emulator_reports_fails_only_its_instance(tmp_path, run
     (folder / "manifest.json").write_text(json.dumps(manifest))
     result = run_cli("verify", "--library", folder, "--emulate", "--every", 9, "--json")
     assert (result.returncode, [report["correct"] for report in json.loads(result.stdout)]) == (1, [False, True])
+
+
+@pytest.mark.parametrize("specialization", ["default", "mnk_padding"])
+@pytest.mark.parametrize("tile", ["m: 64, n: 64, k: 3, vector: 8", "m: 20, n: 300, k: 5, vector: 64"])
+def test_a_tile_that_is_no_multiple_of_its_vector_has_cases(tmp_path, tile, specialization):
+    (tmp_path / "spec.yaml").write_text(
+        "{version: 1, op: gemm, kernel: cpu_packed, targets: cpu, dtypes: f32, layouts: [rrr, crr], "
+        f"specializations: {specialization}, tiles: [{{{tile}}}]}}"
+    )
+    library = tilewright.load(generate(tmp_path / "spec.yaml", tmp_path / "lib"))
+    assert all(len(cases_of(library, instance)) > 20 for instance in library.instances())

@@ -18,14 +18,23 @@ SpecArguments = Annotated[
     list[Path] | None, typer.Argument(metavar="[SPEC...]", help="Spec files or folders. Default: the shipped specs.")
 ]
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The library's folder.")]
+WorkloadsOption = Annotated[
+    list[Path] | None, typer.Option("--workload", metavar="FILE", help="Keep only what this needs. Repeats.")
+]
+StaticOption = Annotated[bool, typer.Option("--static", help="Compile the workload's sizes and strides in.")]
+DbOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A tuning file for the workload's choices.")]
 
 
 def check(specs: SpecArguments = None, targets: TargetsOption = None, as_json: JsonOption = False) -> None:
     """Validates specs, and counts their instances by target."""
     from .. import spec
+    from ..library.order import Order
+    from ..spec.target_names import resolve_targets, target_names
 
     expansion = spec.check(specs, targets)
     counts = expansion.counts
+    if not all(counts[target.name] for target in resolve_targets(target_names(targets))):
+        _ = Order(specs, targets).instances  # raises where `build` would, with the cause
     names = sorted({*counts, *expansion.dropped})
     if as_json:
         by_target = {name: {"instances": counts[name], "dropped": expansion.dropped[name]} for name in names}
@@ -42,13 +51,18 @@ def generate(
     specs: SpecArguments = None,
     out: OutOption = DEFAULT_LIBRARY,
     targets: TargetsOption = None,
+    workloads: WorkloadsOption = None,
+    static: StaticOption = False,
+    db: DbOption = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if the folder is stale.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Writes sources and the manifest. Needs no compiler."""
     from .. import library
 
-    report = library.generate(specs, out, targets=targets, check=check)
+    report = library.generate(
+        specs, out, targets=targets, workload=workloads or None, static=static, db=db, check=check
+    )
     for name in report.stale:
         warn(f"stale: {out / name}")
     _print_report(report, "stale" if report.stale else "up to date" if check else "generated", as_json)
@@ -60,11 +74,9 @@ def build(
     specs: SpecArguments = None,
     out: OutOption = DEFAULT_LIBRARY,
     targets: TargetsOption = None,
-    workloads: Annotated[
-        list[Path] | None, typer.Option("--workload", metavar="FILE", help="Keep only what this needs. Repeats.")
-    ] = None,
-    static: Annotated[bool, typer.Option("--static", help="Compile the workload's sizes and strides in.")] = False,
-    db: Annotated[Path | None, typer.Option(metavar="FILE", help="A tuning file for the workload's choices.")] = None,
+    workloads: WorkloadsOption = None,
+    static: StaticOption = False,
+    db: DbOption = None,
     jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Default: one for each core.")] = None,
     clang: Annotated[str | None, typer.Option(metavar="PATH", help="Your own clang, for CPU and AMD targets.")] = None,
     scheduler: SchedulerOption = None,

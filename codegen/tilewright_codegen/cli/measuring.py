@@ -121,6 +121,8 @@ def bench(
     peer: Annotated[bool, typer.Option(help="Time the vendor's library too.")] = True,
     atomics: AtomicsOption = False,
     rounds: RoundsOption = 7,
+    db: Annotated[Path | None, typer.Option(metavar="FILE", help="A tuning file.")] = None,
+    tables: Annotated[bool, typer.Option(help="Let the library's shipped tuning tables choose.")] = True,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the ratios: .svg, .png or .pdf.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -131,7 +133,7 @@ def bench(
     problems = list(dict.fromkeys(_changed(entry.problem, changes or []) for entry in read_strictly(files)))
     if plot:
         plotting.check_plot_path(plot)
-    source, opened = _open(library, emulate=False)
+    source, opened = _open(library, db=db, tables=tables)
     opened.sites.device(opened.sites.target(target))
     settings = benchmark.Settings(target, only=kernel, deterministic=not atomics, peer=peer, rounds=rounds)
     results = []
@@ -150,10 +152,10 @@ def bench(
         raise typer.Exit(FAILED)
 
 
-def _open(library: Path, emulate: bool) -> tuple["Source", tilewright.Library]:
+def _open(library: Path, emulate: bool = False, **choosing: Any) -> tuple["Source", tilewright.Library]:
     from ..measure.opening import Source
 
-    source = Source(library, emulate)
+    source = Source(library, emulate, **choosing)
     return source, source.open()
 
 
@@ -204,7 +206,9 @@ def _print_run(result: "Result", elements: int) -> None:
         print(f"WRONG     {result.fault}")
     if result.time_us:
         print(f"time      {result.time_us:,.1f} us, {result.tflops:.3g} TFLOP/s, {result.gbps:,.1f} GB/s")
-        print(f"device    {result.device}")
+        if result.neighbour_us:
+            print(f"          with a foreign kernel after each call, which alone takes {result.neighbour_us:.1f} us")
+        print(f"floor     {figure(result.floor_us)} us\ndevice    {result.device}")
     if result.serial_time_us:
         print(f"          {result.serial_time_us:,.1f} us with dependent launch off")
     if result.ratio:
@@ -215,23 +219,29 @@ def _print_run(result: "Result", elements: int) -> None:
 
 def _print_bench(results: list["Result"], totals: dict[str, Any]) -> None:
     serial = any(each.serial_time_us for each in results)
-    header = ["problem", "ours us", *["serial us"] * serial, "peer us", "floor us", "ratio", "TFLOP/s", "instance"]
+    header = ["problem", "ours us", *["serial us"] * serial, "peer us", "floor us", "ratio", "TFLOP/s"]
     rows = [
         [
             each.problem,
             *map(figure, [each.time_us, *[each.serial_time_us] * serial, each.peer_time_us, each.floor_us]),
             figure(each.ratio, 2),
             f"{each.tflops:.3g}" if each.tflops else "-",
+            "near" if each.near else each.reason or "-",
             with_parameters(each.instance, each.parameters),
         ]
         for each in results
     ]
-    print_table(header, rows)
+    print_table([*header, "choice", "instance"], rows)
     for each in results:
         if each.fault:
             print(f"FAILED {each.problem}: {each.fault}")
     for note in dict.fromkeys(each.note for each in results if each.note):
         print(note)
+    if neighbour_us := next((each.neighbour_us for each in results if each.neighbour_us), None):
+        print(f"Both sides' times include a foreign kernel after each call, which alone takes {neighbour_us:.1f} us")
+    if totals["tuned"]:
+        others = f"; the others' mean is {totals['untuned_mean_ratio']:.3f}" if totals["untuned_mean_ratio"] else ""
+        print(f"A tuning table or file chose for {totals['tuned']} of {len(results)} problems{others}")
     if totals["compared"]:
         peers = ", ".join(sorted({each.peer for each in results if each.peer}))
         device = next(each.device for each in results if each.device)

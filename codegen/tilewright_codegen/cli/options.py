@@ -1,26 +1,39 @@
 """The options that several commands share. Use as `library: LibraryOption = DEFAULT_LIBRARY`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tilewright import Error, load
 from tilewright.select.sites import target_name
 
 DEFAULT_LIBRARY = Path("generated/lib")
 
 
-def _known_target(name: str | None) -> str | None:
-    """A misspelt target is bad input, where one that the library lacks is an unserved problem."""
+def _known_target(context: typer.Context, name: str | None) -> str | None:
+    """A misspelt target is bad input, where one that the library lacks is an unserved problem.
+
+    A library may have a target that this toolchain lacks: a later release's, or one from another user's own file.
+    """
     if not name:
         return None
     from ..spec.target_names import target_names
 
-    return ",".join(target_names(target_name(name)))
+    try:
+        return ",".join(target_names(target_name(name)))
+    except Error:
+        with suppress(Error):
+            if target_name(name) in load(context.params.get("library")).targets:
+                return target_name(name)
+        raise
 
 
+# Eager, so that it is known when the target is checked.
 LibraryOption = Annotated[
-    Path, typer.Option("--library", envvar="TILEWRIGHT_LIBRARY", metavar="DIR", help="The library's folder.")
+    Path,
+    typer.Option("--library", envvar="TILEWRIGHT_LIBRARY", metavar="DIR", is_eager=True, help="The library's folder."),
 ]
 TargetOption = Annotated[
     str | None,

@@ -41,17 +41,19 @@ def report(
 ) -> None:
     """Builds, verifies and times the library on this machine's GPU, and writes a report to send in."""
     from ..library import build
+    from ..outputs import check_output, write_output
     from .workload import read_strictly
 
     problems = [entry.problem for entry in read_strictly(files)] if files else None
     target = target or _first_gpu()
+    check_output(out, "a report of `tilewright report`", rb'\{\s*"tilewright":')
     out.touch()  # so that a path that cannot be written stops the command now
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         if library is None:
             with progress_bar("Compiling") as progress:
                 library = build(None, folder, targets=target, progress=progress).folder
         document = _measure(library, target, problems, jobs)
-    out.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    write_output(out, f"{json.dumps(document, indent=1)}\n".encode())
 
     verified, timed = document["verify"], document["bench"]
     print(f"{document['device']['name']}: {verified['passed']} of {len(verified['instances'])} instances passed")

@@ -14,6 +14,8 @@ from .output import print_json
 if TYPE_CHECKING:
     from ..inspect import Description
 
+_DRAWING = rb'<svg xmlns="[^"]*" font-family="sans-serif" [^>]*><rect width="100%" height="100%" fill="white" />'
+
 
 def show(
     instance: Annotated[str, typer.Argument(metavar="INSTANCE", help="A name, as `list` prints it.")],
@@ -23,10 +25,12 @@ def show(
 ) -> None:
     """Prints an instance's parameters, rules, registers, occupancy, bank conflicts and main loop."""
     from ..inspect import describe, draw_layouts
+    from ..outputs import check_output, write_output
 
     lib = tilewright.load(library)
     if svg:
-        svg.write_text(draw_layouts(lib.instance(instance)), encoding="utf-8")
+        check_output(svg, "a drawing of `tilewright show`", _DRAWING)
+        write_output(svg, draw_layouts(lib.instance(instance)).encode())
     description = describe(lib, instance)
     if as_json:
         print_json(description.to_json())
@@ -45,7 +49,8 @@ def _sections(description: "Description") -> Iterator[tuple[str, Mapping[str, ob
     if parameters := description.launch_parameters:
         yield "Launch parameters", {name: ", ".join(map(str, choices)) for name, choices in parameters.items()}
     yield "Rules: it refuses a problem where", dict.fromkeys(description.rules, "")
-    yield "Resources", {name: f"{count:,}" for name, count in vars(description.resources).items()}
+    if description.resources:
+        yield "Resources", {name: f"{count:,}" for name, count in vars(description.resources).items()}
     if description.occupancy:
         yield "Occupancy", vars(description.occupancy)
     if description.bank_conflicts:

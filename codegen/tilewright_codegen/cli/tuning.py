@@ -1,5 +1,6 @@
 """`tilewright cover` and `tune`."""
 
+import itertools
 import time
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import tilewright
+from tilewright.settings import user_path
 
 from .measuring import AtomicsOption, figure, with_parameters
 from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, SchedulerOption, TargetOption, TargetsOption
@@ -72,19 +74,21 @@ def tune(
     start = time.monotonic()
     from .. import measure
     from ..library import on_demand
-    from ..measure.tuning.journal import standing_records
+    from ..measure.tuning.files import write_table
+    from ..measure.tuning.winners import has_winners
 
     if out and not search:
         raise tilewright.ArgumentError("--out is where --search writes its winners; the tuning file is --db")
+    db, out, table = (path and user_path(path) for path in (db, out, table))
     if search:
-        out = _checked_output(out or search.with_suffix(".winners.yaml"), "# The winners")
+        out = out or search.with_suffix(".winners.yaml")
         db = db or out.with_suffix(".jsonl")
-    if table and db and table.resolve() == db.resolve():
-        raise tilewright.ArgumentError("--table must be another file than --db, which other tuners may be adding to")
-    if table:
-        _checked_output(table, '{"version"')
+    if db:
+        _check_outputs(db, out, table)
     entries = read_strictly(files)
-    opened = on_demand(search, targets=target or "native") if search else tilewright.load(library)
+    # The winners of earlier searches take part, so that a slower one does not take their place.
+    specs = [path for path in (search, out) if path and (path is search or has_winners(path))]
+    opened = on_demand(specs, targets=target or "native") if search else tilewright.load(library)
     left = max(budget - (time.monotonic() - start), 1e-3) if budget > 0 else budget
     results = measure.tune(opened, entries, left, db, target=target, deterministic=not atomics, scheduler=scheduler)
     if not any(each.tried for each in results) and any(each.served and not each.finished for each in results):
@@ -94,33 +98,42 @@ def tune(
     else:
         _print_results(results, db)
     if search and out and any(each.instance for each in results):
-        _write_winners(opened, search, out, results)
+        _write_winners(opened, specs, out, results)
     if table and db:
-        table.write_text("".join(f"{record.to_line()}\n" for record in standing_records(db)), encoding="utf-8")
+        write_table(table, db)
     if any(not each.served or (each.faults and not each.instance) for each in results):
         raise typer.Exit(FAILED)
 
 
-def _checked_output(path: Path, opening: str) -> Path:
-    """Refuses, before the budget is spent, to replace a file that `tune` did not write."""
-    if path.exists() and path.stat().st_size and not path.read_bytes().startswith(opening.encode()):
-        raise tilewright.ArgumentError(f"{path} exists and was not written by tune; name another file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+def _check_outputs(db: Path, out: Path | None, table: Path | None) -> None:
+    """Refuses, before the budget is spent, to write where something would be lost."""
+    from ..measure.tuning.files import check_table, check_tuning_file, trials_path
+    from ..measure.tuning.winners import check_winners
+    from ..outputs import is_same_file
+
+    named = {"--table": table, "--out": out, "--db": db, "the list of trials beside --db": trials_path(db)}
+    for (option, path), (other, other_path) in itertools.combinations(named.items(), 2):
+        if path and other_path and is_same_file(path, other_path):
+            raise tilewright.ArgumentError(f"{option} must be another file than {other}, and both are {path}")
+    check_tuning_file(db)
+    if out:
+        check_winners(out)
+    if table:
+        check_table(table, db)
 
 
-def _write_winners(library: tilewright.Library, search: Path, out: Path, results: list["Tuned"]) -> None:
+def _write_winners(library: tilewright.Library, specs: list[Path], out: Path, results: list["Tuned"]) -> None:
     """A problem that this run did not reach keeps the winner of an earlier one."""
-    from ..measure.tuning.winners import winners_spec
+    from ..measure.tuning.winners import add_winners
     from ..spec import check
 
     target = next(library.instance(each.instance).target for each in results if each.instance)
     choices = [library.choose(each.problem, target) for each in results if each.served and not each.instance]
     names = {each.instance for each in results if each.instance}
     names |= {choice.instance.name for choice in choices if choice.reason == "tuned"}
-    blueprints = check(search, target).instances
-    out.write_text(winners_spec(blueprints[name].request for name in sorted(names)), encoding="utf-8")
-    warn(f"wrote {len(names)} winning instances to {out}")
+    blueprints = check(specs, target).instances
+    added = add_winners(out, {name: blueprints[name].request for name in names}, target)
+    warn(f"wrote {len(names)} winning instances to {out}, of which {added} are new there")
 
 
 def _print_results(results: list["Tuned"], db: Path | None) -> None:
@@ -143,5 +156,5 @@ def _print_results(results: list["Tuned"], db: Path | None) -> None:
     if pairs:
         before, now = map(sum, zip(*pairs, strict=True))
         print(f"Their calls take {now:,.1f} us, from {before:,.1f} us")
-    if any(each.tried for each in results) and not all(each.finished or not each.served for each in results):
+    if any(each.tried for each in results) and any(each.served and not each.finished for each in results):
         print("Candidates are left: the same command goes on from here")

@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 import tilewright
+from tilewright.settings import user_path
 
 _DEFAULT_MEGABYTES = 2048
 _PRUNES_PER_FILL = 32  # so the folder passes its bound by about 1/32 at most
@@ -48,7 +49,7 @@ class Cache:
         megabytes = os.environ.get("TILEWRIGHT_CACHE_MB") or str(_DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
             raise tilewright.Error(f"TILEWRIGHT_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
-        return cls(Path(folder).expanduser(), int(megabytes) << 20)
+        return cls(user_path(folder), int(megabytes) << 20)
 
     def get(self, key: str) -> bytes | None:
         """The value, or None if it is absent or damaged."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from tilewright import ArgumentError, Choice, Library, Problem
+from tilewright import Choice, Library, Problem
 from tilewright.library import PathLike
 from tilewright.manifest.launches import Argument
 from tilewright.manifest.recipes import buffer_slots
@@ -17,6 +17,7 @@ from ..contract import WORKSPACE_ALIGNMENT
 from ..emulator.device import source_of
 from ..library.folder import write_folder
 from ..targets import Target, find_target
+from .names import check_function_name
 
 _LITERAL_TYPES = {"i32": "int32_t", "u32": "uint32_t", "i64": "int64_t", "f32": "float"}
 _TEMPLATES = jinja2.Environment(
@@ -65,8 +66,7 @@ def export(
     choice = library.choose(problem, target, instance=instance)
     machine, launches = find_target(choice.instance.target), choice.solution.launches
     name = f"tilewright_{choice.instance.op}" if name is None else name
-    if not re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII):
-        raise ArgumentError(f"the name must be a C identifier of at most 100 characters, not {name!r}")
+    check_function_name(name)
 
     kernels: dict[str, _Kernel] = {}
     for launch in launches:

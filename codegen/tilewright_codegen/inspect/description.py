@@ -14,7 +14,7 @@ from ..compile import Resources, compile_source
 from ..emulator import NotEmulated
 from ..measure.conv_cases import conv_book
 from ..measure.gemm_cases import gemm_book
-from ..targets import Target, find_target
+from ..targets import Target, all_targets, find_target
 from .conflicts import bank_conflicts
 from .main_loop import MainLoop, find_main_loop
 
@@ -38,7 +38,7 @@ class Description:
     instance: Instance
     launch_parameters: dict[str, list[int]]
     rules: list[str]
-    resources: Resources
+    resources: Resources | None
     occupancy: Occupancy | None
     main_loop: MainLoop | None
     bank_conflicts: dict[str, int] | None
@@ -52,11 +52,13 @@ class Description:
 def describe(library: Library, name: str | Instance) -> Description:
     """Compiles the instance's source for its assembly; the cache of the library's build usually has it."""
     instance = library.instance(name)
+    if instance.target not in {target.name for target in all_targets()}:
+        return _from_the_manifest(library, instance)
     if instance.source is None:
         raise LibraryError(f"{library.manifest.folder} has no sources; use the folder that `tilewright build` wrote")
     target, source = find_target(instance.target), library.manifest.read(instance.source).decode()
     binary = compile_source(source, target)
-    choice = _sample(library, instance, target)
+    choice = _sample(library, instance)
     launch = next(each for each in choice.solution.launches if each.symbol in binary.kernels)
     resources = binary.kernels[launch.symbol].resources
     occupancy = conflicts = None
@@ -70,7 +72,14 @@ def describe(library: Library, name: str | Instance) -> Description:
     return Description(instance, parameters, _rules(library, choice), resources, occupancy, main_loop, conflicts)
 
 
-def _sample(library: Library, instance: Instance, target: Target) -> Choice:
+def _from_the_manifest(library: Library, instance: Instance) -> Description:
+    """For a target that this toolchain lacks, and so cannot compile for."""
+    resources = Resources(**instance.resources) if instance.resources else None
+    rules = _rules(library, _sample(library, instance))
+    return Description(instance, library.launch_parameters(instance), rules, resources, None, None, None)
+
+
+def _sample(library: Library, instance: Instance) -> Choice:
     """The instance on a small problem of its own, with k left whole."""
     unsplit = {"split_k": 1} if "split_k" in library.launch_parameters(instance) else {}
 
@@ -81,7 +90,9 @@ def _sample(library: Library, instance: Instance, target: Target) -> Choice:
 
     if instance.static:
         return library.choose(parse_problem(instance.static), instance=instance)
-    book = (gemm_book if instance.op == "gemm" else conv_book)(instance, target.units)
+    book = (gemm_book if instance.op == "gemm" else conv_book)(
+        instance, library.manifest.targets[instance.target].units
+    )
     problem = next(book.cases(accepts)).problem
     depth = "k" if instance.op == "gemm" else _CONV_DEPTHS[instance.direction]
     taps = math.prod(problem.filter) if isinstance(problem, ConvProblem) and depth != "n" else 1  # lengthen it too

@@ -41,11 +41,21 @@ def generate(
     out: PathLike = "generated/lib",
     *,
     targets: TargetNames = None,
+    workload: Workloads | None = None,
+    static: bool = False,
+    db: PathLike | None = None,
     check: bool = False,
 ) -> BuildReport:
-    """Writes sources and the manifest, with no compiler. With `check`, only reports the stale files."""
-    folder, draft = Path(out), Draft(Order(specs, targets).instances)
-    contents = Contents(draft, shipped_tables(draft.instances))
+    """Writes what `build` would, but for the binaries: it needs no compiler. `check` only reports the stale files."""
+    _check_workload_options(workload, static, db)
+    folder, order = Path(out), Order(specs, targets)
+    if workload is None:
+        draft, choices = Draft(order.instances), {}
+    else:
+        problems = workload_problems(workload)
+        kept, records = trim(UnbuiltManifest.of_order(order, Toolchain()), problems, static=static, db=db)
+        draft, choices = Draft(kept), {"workload": table_bytes(records)}
+    contents = Contents(draft, shipped_tables(draft.instances) | choices)
     contents.add_sources()
     if check:
         return BuildReport(folder, _counts(draft), len(draft.kernels), 0, tuple(stale_files(folder, contents.files())))
@@ -73,8 +83,7 @@ def build(
     """
     if jobs is not None and jobs < 1:
         raise ArgumentError(f"jobs must be at least 1, not {jobs}")
-    if workload is None and (static or db):
-        raise ArgumentError(f"--{'static' if static else 'db'} applies to the problems of a workload: give --workload")
+    _check_workload_options(workload, static, db)
     folder, order, toolchain = Path(out), Order(specs, targets), Toolchain(clang)
     compilers = [toolchain.compiler(target).identity for target in order.targets]
     if workload is None:
@@ -97,6 +106,11 @@ def build(
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     toolchain.cache.put(key, json.dumps([_counts(draft), len(kernels), hashes]).encode())
     return BuildReport(folder, _counts(draft), len(kernels), compiled)
+
+
+def _check_workload_options(workload: Workloads | None, static: bool, db: PathLike | None) -> None:
+    if workload is None and (static or db):
+        raise ArgumentError(f"--{'static' if static else 'db'} applies to the problems of a workload: give --workload")
 
 
 def _counts(draft: Draft) -> dict[str, int]:

@@ -17,15 +17,20 @@ import tilewright
 from tilewright.errors import ArgumentError
 from tilewright.manifest import FILE_NAME, Manifest, manifest_bytes
 
-from ..compile.cache import write_atomically
-from ..targets import find_target
+from ..outputs import check_output, write_output
 
 _REQUIREMENTS = ("numpy>=2.0", "ml_dtypes>=0.5")
 _DRIVER_BINDINGS = {
     "cuda": "cuda-bindings>=13.0,<14",
     "hip": "hip-python>=7; sys_platform == 'linux' and platform_machine == 'x86_64'",
 }
-_TAKEN_NAMES = {*sys.stdlib_module_names, "numpy", "ml_dtypes", "cuda", "hip", "torch", "tilewright"}
+#: Installers ignore case, so a wheel called Numpy would replace NumPy.
+_TAKEN_NAMES = {
+    *map(str.lower, sys.stdlib_module_names),
+    *("numpy", "ml_dtypes", "cuda", "cuda_bindings", "cuda_pathfinder", "cuda_python", "hip", "hip_python"),
+    *("torch", "cupy", "jax", "pip", "setuptools", "tilewright", "tilewright_codegen"),
+}
+_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 _PACKAGE_SOURCE = '''\
 """GEMM and convolution kernels, packed with the tilewright runtime."""
 
@@ -69,7 +74,8 @@ def pack(library: str | os.PathLike[str], name: str, out: str | os.PathLike[str]
         *(f"Tag: py3-none-{platform}" for platform in platforms),
     )
     path = Path(out) / f"{package.lower()}-{version}-py3-none-{'.'.join(platforms)}.whl"
-    write_atomically(path, _archive(files, f"{info}/RECORD"))
+    check_output(path, "a wheel that `tilewright pack` made", rb"PK.*/library/" + re.escape(FILE_NAME.encode()))
+    write_output(path, _archive(files, f"{info}/RECORD"))
     return path
 
 
@@ -79,8 +85,8 @@ def _package_name(name: str) -> str:
             f"a wheel's name is letters and digits, joined by _ or -, and starts with a letter: {name!r}"
         )
     package = name.replace("-", "_")
-    if keyword.iskeyword(package) or package in _TAKEN_NAMES:
-        raise ArgumentError(f"`import {package}` already has a meaning; choose another name")
+    if keyword.iskeyword(package) or package.lower() in _TAKEN_NAMES:
+        raise ArgumentError(f"{name} already has a meaning to Python or pip, which ignores case; choose another name")
     return package
 
 
@@ -106,10 +112,9 @@ def _library_files(manifest: Manifest) -> dict[str, bytes]:
 
 def _platforms(manifest: Manifest) -> list[str]:
     """GPU code loads on any host. CPU code asks only for the C library's thread functions."""
-    flags = " ".join(flag for name in manifest.targets for flag in find_target(name).flags)
-    return [f"manylinux_2_28_{machine}" for machine in sorted(set(re.findall(r"--target=(\w+)-linux", flags)))] or [
-        "any"
-    ]
+    pools = (manifest.read(target.pool) for target in manifest.targets.values() if target.kind == "cpu")
+    machines = {_ELF_MACHINES[int.from_bytes(pool[18:20], "little")] for pool in pools}
+    return [f"manylinux_2_28_{machine}" for machine in sorted(machines)] or ["any"]
 
 
 def _lines(*lines: str) -> bytes:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tilewright import Error, GemmProblem, Library, LibraryError, Plan, Problem, UnservedError
+from tilewright import Choice, Error, GemmProblem, Library, LibraryError, Plan, Problem, UnservedError
 from tilewright.devices import HOST
 from tilewright.select.catalog import is_disabled
 
 from ..targets import find_target
 from . import timing
+from .disturbance import BUSY
 from .guarded import GuardedCheck
 from .isolation import Worker
 from .opening import Source, opened, stage_for
@@ -47,7 +48,9 @@ class Result:
 
     problem: str
     instance: str | None = None
+    #: As in `Choice`, with the tuned problem nearby whose winner was taken.
     reason: str | None = None
+    near: str | None = None
     parameters: dict[str, int] = field(default_factory=dict)
     device: str | None = None
     correct: bool = False
@@ -58,12 +61,19 @@ class Result:
     #: With dependent launch off, where the solution uses it.
     serial_time_us: float | None = None
     floor_us: float | None = None
+    #: The part of each time on a GPU, ours and the peer's, that is the foreign kernel after the call.
+    neighbour_us: float | None = None
     tflops: float | None = None
     gbps: float | None = None
     peer: str | None = None
     peer_time_us: float | None = None
     ratio: float | None = None
     note: str | None = None
+
+    @property
+    def tuned(self) -> bool:
+        """Whether a measurement of this problem, or of one nearby, made the choice."""
+        return self.reason in ("tuned", "shipped") or self.near is not None
 
 
 def measure(
@@ -93,6 +103,7 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
         return statistics.geometric_mean(values) if values else None
 
     ratios = [each.ratio for each in results if each.ratio]
+    untuned = [each.ratio for each in results if each.ratio and not each.tuned]
     serial = [
         each.peer_time_us / (each.serial_time_us or each.time_us)
         for each in results
@@ -104,6 +115,8 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
         "compared": len(ratios),
         "mean_ratio": mean(ratios),
         "worst_ratio": min(ratios, default=None),
+        "tuned": sum(each.tuned for each in results),
+        "untuned_mean_ratio": mean(untuned),
         "serial_mean_ratio": mean(serial),
         "serial_worst_ratio": min(serial, default=None),
         "mean_over_floor": mean([each.time_us / max(each.floor_us or 0, 1) for each in results if each.time_us]),
@@ -112,9 +125,10 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
 
 def _measure_in_worker(source: Source, problem: Problem, settings: Settings) -> Result:
     library = opened(source)
-    plan = _plan(library, problem, settings)
-    choice, target = plan.choice, find_target(plan.target)
-    result = Result(str(problem), plan.instance.name, choice.reason, choice.solution.parameters, plan.device.name)
+    choice = _choose(library, problem, settings)
+    plan, target = _plan(library, choice), find_target(choice.instance.target)
+    near = str(choice.near) if choice.near else None
+    result = Result(str(problem), plan.instance.name, choice.reason, near, choice.solution.parameters, plan.device.name)
     staged = stage_for(source, plan.target).place(
         problem, 1 if source.emulate else timing.operand_sets(problem, target)
     )
@@ -129,16 +143,23 @@ def _measure_in_worker(source: Source, problem: Problem, settings: Settings) -> 
     return result
 
 
-def _plan(library: Library, problem: Problem, settings: Settings) -> Plan:
-    instance, parameters, demands = settings.instance, settings.parameters, {"deterministic": settings.deterministic}
-    if settings.only:
-        choices = library.choices(problem, settings.target, **demands)
-        best = next((each for each in choices if is_disabled(each.instance, (settings.only,))), None)
-        if best is None:
-            raise UnservedError(f"no instance that matches {settings.only!r} accepts `{problem}`")
-        instance, parameters = best.instance.name, best.solution.parameters
+def _choose(library: Library, problem: Problem, settings: Settings) -> Choice:
+    target, deterministic = settings.target, settings.deterministic
+    if not settings.only:
+        pinned = settings.parameters
+        return library.choose(
+            problem, target, instance=settings.instance, parameters=pinned, deterministic=deterministic
+        )
+    for choice in library.choices(problem, target, deterministic=deterministic):
+        if is_disabled(choice.instance, (settings.only,)):
+            return choice
+    raise UnservedError(f"no instance that matches {settings.only!r} accepts `{problem}`")
+
+
+def _plan(library: Library, choice: Choice) -> Plan:
+    query, parameters = choice.query, choice.solution.parameters
     return library.plan(
-        problem, settings.target, instance=instance, parameters=parameters, deterministic=settings.deterministic
+        query.problem, instance=choice.instance, parameters=parameters, deterministic=query.deterministic
     )
 
 
@@ -158,7 +179,7 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
     if any(launch.attributes.get("dependent_launch") for launch in plan.choice.solution.launches):
         before = os.environ.get(_DEPENDENT_LAUNCH, "1")
         os.environ[_DEPENDENT_LAUNCH] = "0"
-        contenders["serial"] = partial(staged.launch, _plan(library, plan.problem, settings))
+        contenders["serial"] = partial(staged.launch, _plan(library, plan.choice))
         os.environ[_DEPENDENT_LAUNCH] = before
     peer: Peer | None = None
     if settings.peer:
@@ -167,10 +188,12 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
             contenders["peer"] = peer.call
         except NoPeer as error:
             result.note = f"no peer: {error}"
-    if on_host and os.getloadavg()[0] > (os.cpu_count() or 1) + 0.5:
-        result.note = result.note or "other programs are using the cores, so CPU times may be far off"
     stopwatch, estimate_us = peer.stopwatch if peer else None, plan.choice.solution.estimate_us
-    times = timing.median_times_us(contenders, staged, estimate_us, settings.rounds, stopwatch)
+    timings = timing.timings(contenders, staged, estimate_us, settings.rounds, stopwatch)
+    if any(each.disturbed for each in timings.values()):
+        result.note = "; ".join(filter(None, [result.note, f"{BUSY}, so times may be far off"]))
+    times = {key: each.median_us for key, each in timings.items()}
+    result.neighbour_us = None if on_host else timing.neighbour_us(plan.device)
     result.time_us, result.serial_time_us = times["ours"], times.get("serial")
     result.tflops = plan.problem.flops / times["ours"] / 1e6
     result.gbps = bytes_moved(plan.problem) / times["ours"] / 1e3

@@ -4,6 +4,7 @@ A case starts from a problem that the instance accepts and turns knobs one at a 
 awkward to the least, and stays at the first that the rules accept. So a rule that promises too much gets tested on it.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -90,6 +91,11 @@ def tile_size(tile: Mapping[str, Any], key: str, default: int) -> int:
     """Not every family has every key."""
     value = tile.get(key)
     return value if isinstance(value, int) and value > 0 else default
+
+
+def tile_sizes(tile: Mapping[str, Any], default: int) -> list[int]:
+    """The least m, n and k that are whole tiles and whole vectors too: a CPU's tile need not be both."""
+    return [math.lcm(tile_size(tile, key, default), tile_size(tile, "vector", 1)) for key in "mnk"]
 
 
 GAPS = _STEPS[:5]

@@ -9,7 +9,7 @@ from tilewright.operand import dense_strides
 from tilewright.ops.conv.problem import axis_order
 from tilewright.problems import ACTIVATIONS, CONV_LAYOUTS
 
-from .cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, tile_size
+from .cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, tile_sizes
 
 _WINDOWS = ({"filter": 3, "pad": 1}, {"filter": 1, "pad": 0}, {"filter": 3, "pad": 1, "stride": 2})
 # Groups, and the channels in one: dense, few channels, narrow groups, depthwise.
@@ -28,7 +28,7 @@ def conv_book(instance: Instance, units: int) -> CaseBook:
 
 
 def _sketches(instance: Instance, units: int) -> list[Sketch]:
-    m, n, k = (tile_size(instance.tile, key, 16) for key in "mnk")
+    m, n, k = tile_sizes(instance.tile, 16)
     m, n, k = (size if size <= 256 else 96 for size in (m, n, k))  # a larger tile is a CPU's cache block
     # Which channels are the product's columns, and which its depth, depends on the direction.
     columns, depth = ("c", "k") if instance.direction == "backward_data" else ("k", "c")

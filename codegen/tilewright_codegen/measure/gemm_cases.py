@@ -19,6 +19,7 @@ from .cases import (
     just_under,
     least,
     tile_size,
+    tile_sizes,
     whole_vectors_over,
 )
 
@@ -30,7 +31,7 @@ _AXES = {"a": "mk", "b": "kn", "c": "mn"}
 
 def gemm_book(instance: Instance, units: int) -> CaseBook:
     """`units` is how many blocks the device runs at once."""
-    m, n, k = (tile_size(instance.tile, key, 32) for key in "mnk")
+    m, n, k = tile_sizes(instance.tile, 32)
     starts = [{"m": m, "n": n, "k": k}, *({"m": rows, "n": 2 * n, "k": 4 * k} for rows in (2 * m, m, 1))]
     rows, columns = (size if size <= _LARGEST_GPU_TILE else _REGISTER_TILES for size in (m, n))
     sketches = _sketches(instance, rows, columns, k) + _large_sketches(instance, m, n, k, units)

@@ -21,6 +21,9 @@ class Source:
     emulate: bool = False
     specs: tuple[Path, ...] = ()
     target: str | None = None
+    #: A tuning file, in place of `TILEWRIGHT_TUNING_DB`, and whether the library's own tables may choose.
+    db: Path | None = None
+    tables: bool = True
 
     @classmethod
     def of(cls, library: Library, target: str | None) -> "Source":
@@ -32,6 +35,13 @@ class Source:
         return cls(library.manifest.folder)
 
     def open(self) -> Library:
+        library = self._library()
+        if not self.tables:
+            library.manifest.tables = []
+        library.use_tuning(self.db)
+        return library
+
+    def _library(self) -> Library:
         if self.path is None:
             from ..library import on_demand
 

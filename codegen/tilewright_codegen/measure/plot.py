@@ -1,20 +1,31 @@
 """Draws a benchmark: the peer's time over ours, one bar for each problem."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright import ArgumentError
 
+from ..outputs import check_output, write_output
 from .benchmark import Result, summary
 
-FORMATS = ("svg", "png", "pdf")
+#: What marks a file of each format as one of these plots: matplotlib's name, with our label or our width.
+FORMATS = {
+    "svg": rb"<\?xml.{,2000}Matplotlib.* over our",
+    "png": rb"\x89PNG.{12}\x00\x00\x03\x84.{,100}Matplotlib",
+    "pdf": rb"%PDF-1.4\n%\xac\xdc \xab\xba.{,2000}/MediaBox \[ 0 0 648 ",
+}
 
 
 def check_plot_path(path: Path) -> None:
     """Called before anything is measured."""
-    if path.suffix.lower().lstrip(".") not in FORMATS:
+    if _format(path) not in FORMATS:
         raise ArgumentError(f"a plot's name ends in .svg, .png or .pdf, not {path.name!r}")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    check_output(path, "a plot that `tilewright bench` drew", FORMATS[_format(path)])
+
+
+def _format(path: Path) -> str:
+    return path.suffix.lower().lstrip(".")
 
 
 def plot(results: Sequence[Result], path: Path) -> None:
@@ -41,4 +52,5 @@ def plot(results: Sequence[Result], path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_xlabel(f"Time of {peers} over ours; geometric mean {mean:.2f}" if mean else "The floor over our time")
         figure.suptitle(f"{' '.join(shared)} on {device}".strip())
-        figure.savefig(path)
+        figure.savefig(picture := io.BytesIO(), format=_format(path), dpi=100)
+    write_output(path, picture.getvalue())

@@ -1,18 +1,24 @@
-"""Times contenders beside each other: interleaved, as a median, and on a GPU with inputs that are not in L2."""
+"""Times contenders beside each other: interleaved, and as a median.
+
+On a GPU it replays a captured graph, whose calls rotate through inputs that are not in L2. A foreign kernel
+follows each call, and is counted.
+"""
 
 import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias, TypeVar
 
 from tilewright import Problem
-from tilewright.devices import HOST
+from tilewright.devices import HOST, Device
 
 from ..targets import Target
 from . import memory
+from .disturbance import Timing, WaitingClock
+from .neighbour import neighbour
 from .stage import Staged, bytes_moved
 
 #: Enqueues one call on a stream, given the index of a set of operands.
@@ -24,6 +30,7 @@ ROUNDS = 7
 _MOST_SETS = 1024  # so operands under 100 KB stay in an H100's L2, for every contender alike
 _GPU_BATCH_US = 500
 _CPU_BATCH_US = 3000
+_NEIGHBOURS_TIMED = 1000
 _LONGEST_WARMED_US = 50_000
 _SETTLING_SECONDS = 0.02  # threads that wake together share one core until the scheduler moves them
 
@@ -48,15 +55,30 @@ def median_times_us(
     rounds: int = ROUNDS,
     peer_stopwatch: Stopwatch | None = None,
 ) -> dict[Key, float]:
+    """The median of each contender's `timings`."""
+    found = timings(contenders, staged, estimate_us, rounds, peer_stopwatch)
+    return {key: each.median_us for key, each in found.items()}
+
+
+def timings(
+    contenders: Mapping[Key, Contender],
+    staged: Staged,
+    estimate_us: float,
+    rounds: int = ROUNDS,
+    peer_stopwatch: Stopwatch | None = None,
+) -> dict[Key, Timing]:
     """The time of one call of each contender, from batches that are long enough for their start not to count."""
     stopwatch = peer_stopwatch or staged.device.stopwatch
     on_host, sets = staged.device.place == HOST, len(staged.sets)
     batch_us = _CPU_BATCH_US if on_host else _GPU_BATCH_US
-    calls = sets * max(1, round(batch_us / max(estimate_us, 10 if on_host else 2) / sets))
+    calls = sets * max(1, round(batch_us / max(estimate_us, 10 if on_host else 4) / sets))
+    after_each = None if on_host else neighbour(staged.device)
 
     def batch(call: Contender, stream: int) -> None:
         for index in range(calls):
             call(index % sets, stream)
+            if after_each:
+                after_each(stream)
 
     with ExitStack() as stack:
         watches = {}
@@ -66,6 +88,7 @@ def median_times_us(
                 staged.device.synchronize(memory.STREAM)
             watches[key] = stack.enter_context(stopwatch(partial(batch, call)))
         samples: dict[Key, list[float]] = {key: [] for key in watches}
+        clock = WaitingClock()
         for turn in range(rounds):
             for key in reversed(watches) if turn % 2 else watches:
                 if on_host and peer_stopwatch:
@@ -74,7 +97,21 @@ def median_times_us(
                 elif turn == 0:
                     _warm_up(watches[key], 0, estimate_us)
                 samples[key].append(watches[key]())
-    return {key: 1e6 * statistics.median(seconds) / calls for key, seconds in samples.items()}
+        waiting = clock.share() if on_host else 0.0
+    return {key: Timing(tuple(1e6 * each / calls for each in seconds), waiting) for key, seconds in samples.items()}
+
+
+@cache
+def neighbour_us(device: Device) -> float:
+    """What the foreign kernel adds to every time on a GPU, measured with nothing between."""
+    enqueue = neighbour(device)
+
+    def batch(stream: int) -> None:
+        for _ in range(_NEIGHBOURS_TIMED):
+            enqueue(stream)
+
+    with device.stopwatch(batch) as watch:
+        return 1e6 * statistics.median(watch() for _ in range(ROUNDS)) / _NEIGHBOURS_TIMED
 
 
 def _warm_up(watch: Callable[[], float], seconds: float, estimate_us: float) -> None:

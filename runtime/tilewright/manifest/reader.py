@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from ..caching import without_collection
 from ..errors import ArgumentTypeError, LibraryError
+from ..settings import user_path
 from .text import PUT_OFF, in_full, parse_manifest
 
 FORMAT = "tilewright-library"
@@ -63,7 +63,7 @@ class Manifest:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise ArgumentTypeError(f"a library is named by its folder, not by {type(path).__name__}")
-        given = Path(path).expanduser().resolve()
+        given = user_path(path).resolve()
         self.folder = given.parent if given.name == FILE_NAME else given
         self.path = self.folder / FILE_NAME
         self._contents: dict[str | None, bytes] = {}

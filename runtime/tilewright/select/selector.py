@@ -15,9 +15,9 @@ from ..manifest.launches import Solution
 from ..manifest.recipes import Refusal
 from ..operand import MOST_ELEMENTS
 from ..problems import GemmProblem, Problem
-from ..settings import Steering, steering
+from ..settings import Steering, steering, user_path
 from .catalog import Catalog, Estimates, Query, Site, describe_kind, is_disabled
-from .tuning import Record, Table, parse_records
+from .tuning import Record, Table, parse_records, read_tuning_file
 
 #: A nearby tuned instance is taken unless, by the model, it fits the new problem this much worse than its own.
 _NEARBY_SLACK = 1.1
@@ -221,7 +221,7 @@ class Selector:
         site = query.site
         key = site, query.kind, settings.tuning_file
         if key not in self._tables:
-            path = self._tuning_file or (Path(settings.tuning_file).expanduser() if settings.tuning_file else None)
+            path = self._tuning_file or (user_path(settings.tuning_file) if settings.tuning_file else None)
             if path and path not in self._records:
                 self._records[path] = self._read_tuning_file(path)
             names = {instance.name for instance in self._catalog.kinds.get(query.kind, ())}
@@ -234,10 +234,10 @@ class Selector:
 
     def _read_tuning_file(self, path: Path) -> list[Record]:
         try:
-            records, skipped = parse_records(path.read_bytes())
+            records, skipped = parse_records(read_tuning_file(path))
         except FileNotFoundError:
             return []
-        except OSError as error:
+        except (OSError, ArgumentError) as error:
             warnings.warn(f"the tuning file is ignored: {error}", TilewrightWarning, stacklevel=1)
             return []
         known = self._manifest.by_name

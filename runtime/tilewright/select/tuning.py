@@ -5,18 +5,21 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import Error
+from ..errors import ArgumentError, Error
 from ..problems import Fields, GemmProblem, Problem, parse_problem
 
 VERSION = 1
 #: A tuned problem informs others whose sizes differ from its own by this factor, all axes taken together.
 NEARBY_FACTOR = 2.0
+MOST_BYTES = 64 << 20
+MOST_LINES = 200_000
+_LONGEST_RECORD = 16_384
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,10 @@ class Record:
         record = cls(**known)
         if not (isinstance(record.device, str) and isinstance(record.instance, str)):
             raise ValueError("device and instance must be text")
-        if not all(type(value) is int for value in record.parameters.values()):
-            raise ValueError("parameters must be whole numbers")
+        if not all(type(value) is int and abs(value) < 2**31 for value in record.parameters.values()):
+            raise ValueError("parameters must be whole numbers under 2^31")
+        if not (type(record.time_us) in (int, float) and 0 <= (record.time_us or 0) < 1e18):
+            record = replace(record, time_us=None)  # it is only for the reader
         return record
 
 
@@ -64,6 +69,24 @@ def problem_key(problem: Problem, fields: Fields | None = None) -> Hashable:
     )
 
 
+def read_tuning_file(path: Path) -> bytes:
+    """Raises `ArgumentError` for a file past the limits, before any of it is parsed."""
+    with path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES or max(content.count(b"\n"), content.count(b"\r")) > MOST_LINES:
+        raise ArgumentError(
+            f"{path} is past the limit for a tuning file, {MOST_BYTES >> 20} MiB and {MOST_LINES:,} lines; "
+            "split it, or keep only the last record of each problem"
+        )
+    return content
+
+
+def record_lines(content: bytes) -> list[tuple[int, str]]:
+    """The lines that are neither blank nor comments, with their numbers."""
+    texts = (line.decode(errors="replace").strip("\N{ZERO WIDTH NO-BREAK SPACE} \t") for line in content.splitlines())
+    return [(number, text) for number, text in enumerate(texts, 1) if text and not text.startswith("#")]
+
+
 def parse_records(
     content: bytes, instances: Container[str] | None = None
 ) -> tuple[list[tuple[int, Record]], list[tuple[int, str]]]:
@@ -72,11 +95,12 @@ def parse_records(
     With `instances`, the records of others are passed over unchecked.
     """
     records, damaged = [], []
-    for number, line in enumerate(content.decode("utf-8-sig", errors="replace").split("\n"), 1):
-        text = line.strip("\N{ZERO WIDTH NO-BREAK SPACE} \t\r")
-        if not text or text.startswith("#"):
-            continue
+    for number, text in record_lines(content):
         try:
+            if len(text) > _LONGEST_RECORD:
+                raise ValueError(f"a record has at most {_LONGEST_RECORD:,} characters")
+            if "\0" in text:
+                raise ValueError("it has zero bytes, as UTF-16 does; a tuning file is UTF-8")
             entry = json.loads(text)
             if instances is None or entry["instance"] in instances:
                 records.append((number, Record.from_entry(entry)))

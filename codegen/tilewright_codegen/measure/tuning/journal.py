@@ -1,40 +1,39 @@
 """What tuning keeps on disk: winners in the tuning file, and beside it every trial, so that the next run goes on."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from tilewright import ArgumentError, Library, Problem
-from tilewright.select.tuning import Record, Table, append_record, parse_records, problem_key
+from tilewright.select.tuning import (
+    MOST_BYTES,
+    MOST_LINES,
+    Record,
+    Table,
+    append_record,
+    parse_records,
+    read_tuning_file,
+)
 
+from .files import trials_path
 from .trials import Candidate, Trial
-
-
-def standing_records(path: Path) -> list[Record]:
-    """A tuning file's last record for each device, target and problem, sorted: the form of a shipped table."""
-    records = (record for _, record in parse_records(path.read_bytes())[0])
-    last = {(each.device, each.instance.partition(".")[0], problem_key(each.problem)): each for each in records}
-    return sorted(
-        last.values(), key=lambda each: (each.device, each.problem.op, each.problem.gemm_sizes, each.to_line())
-    )
 
 
 class Journal:
     """Both files are only appended to, a whole line in one write, so that any number of tuners may share them."""
 
     def __init__(self, path: Path, library: Library, target: str, device: str) -> None:
-        self._path, self._trials_path = path, Path(f"{path}.trials")
+        self._path, self._trials_path = path, trials_path(path)
         self._device = device
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.open("ab").close()
-            records, damaged = parse_records(path.read_bytes())
+            records = parse_records(read_tuning_file(path))[0]
         except OSError as error:
             raise ArgumentError(f"cannot write the tuning file {path}: {error.strerror}") from None
-        if damaged and not records and not path.read_bytes().lstrip().startswith(b"{"):
-            raise ArgumentError(f"{path} is not a tuning file: none of its lines is a record; name another with --db")
         self._binaries = {instance.name: instance.binary for instance in library.instances(target=target)}
         self._table = Table(each for _, each in records if each.device == device and each.instance in self._binaries)
         self._earlier = self._read_trials()
@@ -61,7 +60,7 @@ class Journal:
                 "fault": trial.fault,
             }
             for trial in trials
-            if not trial.hung  # a busy machine looks the same, so it gets another chance
+            if not (trial.hung or trial.undecided)  # a busy machine can cause either, so they get another chance
         ]
         with suppress(OSError), self._trials_path.open("ab", buffering=0) as file:  # losing these only costs time
             file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
@@ -69,9 +68,10 @@ class Journal:
     def _read_trials(self) -> dict[str, dict[Candidate, Trial]]:
         """Those on this device whose kernel has not been rebuilt since."""
         found: dict[str, dict[Candidate, Trial]] = defaultdict(dict)
-        with suppress(OSError):
-            for line in self._trials_path.read_bytes().splitlines():
-                with suppress(ValueError, KeyError, TypeError, AttributeError):
+        with suppress(OSError), self._trials_path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - MOST_BYTES, 0))  # older ones are only tried again
+            for line in file.read(MOST_BYTES).splitlines()[-MOST_LINES:]:
+                with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                     entry = json.loads(line)
                     if (entry["device"], entry["binary"]) == (self._device, self._binaries[entry["instance"]]):
                         candidate = Candidate(entry["instance"], tuple(sorted(entry["parameters"].items())))

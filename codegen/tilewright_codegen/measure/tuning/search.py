@@ -28,8 +28,8 @@ class Search:
     ) -> None:
         self.problem = problem
         self.champion: Trial | None = None
-        #: The time of what would run without this search, once it is measured.
-        self.first_us: float | None = None
+        #: The champion's speed over that of what would run without this search, once that is measured.
+        self._gain: float | None = None
         self._library = library
         self._deterministic = deterministic
         self._earlier = earlier
@@ -45,6 +45,11 @@ class Search:
     @property
     def finished(self) -> bool:
         return not self._queue
+
+    @property
+    def first_us(self) -> float | None:
+        """The time without this search. It follows from comparisons side by side, since a machine's speed drifts."""
+        return self._gain * self.champion.time_us if self._gain and self.champion and self.champion.time_us else None
 
     @property
     def promise(self) -> float:
@@ -75,10 +80,10 @@ class Search:
 
     def learn(self, trials: list[Trial]) -> None:
         for trial in trials:
-            if trial.candidate == self._first:
-                self.first_us = trial.time_us
             if trial.wins:
-                self.champion = trial
+                self.champion, self._gain = trial, self._gain and self._gain * trial.gain
+            if trial.candidate == self._first and not trial.fault:
+                self._gain = 1.0 if trial.wins else 1 / trial.gain
         for trial in trials:
             self._vary(trial)
 

@@ -4,20 +4,22 @@ import math
 import os
 import threading
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from tilewright import ArgumentError, ArgumentTypeError, DeviceError, Library, Problem, UnservedError
+from tilewright import ArgumentError, ArgumentTypeError, DeviceError, Library, Problem, TilewrightWarning, UnservedError
 from tilewright.library import PathLike
 from tilewright.problems import as_problem, parse_counted
 from tilewright.select.tuning import problem_key
+from tilewright.settings import user_path
 
 from ...targets import find_target
 from ...workloads import Entry
 from ..opening import Source
+from .files import check_tuning_file
 from .journal import Journal
 from .runners import RunnerLost, Runners, cluster_runners, local_runners
 from .search import Search
@@ -47,6 +49,9 @@ class Tuned:
     served: bool = True
     faults: list[str] = field(default_factory=list)
     note: str | None = None
+    #: Trials that ran while other programs used the machine, and those of them that it left without an answer.
+    disturbed: int = 0
+    undecided: int = 0
 
 
 def tune(
@@ -73,16 +78,30 @@ def tune(
     if not path:
         raise ArgumentError("name a tuning file for the winners, with --db, db= or TILEWRIGHT_TUNING_DB")
     results = _merged(problems)
+    check_tuning_file(user_path(path))
     source = Source.of(library, target)
     with cluster_runners(scheduler, source, target) if scheduler else local_runners(source, target) as runners:
-        journal = Journal(Path(path).expanduser(), library, runners.target, runners.device)
+        journal = Journal(user_path(path), library, runners.target, runners.device)
         session = _Session(library, source, runners, journal, deterministic, deadline)
         # Compiling ahead would disturb the timing of CPU kernels, and would not help a cluster's workers.
         if source.path is None and not scheduler and find_target(runners.target).is_gpu:
             session.compilers = ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) - 2, 1))
         session.run(results)
     library.use_tuning(path)
+    _warn_of_disturbance(results)
     return results
+
+
+def _warn_of_disturbance(results: list[Tuned]) -> None:
+    disturbed, undecided = sum(each.disturbed for each in results), sum(each.undecided for each in results)
+    if disturbed:
+        again = f". It left {undecided} undecided: tune again when it is quiet" if undecided else ""
+        warnings.warn(
+            f"the machine was busy during {disturbed} of {sum(each.tried for each in results)} trials. "
+            f"Only wins too large for other programs to explain were recorded{again}",
+            TilewrightWarning,
+            stacklevel=3,
+        )
 
 
 def _merged(problems: Iterable[Problem | str | Entry]) -> list[Tuned]:
@@ -221,6 +240,8 @@ class _Session:
             task.effort += len(trials)
             task.busy = False
             result.tried += len(trials)
+            result.disturbed += sum(trial.disturbed for trial in trials)
+            result.undecided += sum(trial.undecided for trial in trials)
             result.finished, result.before_us = search.finished, search.first_us
             result.faults += [f"{trial.candidate.instance}: {trial.fault}" for trial in trials if trial.fault]
             if champion:

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright import Choice, Error, LibraryError, Plan, Problem
+from tilewright.devices import HOST
 
 from ...targets import find_target
 from .. import timing
+from ..disturbance import Timing
 from ..guarded import GuardedCheck
 from ..isolation import Worker, WorkerHung
 from ..opening import Source, opened, stage_for
@@ -40,6 +42,11 @@ class Trial:
     wins: bool = False
     fault: str | None = None
     hung: bool = False
+    #: The champion's time over this one's, side by side.
+    gain: float = 1.0
+    #: Whether the machine was busy, and whether that left it open which of the two is faster.
+    disturbed: bool = False
+    undecided: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ def run_job(worker: Worker, job: Job) -> list[Trial]:
             usual_us = job.champion.time_us if job.champion and job.champion.time_us else 10 * estimate_us
             limit = min(_LEAST_PATIENCE_SECONDS + 50e-6 * usual_us, max(deadline - time.monotonic(), 0))
             trial = worker.call(_try, job, candidate, timeout=limit)
+            if trial.undecided:  # many a disturbance is brief
+                trial = worker.call(_try, job, candidate, timeout=min(limit, max(deadline - time.monotonic(), 0)))
         except LibraryError:
             raise
         except Error as error:
@@ -118,15 +127,33 @@ def _try(job: Job, candidate: Candidate) -> Trial:
     usual_us = best_us if job.champion else plan.choice.solution.estimate_us
     rounds = 3 if usual_us < _LONG_CALL_US else 1
     contenders = {"candidate": functools.partial(staged.launch, plan)}
-    time_us = timing.median_times_us(contenders, staged, usual_us, rounds)["candidate"]
-    if time_us > _CLOSE * best_us:
-        return Trial(candidate, time_us)
+    own = timing.timings(contenders, staged, usual_us, rounds)["candidate"]
+    if own.least_us(_threads(plan)) > _CLOSE * best_us:
+        return Trial(candidate, own.most_us, disturbed=own.disturbed)
+    trial = Trial(candidate, own.most_us, wins=True, disturbed=own.disturbed)
     if job.champion:
         champion = _plan(job.source, job.problem, job.deterministic, job.champion.candidate)
         contenders["champion"] = functools.partial(staged.launch, champion)
-        times = timing.median_times_us(contenders, staged, usual_us, rounds + 2 if usual_us < 10 * _LONG_CALL_US else 1)
-        time_us = times["candidate"]
-        if time_us > _CLEAR_WIN * times["champion"]:
-            return Trial(candidate, best_us * time_us / times["champion"])
+        both = timing.timings(contenders, staged, usual_us, rounds + 2 if usual_us < 10 * _LONG_CALL_US else 1)
+        trial = judged(candidate, both["candidate"], both["champion"], _threads(plan), _threads(champion))
+        if not trial.wins:
+            return replace(trial, time_us=best_us / trial.gain)
     verdict = (_guarded(job.problem) or staged.check)(plan)
-    return Trial(candidate, time_us, wins=True) if verdict.correct else Trial(candidate, fault=verdict.fault)
+    return trial if verdict.correct else Trial(candidate, fault=verdict.fault)
+
+
+def judged(candidate: Candidate, own: Timing, champion: Timing, threads: int, champion_threads: int) -> Trial:
+    """A win must be more than noise explains. On a busy machine, only the gain that is certain is claimed."""
+    disturbed, champion_least_us = own.disturbed or champion.disturbed, champion.least_us(champion_threads)
+    gain = champion.most_us / own.most_us
+    if own.most_us < min(_CLEAR_WIN * champion.most_us, champion_least_us):
+        certain = champion_least_us / own.most_us if disturbed else gain
+        return Trial(candidate, own.most_us, wins=True, gain=certain, disturbed=disturbed)
+    undecided = disturbed and own.least_us(threads) < _CLEAR_WIN * champion.most_us
+    return Trial(candidate, own.most_us, gain=gain, disturbed=disturbed, undecided=undecided)
+
+
+def _threads(plan: Plan) -> int:
+    """How many of the host's threads a call keeps busy."""
+    blocks = max((launch.grid[0] for launch in plan.choice.solution.launches), default=1)
+    return max(min(blocks, plan.device.units), 1) if plan.device.place == HOST else 1

@@ -1,17 +1,41 @@
 """Writes the winners of a search as a spec that gives exactly those instances, under the same names."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ...contract import Request
+from ...outputs import check_output, write_output
+from ...spec import check
 
 HEADER = "# The winners of `tilewright tune --search`."
 
 
-def winners_spec(requests: Iterable[Request]) -> str:
+def check_winners(path: Path) -> None:
+    check_output(path, "a spec of winners that tune wrote", rb"(\xef\xbb\xbf)?" + re.escape(HEADER.encode()))
+
+
+def add_winners(path: Path, requests: Mapping[str, Request], target: str) -> int:
+    """Adds the instances that the file lacks, and gives their number. What it holds stays: records may name it."""
+    check_winners(path)
+    earlier = path.read_text(encoding="utf-8") if has_winners(path) else ""
+    held = check(path, target).instances if earlier else {}
+    new = [request for name, request in sorted(requests.items()) if name not in held]
+    if new:
+        start = f"{earlier.rstrip()}\n---" if earlier else HEADER
+        write_output(path, f"{start}\n{winners_spec(new, earlier.count('name: winners_') + 1)}".encode())
+    return len(new)
+
+
+def has_winners(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
     """One YAML document for each combination of family, target, types, layout and specialization."""
     tiles: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for each in requests:
@@ -21,7 +45,7 @@ def winners_spec(requests: Iterable[Request]) -> str:
     for (op, family, target, dtype, out_dtype, layout, specialization, direction, repack), rows in tiles.items():
         document = {
             "version": 1,
-            "name": f"winners_{len(documents) + 1}",
+            "name": f"winners_{len(documents) + first_number}",
             "op": op,
             "kernel": family,
             "targets": [target],
@@ -32,5 +56,4 @@ def winners_spec(requests: Iterable[Request]) -> str:
         document |= {"directions": [direction]} if op == "conv" else {}
         document |= {"repack": True} if repack else {}
         documents.append({**document, "tiles": rows})
-    text = yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120)
-    return f"{HEADER}\n{text}"
+    return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120)

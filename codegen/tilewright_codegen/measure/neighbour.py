@@ -1,0 +1,57 @@
+"""The tiny foreign kernel that follows each timed call on a GPU.
+
+In a model, a call's neighbours are other libraries' kernels. Back to back, our calls would overlap each other, and hide
+a fixed cost that users pay.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+from tilewright import DeviceError
+from tilewright.devices import Device
+from tilewright.manifest import Manifest
+from tilewright.manifest.launches import Argument, Launch
+
+from ..compile import compile_source
+from ..targets import all_targets
+from . import memory
+
+SYMBOL = "tw_neighbour"
+_QUALIFIER = {"cuda": "__global__", "hip": "__attribute__((global))"}
+
+
+def neighbour_source(kind: str) -> str:
+    return f'extern "C" {_QUALIFIER[kind]} void {SYMBOL}(unsigned* count) {{ *count += 1; }}\n'
+
+
+@dataclass(frozen=True)
+class _OneBinary:
+    """As much of a manifest as a device needs to load a kernel."""
+
+    content: bytes
+
+    def read(self, _path: str | None) -> bytes:
+        return self.content
+
+    def digest(self, _path: str | None) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+
+@functools.cache
+def neighbour(device: Device) -> Callable[[int], None]:
+    """Gives a function that enqueues the kernel on a stream. It has run once, so that it can be captured."""
+    known = {target.name: target for target in all_targets()}
+    target = next((known[name] for name in device.targets if name in known), None)
+    if target is None:
+        raise DeviceError(f"timing compiles one small kernel, and this toolchain has no target for {device.name}")
+    binary = _OneBinary(compile_source(neighbour_source(target.kind), target).data)
+    one, counter = (1, 1, 1), Argument("count", 0, "pointer", buffer="count", slot=0)
+    launch = Launch(SYMBOL, SYMBOL, one, one, one, {}, 0, (counter,))
+    launcher = device.launcher(cast(Manifest, binary), target.name, launch)
+    enqueue = functools.partial(launcher, (device.allocate(4, memory.STREAM),))
+    enqueue(memory.STREAM)
+    device.synchronize(memory.STREAM)
+    return enqueue
