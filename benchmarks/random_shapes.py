@@ -18,7 +18,7 @@ import numpy as np
 import tilewright
 from tilewright.dtypes import ITEMSIZE
 from tilewright_codegen.measure import timing
-from tilewright_codegen.measure.stage import Stage
+from tilewright_codegen.measure.verification.stage import Stage
 from tilewright_codegen.outputs import check_output
 from tilewright_codegen.targets import Target, find_target
 

@@ -11,7 +11,7 @@ from functools import partial
 from tilewright import Plan
 from tilewright_codegen import on_demand
 from tilewright_codegen.measure import timing
-from tilewright_codegen.measure.stage import Stage
+from tilewright_codegen.measure.verification.stage import Stage
 from tilewright_codegen.targets import find_target
 from tilewright_codegen.workloads import read_workload
 

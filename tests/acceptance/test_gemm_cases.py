@@ -12,7 +12,7 @@ import yaml
 import tilewright
 import tilewright_codegen
 from tilewright.devices import native_targets
-from tilewright_codegen.measure.guarded import GuardedCheck
+from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 GPUS = [target for target in native_targets() if not target.startswith("cpu")]
 GPU_TILES = [

@@ -6,7 +6,7 @@ import pytest
 import tilewright
 from tilewright.dtypes import numpy_dtype
 from tilewright_codegen.kernels.block_mma import design, launches
-from tilewright_codegen.measure.guarded import GuardedCheck
+from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 
 def integers(shape, dtype, seed=0):

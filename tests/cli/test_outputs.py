@@ -6,8 +6,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import tilewright
-from tilewright_codegen.measure.benchmark import Result
-from tilewright_codegen.measure.plot import check_plot_path, plot
+from tilewright_codegen.measure.timing.benchmark import Result
+from tilewright_codegen.measure.timing.plot import check_plot_path, plot
 
 SPEC = """
 {version: 1, op: gemm, kernel: block_mma, targets: gfx942, dtypes: f16, tiles: [{m: [32, 64], n: 64, k: 32}]}

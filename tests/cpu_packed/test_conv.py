@@ -3,7 +3,7 @@ import pytest
 
 from tilewright import ConvProblem, parse_problem
 from tilewright.problems import BUFFERS, DIRECTIONS
-from tilewright_codegen.measure.guarded import GuardedCheck
+from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 torch = pytest.importorskip("torch")
 

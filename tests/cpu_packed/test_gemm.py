@@ -5,7 +5,7 @@ import tilewright_codegen
 from tilewright import GemmProblem, UnservedError, parse_problem
 from tilewright.dtypes import numpy_dtype
 from tilewright.problems import ACTIVATIONS
-from tilewright_codegen.measure.guarded import GuardedCheck
+from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 # Small blocks, so that small problems cross every boundary.
 PACKED = "m: 30, n: 96, k: 8, depth: 40, group_n: 32"

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tilewright import UnservedError, parse_problem
-from tilewright_codegen.measure.guarded import GuardedCheck
+from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 pytestmark = pytest.mark.gpu("sm_90a")
 

@@ -12,7 +12,7 @@ from tilewright.devices import Place
 from tilewright.manifest.launches import ArgumentPacker
 from tilewright_codegen import build
 from tilewright_codegen.measure import timing
-from tilewright_codegen.measure.stage import Stage
+from tilewright_codegen.measure.verification.stage import Stage
 from tilewright_codegen.targets import find_target
 
 

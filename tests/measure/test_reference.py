@@ -7,9 +7,10 @@ import pytest
 
 from tilewright import ArgumentError, ConvProblem, parse_problem
 from tilewright.devices import Place
-from tilewright_codegen.measure import reference
-from tilewright_codegen.measure.tensors import Tensor, role_of, values_for
-from tilewright_codegen.measure.tolerance import Expected, has_exact_sums, rounded
+from tilewright_codegen.measure.verification import reference
+from tilewright_codegen.measure.verification.tensors import role_of, values_for
+from tilewright_codegen.measure.verification.tolerance import Expected, has_exact_sums, rounded
+from tilewright_codegen.ops.definition import Tensor
 
 
 def tensors_of(problem, integers=False):
@@ -131,7 +132,7 @@ def test_inexact_matrix_cores_may_miss_integers_only_by_the_bound():
 )
 def test_only_rdna3_hardware_has_inexact_sums(target, dtype, kind, is_exact):
     problem = parse_problem(f"gemm m=8 n=8 k=8 dtype={dtype}")
-    plan = SimpleNamespace(target=target, problem=problem, device=SimpleNamespace(place=Place(kind)))
+    plan = SimpleNamespace(target=target, problem=problem, device=SimpleNamespace(place=Place(kind), targets=()))
     assert has_exact_sums(plan) == is_exact
 
 

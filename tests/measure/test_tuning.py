@@ -16,7 +16,7 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright.select.tuning import Record, parse_records
-from tilewright_codegen.measure.disturbance import Timing
+from tilewright_codegen.measure.timing.disturbance import Timing
 from tilewright_codegen.measure.tuning import session
 from tilewright_codegen.measure.tuning.runners import RunnerLost, local_runners
 from tilewright_codegen.measure.tuning.trials import Candidate, judged

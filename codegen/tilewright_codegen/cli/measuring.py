@@ -16,8 +16,8 @@ from .output import FAILED, print_json, print_table, progress_bar, warn
 from .workload import FilesArgument, read_strictly
 
 if TYPE_CHECKING:
-    from ..measure.benchmark import Result
     from ..measure.opening import Source
+    from ..measure.timing.benchmark import Result
 
 EmulateOption = Annotated[bool, typer.Option("--emulate", help="Run GPU kernels in the emulator, on the host.")]
 AtomicsOption = Annotated[bool, typer.Option("--atomics", help="Allow solutions that add with atomics.")]
@@ -39,7 +39,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Runs a problem, checks it against a float64 reference, and prints its time, TFLOP/s and GB/s."""
-    from ..measure.benchmark import Settings, measure
+    from ..measure.timing.benchmark import Settings, measure
 
     parsed = tilewright.parse_problem(" ".join(problem))
     pinned = dict(map(_pinned_parameter, parameter or ()))
@@ -127,8 +127,8 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Checks and times a workload beside the vendor's library. A ratio above 1 means that ours is faster."""
-    from ..measure import benchmark
-    from ..measure import plot as plotting
+    from ..measure.timing import benchmark
+    from ..measure.timing import plot as plotting
 
     problems = list(dict.fromkeys(_changed(entry.problem, changes or []) for entry in read_strictly(files)))
     if plot:

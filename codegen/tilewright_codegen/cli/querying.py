@@ -34,7 +34,7 @@ def list_instances(
     names = () if target in opened.targets else target_names(target)
     # A library's `cpu` is the best that it has, which need not be this machine's best.
     targets = [*(["cpu"] if {"cpu", "native"} & {*names} else []), *(each.name for each in resolve_targets(names))]
-    wanted = {each.name for name in targets or [target] for each in opened.instances(target=name)}
+    wanted = {each.name for name in targets or [target or ""] for each in opened.instances(target=name)}
     found = opened.instances(op=op, dtype=dtype, layout=layout, kernel=kernel)
     found = [instance for instance in found if instance.name in wanted]
     if as_json:

@@ -71,8 +71,9 @@ def _first_gpu() -> str:
 
 
 def _measure(library: Path, target: str, problems: list[tilewright.Problem] | None, jobs: int) -> dict[str, Any]:
-    from ..measure import benchmark, verification
+    from ..measure import verification
     from ..measure.opening import Source
+    from ..measure.timing import benchmark
 
     source = Source(library)
     opened = source.open()

@@ -6,20 +6,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tilewright import ConvProblem, Library, LibraryError, Problem, UnservedError, parse_problem
+from tilewright import Library, LibraryError, Problem, UnservedError, parse_problem
 from tilewright.manifest import Instance
 from tilewright.select.selector import Choice
 
 from ..compile import Resources, compile_source
 from ..emulator import NotEmulated
-from ..measure.conv_cases import conv_book
-from ..measure.gemm_cases import gemm_book
+from ..ops import lowering_of
 from ..targets import Target, all_targets, find_target
 from .conflicts import bank_conflicts
 from .main_loop import MainLoop, find_main_loop
 
 _SAMPLE_STEPS = 8  # of k: more than any pipeline has stages
-_CONV_DEPTHS = {"forward": "c", "backward_data": "k", "backward_weight": "n"}  # a size that lengthens the sum
 
 
 @dataclass(frozen=True)
@@ -90,13 +88,9 @@ def _sample(library: Library, instance: Instance) -> Choice:
 
     if instance.static:
         return library.choose(parse_problem(instance.static), instance=instance)
-    book = (gemm_book if instance.op == "gemm" else conv_book)(
-        instance, library.manifest.targets[instance.target].units
-    )
-    problem = next(book.cases(accepts)).problem
-    depth = "k" if instance.op == "gemm" else _CONV_DEPTHS[instance.direction]
-    taps = math.prod(problem.filter) if isinstance(problem, ConvProblem) and depth != "n" else 1  # lengthen it too
-    if accepts(deeper := problem.replace(**{depth: -(-_SAMPLE_STEPS // taps) * getattr(problem, depth)})):
+    lowering = lowering_of(instance.op)
+    problem = next(lowering.cases(instance, library.manifest.targets[instance.target].units).cases(accepts)).problem
+    if accepts(deeper := lowering.deepened(problem, _SAMPLE_STEPS)):
         problem = deeper
     return library.choose(problem, instance=instance, parameters=unsplit)
 

@@ -11,7 +11,7 @@ from tilewright import DeviceError
 from tilewright.devices.base import Device
 from tilewright.problems import FULL_ALIGNMENT
 
-from .tensors import Array
+from ..ops.definition import Array
 
 STREAM = 0
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tilewright
-from tilewright import Library
+from tilewright import DeviceError, Library
+from tilewright.devices import Device
 
-from .stage import Stage
+from ..targets import Target, all_targets
 
 #: Workers compute references while others run kernels, so NumPy keeps to one thread.
 QUIET_NUMPY = {"OPENBLAS_NUM_THREADS": "1"}
@@ -59,6 +60,10 @@ def opened(source: Source) -> Library:
     return source.open()
 
 
-@functools.cache
-def stage_for(source: Source, target: str, integers: bool = False) -> Stage:
-    return Stage(opened(source).sites.device(target), integers=integers)
+def target_data(device: Device, name: str | None = None) -> Target:
+    """The named target. Where a library has one that the toolchain lacks, another that the device runs stands in."""
+    known = {target.name: target for target in all_targets()}
+    for each in (name, *device.targets):
+        if each in known:
+            return known[each]
+    raise DeviceError(f"this toolchain has no target for {device.name}; TILEWRIGHT_TARGETS names a folder of your own")

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from tilewright.manifest import Instance
 from tilewright.problems import Problem
 
 from ..contract import Design, Family, Request, TileValue
 from ..recipe import Solution
+from .cases import CaseBook
+from .definition import Definition
+from .peers import Peers
 
 
 @dataclass(frozen=True)
@@ -25,3 +30,10 @@ class Lowering:
     large_problem: Callable[[Request], Problem]
     #: Problems of one kind that only a general instance takes all of. The first has a usual size, and breaks ties.
     awkward_problems: Callable[[Problem], Sequence[Problem]]
+    #: What the operation computes, for the float64 reference.
+    definition: Definition
+    #: The edge cases of an instance, given how many blocks its device runs at once.
+    cases: Callable[[Instance, int], CaseBook]
+    #: The problem with a sum that is at least so many times as long.
+    deepened: Callable[[Any, int], Problem]
+    peers: Peers

@@ -9,13 +9,12 @@ from typing import NamedTuple
 from tilewright import Choice, Error, LibraryError, Plan, Problem
 from tilewright.devices import HOST
 
-from ...targets import find_target
 from .. import timing
-from ..disturbance import Timing
-from ..guarded import GuardedCheck
 from ..isolation import Worker, WorkerHung
-from ..opening import Source, opened, stage_for
-from ..stage import Staged
+from ..opening import Source, opened, target_data
+from ..timing.disturbance import Timing
+from ..verification.guarded import GuardedCheck
+from ..verification.stage import Staged, stage_for
 
 _CLOSE = 1.1  # a candidate that screens within this factor of the champion is timed beside it
 _CLEAR_WIN = 0.99
@@ -100,7 +99,8 @@ def _plan(source: Source, problem: Problem, deterministic: bool, candidate: Cand
 
 @functools.lru_cache(maxsize=1)
 def _staged(source: Source, problem: Problem, target: str) -> Staged:
-    return stage_for(source, target).place(problem, timing.operand_sets(problem, find_target(target)))
+    stage = stage_for(source, target)
+    return stage.place(problem, timing.operand_sets(problem, target_data(stage.device, target)))
 
 
 @functools.lru_cache(maxsize=1)

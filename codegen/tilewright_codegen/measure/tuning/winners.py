@@ -53,7 +53,7 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
             "layouts": [layout],
             "specializations": [specialization],
         }
-        document |= {"directions": [direction]} if op == "conv" else {}
+        document |= {"directions": [direction]} if direction != "forward" else {}
         document |= {"repack": True} if repack else {}
         documents.append({**document, "tiles": rows})
     return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120)

@@ -6,7 +6,10 @@ from tilewright.problems import CONV_LAYOUTS, ConvProblem, Problem
 
 from ...contract import Design, Family, Request
 from ..lowering import Lowering
+from .cases import conv_book, deepened
+from .peers import PEERS
 from .pointwise import AS_GEMM, gemm_request
+from .reference import DEFINITION
 from .solution import conv_solution
 
 
@@ -34,4 +37,8 @@ LOWERING = Lowering(
     solution=conv_solution,
     large_problem=_large_problem,
     awkward_problems=_awkward_problems,
+    definition=DEFINITION,
+    cases=conv_book,
+    deepened=deepened,
+    peers=PEERS,
 )

@@ -6,6 +6,9 @@ from tilewright.problems import GEMM_LAYOUTS, GemmProblem, Problem
 
 from ...contract import Request
 from ..lowering import Lowering
+from .cases import deepened, gemm_book
+from .peers import PEERS
+from .reference import DEFINITION
 from .solution import gemm_solution
 from .transposition import derive_design, tile_as_written
 
@@ -28,4 +31,8 @@ LOWERING = Lowering(
     solution=gemm_solution,
     large_problem=_large_problem,
     awkward_problems=_awkward_problems,
+    definition=DEFINITION,
+    cases=gemm_book,
+    deepened=deepened,
+    peers=PEERS,
 )

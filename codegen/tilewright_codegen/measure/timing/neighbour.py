@@ -10,14 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
-from tilewright import DeviceError
 from tilewright.devices import Device
 from tilewright.manifest import Manifest
 from tilewright.manifest.launches import Argument, Launch
 
-from ..compile import compile_source
-from ..targets import all_targets
-from . import memory
+from ...compile import compile_source
+from .. import memory
+from ..opening import target_data
 
 SYMBOL = "tw_neighbour"
 _QUALIFIER = {"cuda": "__global__", "hip": "__attribute__((global))"}
@@ -43,10 +42,7 @@ class _OneBinary:
 @functools.cache
 def neighbour(device: Device) -> Callable[[int], None]:
     """Gives a function that enqueues the kernel on a stream. It has run once, so that it can be captured."""
-    known = {target.name: target for target in all_targets()}
-    target = next((known[name] for name in device.targets if name in known), None)
-    if target is None:
-        raise DeviceError(f"timing compiles one small kernel, and this toolchain has no target for {device.name}")
+    target = target_data(device)
     binary = _OneBinary(compile_source(neighbour_source(target.kind), target).data)
     one, counter = (1, 1, 1), Argument("count", 0, "pointer", buffer="count", slot=0)
     launch = Launch(SYMBOL, SYMBOL, one, one, one, {}, 0, (counter,))

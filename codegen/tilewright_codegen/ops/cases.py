@@ -7,12 +7,12 @@ awkward to the least, and stays at the first that the rules accept. So a rule th
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from tilewright import ArgumentError, Problem
 
-from .tensors import Data
-
+#: `special` is `integer` with a few NaNs and infinities among the inputs.
+Data: TypeAlias = Literal["integer", "random", "special"]
 Knobs: TypeAlias = Mapping[str, Any]
 Wishes: TypeAlias = Mapping[str, Sequence[Any]]
 

@@ -11,12 +11,12 @@ from tilewright import Error, Library, LibraryError, Plan, Problem, UnservedErro
 from tilewright.devices import HOST
 from tilewright.manifest import Instance
 
-from .cases import Case
-from .conv_cases import conv_book
-from .gemm_cases import gemm_book
+from ...ops import lowering_of
+from ...ops.cases import Case
+from ..isolation import Worker
+from ..opening import QUIET_NUMPY, Source, opened
 from .guarded import GuardedCheck
-from .isolation import Worker
-from .opening import QUIET_NUMPY, Source, opened, stage_for
+from .stage import stage_for
 from .tolerance import Verdict
 
 _MOST_FAILURES = 3  # for one instance; further ones rarely say more
@@ -151,7 +151,7 @@ def cases_of(library: Library, instance: Instance) -> list[Case]:
             return False
         return True
 
-    book = gemm_book if instance.op == "gemm" else conv_book
+    book = lowering_of(instance.op).cases
     return list(book(instance, library.manifest.targets[instance.target].units).cases(accepts))
 
 

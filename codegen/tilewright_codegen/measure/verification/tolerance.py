@@ -10,9 +10,9 @@ import numpy as np
 from tilewright import Plan, Problem
 from tilewright.dtypes import is_integer, numpy_dtype
 
-from ..targets import find_target
+from ...ops.definition import Array, Picks, Tensor
+from ..opening import target_data
 from . import reference
-from .tensors import Array, Tensor
 
 _UNIT = 2.0**-24
 #: The `c` of the bound `c * sqrt(k) * 2^-24 * (|a| @ |b|)`. Matrix cores truncate their sums, where FMA rounds;
@@ -40,7 +40,7 @@ class Verdict:
 class Expected:
     """The reference at the picked elements, moved each way by its error bound and then rounded once."""
 
-    def __init__(self, problem: Problem, tensors: Mapping[str, Tensor], picks: reference.Picks, integers: bool) -> None:
+    def __init__(self, problem: Problem, tensors: Mapping[str, Tensor], picks: Picks, integers: bool) -> None:
         result = reference.compute(problem, tensors, picks)
         self.picks = picks
         self.exact = _is_exact(problem, integers, result)
@@ -83,7 +83,9 @@ class Expected:
 
 def has_exact_sums(plan: Plan) -> bool:
     """Whether the plan's device sums small integers without error, as the emulator does for every target."""
-    return plan.device.place.kind == "emulated" or plan.problem.dtype not in find_target(plan.target).inexact_sums
+    if plan.device.place.kind == "emulated":
+        return True
+    return plan.problem.dtype not in target_data(plan.device, plan.target).inexact_sums
 
 
 def rounded(values: Array, dtype: str) -> Array:

@@ -9,7 +9,7 @@ from tilewright.operand import dense_strides
 from tilewright.ops.conv.problem import axis_order
 from tilewright.problems import ACTIVATIONS, CONV_LAYOUTS
 
-from .cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, tile_sizes
+from ..cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, tile_sizes
 
 _WINDOWS = ({"filter": 3, "pad": 1}, {"filter": 1, "pad": 0}, {"filter": 3, "pad": 1, "stride": 2})
 # Groups, and the channels in one: dense, few channels, narrow groups, depthwise.
@@ -91,3 +91,9 @@ def _problem(instance: Instance, knobs: Knobs) -> ConvProblem:
         shape[order[-1]] += gap
         keys[f"{tensor}_strides"] = tuple(-stride if backwards else stride for stride in dense_strides(shape, order))
     return ConvProblem(**keys)
+
+
+def deepened(problem: ConvProblem, times: int) -> ConvProblem:
+    size = {"forward": "c", "backward_data": "k", "backward_weight": "n"}[problem.direction]
+    taps = 1 if size == "n" else math.prod(problem.filter)  # they lengthen the sum too
+    return problem.replace(**{size: -(-times // taps) * getattr(problem, size)})

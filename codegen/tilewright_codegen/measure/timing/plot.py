@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewright import ArgumentError
 
-from ..outputs import check_output, write_output
+from ...outputs import check_output, write_output
 from .benchmark import Result, summary
 
 #: What marks a file of each format as one of these plots: matplotlib's name, with our label or our width.

@@ -1,42 +1,15 @@
-"""Test data: the values that checks and timings draw, and operands as the reference reads them."""
+"""Test data: the values that checks and timings draw."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from tilewright.dtypes import is_integer, numpy_dtype
-from tilewright.problems import Operand
 
-Array: TypeAlias = np.ndarray[Any, Any]
-#: `special` is `integer` with a few NaNs and infinities among the inputs.
-Data: TypeAlias = Literal["integer", "random", "special"]
+from ...ops.definition import Array
 
 # A prime, so that an index that is off by rows, tiles or 2^32 lands on another value.
 _PERIOD = 524_309
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """An operand whose first element is `values[origin]`. The values repeat, so a short array can be any size."""
-
-    operand: Operand
-    values: Array
-    origin: int = 0
-
-    def take(self, *indices: Array) -> Array:
-        """The elements at indices that broadcast together, one for each axis, as float64."""
-        offsets = element_offsets(self.operand, indices, self.origin)
-        if offsets.size and offsets.max() >= len(self.values):
-            offsets %= len(self.values)
-        return self.values.take(offsets).astype(np.float64)
-
-
-def element_offsets(operand: Operand, indices: Sequence[Array], origin: int = 0) -> Array:
-    terms = sorted((index * stride for index, stride in zip(indices, operand.strides, strict=True)), key=np.size)
-    return np.asarray(sum(terms, origin))
 
 
 @functools.cache

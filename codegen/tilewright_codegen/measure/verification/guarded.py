@@ -12,9 +12,12 @@ from tilewright.devices import HOST
 from tilewright.dtypes import ITEMSIZE, is_integer
 from tilewright.problems import FULL_ALIGNMENT, Operand
 
-from . import memory
+from ...ops import lowering_of
+from ...ops.cases import Data
+from ...ops.definition import Array, Tensor
+from .. import memory
 from .reference import every_element
-from .tensors import Array, Data, Tensor, poison, role_of, values_for
+from .tensors import poison, role_of, values_for
 from .tolerance import Expected, Verdict, has_exact_sums
 
 _GUARD_BYTE = 0xA5  # around `out`: NaN would hide a stray write of NaN, the likeliest kind
@@ -59,8 +62,7 @@ class GuardedCheck:
             else:
                 view[...] = _drawn(name, operand, data, random)
         if data == "special" and not is_integer(problem.dtype):
-            # In a convolution, whether an infinite weight times the padding is NaN is left open.
-            for name in problem.inputs[: 2 if problem.op == "gemm" else 1]:
+            for name in lowering_of(problem.op).definition.nonfinite_inputs(problem):
                 _plant_special_values(self._buffers[name], random)
         tensors = {name: Tensor(each.operand, each.image, each.origin) for name, each in self._buffers.items()}
         self.expected = Expected(problem, tensors, every_element(problem), data != "random")

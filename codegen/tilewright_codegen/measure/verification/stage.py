@@ -3,6 +3,7 @@
 Data repeats with a long period, so it is uploaded once for all problems, and the host knows every element of it.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from tilewright.devices import HOST, Device
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT, Operand
 
-from . import memory
+from ...ops.definition import Array, Tensor, element_offsets
+from .. import memory
+from ..opening import Source, opened
 from .reference import sampled_elements
-from .tensors import Array, Tensor, element_offsets, poison, role_of, values_for
+from .tensors import poison, role_of, values_for
 from .tolerance import Expected, Verdict, has_exact_sums
 
 #: The input elements that a sampled check reads, which take about 20 ms.
@@ -91,6 +94,11 @@ class Stage:
         store = self._stores[key] = _Store(self.device.allocate(max(count, 1) * ITEMSIZE[dtype], memory.STREAM), count)
         values = values_for("addend" if role == "out" else role, dtype, self.integers)
         memory.fill(self.device, store.address, count, values)
+
+
+@functools.cache
+def stage_for(source: Source, target: str, integers: bool = False) -> Stage:
+    return Stage(opened(source).sites.device(target), integers=integers)
 
 
 def _store_key(name: str, operand: Operand) -> tuple[str, str]:

@@ -7,22 +7,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tilewright import Choice, Error, GemmProblem, Library, LibraryError, Plan, Problem, UnservedError
+from tilewright import Choice, Error, Library, LibraryError, Plan, Problem, UnservedError
 from tilewright.devices import HOST
 from tilewright.select.catalog import is_disabled
 
-from ..targets import find_target
-from . import timing
+from ...ops import lowering_of
+from ...ops.peers import NoPeer
+from ..isolation import Worker
+from ..opening import Source, opened, target_data
+from ..verification.guarded import GuardedCheck
+from ..verification.stage import Staged, bytes_moved, stage_for
+from ..verification.tolerance import Verdict
+from . import interleaving
 from .disturbance import BUSY
-from .guarded import GuardedCheck
-from .isolation import Worker
-from .opening import Source, opened, stage_for
-from .peers import NoPeer, Peer, host_arrays, peer_for
-from .stage import Staged, bytes_moved
-from .tolerance import Verdict
+from .peers import Peer, peer_for
 
-# Up to these, `thorough` checks every element.
-_GUARDED_FLOPS = 2 * 10**10
+# Up to this, `thorough` checks every element if the reference can afford to.
 _GUARDED_BYTES = 1 << 26
 _SECONDS_FOR_A_PROBLEM = 900
 _DEPENDENT_LAUNCH = "TILEWRIGHT_DEPENDENT_LAUNCH"
@@ -39,7 +39,7 @@ class Settings:
     deterministic: bool = True
     peer: bool = True
     thorough: bool = False
-    rounds: int = timing.ROUNDS
+    rounds: int = interleaving.ROUNDS
 
 
 @dataclass
@@ -126,11 +126,12 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
 def _measure_in_worker(source: Source, problem: Problem, settings: Settings) -> Result:
     library = opened(source)
     choice = _choose(library, problem, settings)
-    plan, target = _plan(library, choice), find_target(choice.instance.target)
+    plan = _plan(library, choice)
+    target = target_data(plan.device, plan.target)
     near = str(choice.near) if choice.near else None
     result = Result(str(problem), plan.instance.name, choice.reason, near, choice.solution.parameters, plan.device.name)
     staged = stage_for(source, plan.target).place(
-        problem, 1 if source.emulate else timing.operand_sets(problem, target)
+        problem, 1 if source.emulate else interleaving.operand_sets(problem, target)
     )
     verdict = _check(plan, staged, settings.thorough)
     result.correct, result.fault = verdict.correct, verdict.fault
@@ -138,7 +139,7 @@ def _measure_in_worker(source: Source, problem: Problem, settings: Settings) -> 
     if source.emulate and target.is_gpu:
         result.note = "emulated, so not timed"
     elif verdict.correct:
-        result.floor_us = timing.floor_us(problem, target, plan.device.units)
+        result.floor_us = interleaving.floor_us(problem, target, plan.device.units)
         _time(result, library, plan, staged, settings)
     return result
 
@@ -168,7 +169,7 @@ def _check(plan: Plan, staged: Staged, thorough: bool) -> Verdict:
     if not thorough:
         return staged.check(plan)
     spans = sum(high - low for low, high in (operand.span() for operand in problem.operands.values()))
-    if problem.flops <= (_GUARDED_FLOPS if problem.op == "gemm" else _GUARDED_FLOPS // 50) and spans <= _GUARDED_BYTES:
+    if problem.flops <= lowering_of(problem.op).definition.affordable_flops and spans <= _GUARDED_BYTES:
         return GuardedCheck(problem, "random")(plan)
     return staged.check(plan, reads=1 << 24)
 
@@ -189,11 +190,11 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
         except NoPeer as error:
             result.note = f"no peer: {error}"
     stopwatch, estimate_us = peer.stopwatch if peer else None, plan.choice.solution.estimate_us
-    timings = timing.timings(contenders, staged, estimate_us, settings.rounds, stopwatch)
+    timings = interleaving.timings(contenders, staged, estimate_us, settings.rounds, stopwatch)
     if any(each.disturbed for each in timings.values()):
         result.note = "; ".join(filter(None, [result.note, f"{BUSY}, so times may be far off"]))
     times = {key: each.median_us for key, each in timings.items()}
-    result.neighbour_us = None if on_host else timing.neighbour_us(plan.device)
+    result.neighbour_us = None if on_host else interleaving.neighbour_us(plan.device)
     result.time_us, result.serial_time_us = times["ours"], times.get("serial")
     result.tflops = plan.problem.flops / times["ours"] / 1e6
     result.gbps = bytes_moved(plan.problem) / times["ours"] / 1e3
@@ -201,10 +202,11 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
         result.peer, result.peer_time_us, result.ratio = peer.name, times["peer"], times["peer"] / times["ours"]
 
 
-def _through_arrays(plan: Plan, staged: Staged) -> timing.Contender:
-    """On the CPU a GEMM is timed as users call it, with the plan's checks of its arrays."""
-    if not isinstance(plan.problem, GemmProblem) or 0 in plan.problem.gemm_sizes:
+def _through_arrays(plan: Plan, staged: Staged) -> interleaving.Contender:
+    """Beside NumPy, ours is timed as users call it, with the plan's checks of its arrays."""
+    problem, numpy = plan.problem, lowering_of(plan.problem.op).peers.numpy
+    if not numpy or 0 in problem.gemm_sizes:
         return partial(staged.launch, plan)
-    arrays = host_arrays(staged)
-    a, b = arrays.pop("a"), arrays.pop("b")
-    return lambda _index, _stream: plan(a, b, **arrays)
+    arrays = numpy.arrays(problem, staged.sets[0])
+    first, second = map(arrays.pop, problem.inputs)
+    return lambda _index, _stream: plan(first, second, **arrays)

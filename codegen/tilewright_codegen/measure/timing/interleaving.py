@@ -15,11 +15,11 @@ from typing import TypeAlias, TypeVar
 from tilewright import Problem
 from tilewright.devices import HOST, Device
 
-from ..targets import Target
-from . import memory
+from ...targets import Target
+from .. import memory
+from ..verification.stage import Staged, bytes_moved
 from .disturbance import Timing, WaitingClock
 from .neighbour import neighbour
-from .stage import Staged, bytes_moved
 
 #: Enqueues one call on a stream, given the index of a set of operands.
 Contender: TypeAlias = Callable[[int, int], object]

@@ -8,7 +8,7 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.manifest import Instance
 from tilewright.problems import ACTIVATIONS, GEMM_LAYOUTS
 
-from .cases import (
+from ..cases import (
     ALIGNMENTS,
     GAPS,
     CaseBook,
@@ -117,3 +117,7 @@ def _problem(instance: Instance, knobs: Knobs) -> GemmProblem:
         keys.setdefault(f"ld{name}", -pitch if keys.pop(f"reversed_{name}", False) else pitch)
         keys.setdefault(f"stride_{name}", batch_sign * (lines * pitch + batch_gap))
     return GemmProblem(**keys)
+
+
+def deepened(problem: GemmProblem, times: int) -> GemmProblem:
+    return problem.replace(k=times * problem.k)

@@ -1,0 +1,121 @@
+"""The vendors' libraries that `bench` times beside ours, on the same memory: NumPy's BLAS, and PyTorch."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from tilewright.devices import HOST, Device
+from tilewright.dtypes import ARRAY_NAMES, ITEMSIZE
+
+from ...ops import lowering_of
+from ...ops.peers import NoPeer
+from ..verification.stage import Staged
+from .interleaving import Contender, Stopwatch
+
+
+@dataclass(frozen=True)
+class Peer:
+    """The stopwatch is the one that can time this peer. It times our side too."""
+
+    name: str
+    call: Contender
+    stopwatch: Stopwatch
+
+
+def peer_for(staged: Staged, device: Device) -> Peer:
+    problem = staged.problem
+    peers = lowering_of(problem.op).peers
+    if device.place == HOST and peers.numpy:
+        threadpool_limits(device.units, "blas")
+        name, numpy_call = peers.numpy.call(problem, peers.numpy.arrays(problem, staged.sets[0]))
+        return Peer(name, lambda _index, _stream: numpy_call(), device.stopwatch)
+    torch = _torch(device)
+    if any(stride < 0 or 0 in each.shape for each in problem.operands.values() for stride in each.strides):
+        raise NoPeer("PyTorch is not timed on negative strides or empty operands")
+    tensors = _tensors(torch, staged, device)
+    name, call = peers.torch_call(torch, problem)
+    results: list[object] = [None] * len(tensors)  # kept, so that a call that allocates its output rotates it too
+
+    def contender(index: int, _stream: int) -> None:
+        results[index] = call(**tensors[index])
+
+    try:
+        contender(0, 0)  # cuDNN searches here, outside any capture
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise NoPeer(f"{name} refuses the problem: {str(error).splitlines()[0]}") from None
+    return Peer(name, contender, device.stopwatch if device.place == HOST else partial(_graph_stopwatch, torch))
+
+
+def _torch(device: Device) -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise NoPeer("PyTorch is not installed") from None
+    if device.place == HOST:
+        torch.set_num_threads(device.units)
+    elif not torch.cuda.is_available():
+        raise NoPeer("this PyTorch has no GPU support")
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    return torch
+
+
+def _tensors(torch: Any, staged: Staged, device: Device) -> list[dict[str, Any]]:
+    """Each set of operands as tensors, with the axes that PyTorch's functions take."""
+    sets: list[dict[str, Any]] = [{} for _ in staged.sets]
+    for name, operand in staged.problem.operands.items():
+        first = staged.sets[0][name]
+        size = staged.sets[-1][name] + operand.span()[1] - first
+        if device.place == HOST:
+            raw = torch.frombuffer((ctypes.c_uint8 * size).from_address(first), dtype=torch.uint8)
+        else:
+            interface = {"version": 2, "shape": (size,), "typestr": "|u1", "data": (first, False)}
+            raw = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+        elements = raw.view(getattr(torch, ARRAY_NAMES[operand.dtype]))
+        shape, strides = lowering_of(staged.problem.op).peers.torch_axes(staged.problem, name)
+        for tensors, addresses in zip(sets, staged.sets, strict=True):
+            tensors[name] = elements.as_strided(shape, strides, (addresses[name] - first) // ITEMSIZE[operand.dtype])
+    return sets
+
+
+@contextmanager
+def _graph_stopwatch(torch: Any, enqueue: Callable[[int], None]) -> Iterator[Callable[[], float]]:
+    """PyTorch's own capture, in which its calls may allocate."""
+    graph, stream = torch.cuda.CUDAGraph(), _capture_stream(torch)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        graph.capture_begin(capture_error_mode="relaxed")
+        try:
+            enqueue(stream.cuda_stream)
+        finally:
+            graph.capture_end()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def seconds() -> float:
+        graph.replay()  # keeps the GPU busy while the host submits the timed replay
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    yield seconds
+    graph.reset()
+    torch.cuda.empty_cache()
+
+
+@cache
+def _capture_stream(torch: Any) -> Any:
+    """One stream for all captures, on which cuBLAS has made its workspace already."""
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        square = torch.ones(64, 64, device="cuda", dtype=torch.float16)
+        torch.addmm(square[0], square @ square, square)
+    return stream

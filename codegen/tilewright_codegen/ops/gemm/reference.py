@@ -1,0 +1,34 @@
+"""The matrix product in float64, from its definition."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tilewright import GemmProblem
+
+from ..definition import Accumulated, Array, Definition, Picks, Tensor
+
+
+def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Picks) -> Accumulated:
+    (batches, rows, columns), at, along_k = picks, np.ix_(*picks), np.arange(problem.k)
+    a = tensors["a"].take(*np.ix_(batches, rows, along_k))
+    b = tensors["b"].take(*np.ix_(batches, along_k, columns))
+    scale: Array = np.array(np.float32(problem.alpha), np.float64)
+    for name, index in (("scale_a", at[1]), ("scale_b", at[2])):
+        if name in tensors:
+            scale = scale * tensors[name].take(index % max(tensors[name].operand.shape[0], 1))
+    terms = [scale * (a @ b)]
+    if problem.beta:
+        terms.append(float(np.float32(problem.beta)) * tensors["out"].take(*at))
+    if problem.bias:
+        terms.append(tensors["bias"].take(at[2]))
+    return Accumulated(terms, abs(scale) * (abs(a) @ abs(b)))
+
+
+DEFINITION = Definition(
+    accumulated=_accumulated,
+    depth=lambda problem: problem.k,
+    column_axis=lambda _: 2,
+    nonfinite_inputs=lambda problem: problem.inputs,
+    affordable_flops=2 * 10**10,
+)

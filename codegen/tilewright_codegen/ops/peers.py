@@ -1,0 +1,37 @@
+"""How other libraries are asked for an operation's work, so that `bench` can time them beside ours."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tilewright import Error
+
+from .definition import Array
+
+#: A name for the report, and the function.
+NamedCall: TypeAlias = tuple[str, Callable[..., Any]]
+#: A shape and its strides.
+Axes: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class NoPeer(Error):
+    """The peer is not installed, or has no call for the problem."""
+
+
+@dataclass(frozen=True)
+class NumpyPeer:
+    """For an operation that NumPy has. On the CPU, ours is then timed through the same arrays, as users call it."""
+
+    #: The operands at these addresses, by name.
+    arrays: Callable[[Any, Mapping[str, int]], dict[str, Array]]
+    #: Given the problem and those arrays, a function with no parameters.
+    call: Callable[[Any, Mapping[str, Array]], NamedCall]
+
+
+@dataclass(frozen=True)
+class Peers:
+    #: Given `torch` and the problem, the one call that does it all, on tensors by name. Raises `NoPeer`.
+    torch_call: Callable[[Any, Any], NamedCall]
+    #: An operand of the problem, by name, with the axes that PyTorch's functions take.
+    torch_axes: Callable[[Any, str], Axes]
+    numpy: NumpyPeer | None = None
