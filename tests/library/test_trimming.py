@@ -86,3 +86,19 @@ def test_a_static_convolution_and_its_fallback_are_right(tmp_path):
     x, w = torch.tensor(integers(1, 4, 9, 8)), torch.tensor(integers(6, 4, 3, 3))
     for stride in (1, 2):
         assert torch.equal(library.conv(x, w, stride, 1), torch.nn.functional.conv2d(x, w, None, stride, 1))
+
+
+def test_a_log_from_the_cpu_also_keeps_what_a_gpu_runs_on_aligned_arrays(trimmed, tmp_path):
+    (tmp_path / "spec.yaml").write_text(
+        "{version: 1, op: gemm, kernel: block_mma, targets: gfx942, dtypes: f16, specializations: mnk_padding, "
+        "tiles: [{m: 64, n: 64, k: 32}, {m: 64, n: 64, k: 32, vector: 1}]}"
+    )
+    line = "gemm m=512 n=512 k=512 dtype=f16"
+    with pytest.warns(tilewright.TilewrightWarning, match="align=2"):
+        library = trimmed(f"{line} align_b=2", targets="gfx942")
+    assert library.select(line).tile["vector"] == 8
+    assert library.select(f"{line} align_b=2").tile["vector"] == 1
+
+
+def test_dtype_gives_the_type_of_a_table(trimmed):
+    assert {each.dtype for each in trimmed("m,n,k", "2,512,300", dtype="f16").instances()} == {"f16"}

@@ -3,17 +3,7 @@
 import pytest
 
 import tilewright
-from tilewright_codegen.workloads import read_workload
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content):
-        path = tmp_path / "log"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_workload([path])
-
-    return read
+from tilewright_codegen.workloads import read_workload, reader, text
 
 
 def problems(workload):
@@ -84,9 +74,8 @@ DRIVER = "conv -n 2 -c 4 -k 6 -H 9 -W 9"
             "\"[[1], [4, 1], [1, 4], [], []]\" \"['', '', '', '1', '1']\"",
             "gemm m=3 n=5 k=4 layout=rcr bias=1",
         ),
-        ("transA,transB,M,N,K\nT,N,4,5,6", "gemm m=5 n=4 k=6 layout=rcr"),
         ("transA,transB,M,N,K,dtype\nT,N,4,5,6,FP16", "gemm m=5 n=4 k=6 layout=rcr dtype=f16"),
-        ("n,c,k,image,filter,stride\n2,4,6,9x9,3 x 3,2", f"{CONV} stride=2"),
+        ("n,c,k,image,filter,stride,dtype\n2,4,6,9x9,3 x 3,2,f32", f"{CONV} stride=2"),
     ],
 )
 def test_a_line_means_what_its_program_would_run(read, line, meaning):
@@ -123,7 +112,6 @@ def test_files_as_people_save_them(read, content):
         ("rocblas-bench -f axpy -n 4", "axpy is not a GEMM", False),
         ("rocblas-bench -f gemm -r d", "type d is not supported", False),
         ("hipblaslt-bench -m 4 --gradient", "gradient", False),
-        (f"{DRIVER} -I NHWC", "NHWC, NCHW, NCHW", False),
         ("Validator,PT_VERSION,2.4", "version", False),
         ("epoch 3: loss 0.5", "any known format", False),
         ("gemm m=4 n=4 k=four", "k must be a whole number", True),
@@ -142,10 +130,68 @@ def test_no_line_is_dropped_without_a_reason(read, line, reason, malformed):
     assert reason in skipped.reason
 
 
-def test_an_unknown_field_is_reported_once(read):
-    workload = read("hipblaslt-bench -m 4 --swizzleA 1\n" * 3)
+def test_a_note_is_given_once(read):
+    workload = read("hipblaslt-bench -m 4 --next_year 0\n" * 3)
     assert [entry.count for entry in workload.entries] == [3]
-    assert [note.split(":", 1)[1] for note in workload.notes] == ["1: ignored the unknown field 'swizzlea'"]
+    assert [note.split(":", 1)[1] for note in workload.notes] == ["1: ignored the unknown field 'next_year'"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# see C:\\logs\\\nA\nB",
+        "A  # the first \\\nB",
+        "A \\\nB",
+        "A; B",
+        "A && B  # not A",
+        "m,n,k,dtype,notes\n1,2,3,f32,C:\\logs\\\n128,128,128,f32,",
+    ],
+)
+def test_no_line_swallows_another(read, content):
+    content = content.replace("A", "gemm m=1 n=2 k=3").replace("B", "./rocblas-bench -f gemm")
+    assert problems(read(content)) == expected("gemm m=1 n=2 k=3", "gemm m=128 n=128 k=128")
+
+
+def test_tunableop_may_add_the_whole_call(check):
+    row = "GemmAndBiasTunableOp_Half_TN,tn_4_5_6_ld_6_6_4,Default,0.1,- { function: matmul, M: 4, N: 5, K: 6"
+    meaning = "gemm m=5 n=4 k=6 dtype=f16 layout=rcr bias=1 alpha=2 activation=gelu_tanh"
+    check(row + ", alpha: 2.0, activation: GELU, bias_type: f16_r }", meaning)
+
+
+def test_a_profiled_operator_keeps_a_broadcast_and_skips_what_is_no_bias(check, skipped):
+    line = 'aten::addmm "[{}, [3, 4], [4, 5], [], []]" "{}" "[[], [0, 1], [5, 1], [], []]" "[0, 0, 0, {}, 1]"'
+    check(line.format([3, 5], ["float"] * 3, 2), "gemm m=3 n=5 k=4 lda=0 beta=2")
+    assert "neither a bias" in skipped(line.format([3, 1], ["float"] * 3, 1)).reason
+    assert "neither a bias" in skipped(line.format([5], ["float"] * 3, 2)).reason
+
+
+def test_a_long_log_gets_a_short_account_that_keeps_the_rare_reason(read, monkeypatch):
+    monkeypatch.setattr(reader, "_MOST_LISTED", 500)
+    noise = "".join(f"12:{number} loss fell\n" for number in range(2000))
+    workload = read(f"{noise}gemm m=1 n=2 k=three\n{noise}gemm m=1 n=2 k=3")
+    assert len(workload.skipped) == 502 and sum(line.count for line in workload.skipped) == 4001
+    messages = workload.messages()
+    assert len(messages) == 21
+    assert "with 3,980 later lines like it" in messages[-2] and ":2001: skipped: k must be" in messages[-1]
+
+
+@pytest.mark.parametrize(("module", "limit"), [(reader, "MOST_PROBLEMS"), (text, "MOST_LINES"), (text, "MOST_BYTES")])
+def test_a_workload_past_a_limit_is_refused(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 50)
+    with pytest.raises(tilewright.ArgumentError, match="past the limit"):
+        read("".join(f"gemm m={m} n=1 k=1\n" for m in range(51)))
+
+
+def test_counts_have_a_limit(read, skipped):
+    assert "limit" in skipped(f"gemm m=1 n=1 k=1 count={10**400}").reason
+    with pytest.raises(tilewright.ArgumentError, match="add up past the limit"):
+        read(f"gemm m=1 n=1 k=1 count={10**15}\n" * 2)
+
+
+def test_the_command_takes_a_type_and_drops_alignments(run_cli, tmp_path):
+    (tmp_path / "table").write_text("m,n,k,align_b\n1,2,3,8\n1,2,3,16")
+    result = run_cli("workload", tmp_path / "table", "--dtype", "bf16", "--aligned")
+    assert (result.stdout, result.stderr) == ("gemm m=1 n=2 k=3 dtype=bf16 layout=rrr count=2\n", "")
 
 
 @pytest.mark.parametrize(

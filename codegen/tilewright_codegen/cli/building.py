@@ -10,6 +10,7 @@ from tilewright.manifest import Manifest
 
 from .options import DEFAULT_LIBRARY, JsonOption, SchedulerOption, TargetsOption
 from .output import FAILED, print_json, progress_bar, warn
+from .workload import DtypeOption
 
 if TYPE_CHECKING:
     from ..library import BuildReport
@@ -52,6 +53,7 @@ def generate(
     out: OutOption = DEFAULT_LIBRARY,
     targets: TargetsOption = None,
     workloads: WorkloadsOption = None,
+    dtype: DtypeOption = None,
     static: StaticOption = False,
     db: DbOption = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if the folder is stale.")] = False,
@@ -61,7 +63,7 @@ def generate(
     from .. import library
 
     report = library.generate(
-        specs, out, targets=targets, workload=workloads or None, static=static, db=db, check=check
+        specs, out, targets=targets, workload=workloads or None, dtype=dtype, static=static, db=db, check=check
     )
     for name in report.stale:
         warn(f"stale: {out / name}")
@@ -75,6 +77,7 @@ def build(
     out: OutOption = DEFAULT_LIBRARY,
     targets: TargetsOption = None,
     workloads: WorkloadsOption = None,
+    dtype: DtypeOption = None,
     static: StaticOption = False,
     db: DbOption = None,
     jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Default: one for each core.")] = None,
@@ -92,6 +95,7 @@ def build(
             out,
             targets=targets,
             workload=workloads or None,
+            dtype=dtype,
             static=static,
             db=db,
             jobs=jobs,

@@ -13,7 +13,7 @@ from tilewright.select.catalog import is_disabled
 
 from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption
 from .output import FAILED, print_json, print_table, progress_bar, warn
-from .workload import FilesArgument, read_strictly
+from .workload import DtypeOption, FilesArgument, read_strictly
 
 if TYPE_CHECKING:
     from ..measure.opening import Source
@@ -124,13 +124,15 @@ def bench(
     db: Annotated[Path | None, typer.Option(metavar="FILE", help="A tuning file.")] = None,
     tables: Annotated[bool, typer.Option(help="Let the library's shipped tuning tables choose.")] = True,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the ratios: .svg, .png or .pdf.")] = None,
+    dtype: DtypeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Checks and times a workload beside the vendor's library. A ratio above 1 means that ours is faster."""
     from ..measure.timing import benchmark
     from ..measure.timing import plot as plotting
 
-    problems = list(dict.fromkeys(_changed(entry.problem, changes or []) for entry in read_strictly(files)))
+    entries = read_strictly(files, dtype)
+    problems = list(dict.fromkeys(_changed(entry.problem, changes or []) for entry in entries))
     if plot:
         plotting.check_plot_path(plot)
     source, opened = _open(library, db=db, tables=tables)

@@ -13,6 +13,7 @@ from tilewright.devices import native_targets
 
 from .options import TargetOption
 from .output import FAILED, progress_bar
+from .workload import DtypeOption, read_strictly
 
 _GEMMS = ("m=4096 n=4096 k=4096", "m=1024 n=2048 k=1416", "m=8 n=2048 k=9224", "m=2049 n=2049 k=2049")
 _CONVOLUTION = "conv n=64 c=64 k=64 image=56x56 filter=3x3 pad=1 layout=nhwc dtype=f16"
@@ -38,13 +39,13 @@ def report(
     target: TargetOption = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where the report goes.")] = Path("tilewright-report.json"),
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, max=256, help="Instances to check at once.")] = 4,
+    dtype: DtypeOption = None,
 ) -> None:
     """Builds, verifies and times the library on this machine's GPU, and writes a report to send in."""
     from ..library import build
     from ..outputs import check_output, write_output
-    from .workload import read_strictly
 
-    problems = [entry.problem for entry in read_strictly(files)] if files else None
+    problems = [entry.problem for entry in read_strictly(files, dtype)] if files else None
     target = target or _first_gpu()
     check_output(out, "a report of `tilewright report`", rb'\{\s*"tilewright":')
     out.touch()  # so that a path that cannot be written stops the command now

@@ -14,7 +14,7 @@ from tilewright.settings import user_path
 from .measuring import AtomicsOption, figure, with_parameters
 from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, SchedulerOption, TargetOption, TargetsOption
 from .output import BAD_INPUT, FAILED, print_json, print_table, warn
-from .workload import FilesArgument, read_and_report, read_strictly
+from .workload import DtypeOption, FilesArgument, read_and_report, read_strictly
 
 if TYPE_CHECKING:
     from ..measure import Tuned
@@ -24,12 +24,13 @@ def cover(
     files: FilesArgument,
     library: LibraryOption = DEFAULT_LIBRARY,
     target: TargetsOption = None,
+    dtype: DtypeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Says which problems the library serves, which only by a slow path, and which not, and why. Needs no device."""
     from ..workloads.coverage import coverage
 
-    opened, workload = tilewright.load(library), read_and_report(files)
+    opened, workload = tilewright.load(library), read_and_report(files, dtype)
     wanted = opened.targets if not target or "all" in target else dict.fromkeys(map(opened.sites.target, target))
     found = [coverage(opened, entry, name) for name in wanted for entry in workload.entries]
     if as_json:
@@ -68,6 +69,7 @@ def tune(
     ] = None,
     atomics: AtomicsOption = False,
     scheduler: SchedulerOption = None,
+    dtype: DtypeOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measures candidates, the model's best first, and records each problem's fastest that gives the right result."""
@@ -85,7 +87,7 @@ def tune(
         db = db or out.with_suffix(".jsonl")
     if db:
         _check_outputs(db, out, table)
-    entries = read_strictly(files)
+    entries = read_strictly(files, dtype)
     # The winners of earlier searches take part, so that a slower one does not take their place.
     specs = [path for path in (search, out) if path and (path is search or has_winners(path))]
     opened = on_demand(specs, targets=target or "native") if search else tilewright.load(library)

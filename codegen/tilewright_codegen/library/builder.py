@@ -42,17 +42,18 @@ def generate(
     *,
     targets: TargetNames = None,
     workload: Workloads | None = None,
+    dtype: str | None = None,
     static: bool = False,
     db: PathLike | None = None,
     check: bool = False,
 ) -> BuildReport:
     """Writes what `build` would, but for the binaries: it needs no compiler. `check` only reports the stale files."""
-    _check_workload_options(workload, static, db)
+    _check_workload_options(workload, static=static, db=db, dtype=dtype)
     folder, order = Path(out), Order(specs, targets)
     if workload is None:
         draft, choices = Draft(order.instances), {}
     else:
-        problems = workload_problems(workload)
+        problems = workload_problems(workload, dtype)
         kept, records = trim(UnbuiltManifest.of_order(order, Toolchain()), problems, static=static, db=db)
         draft, choices = Draft(kept), {"workload": table_bytes(records)}
     contents = Contents(draft, shipped_tables(draft.instances) | choices)
@@ -69,6 +70,7 @@ def build(
     *,
     targets: TargetNames = None,
     workload: Workloads | None = None,
+    dtype: str | None = None,
     static: bool = False,
     db: PathLike | None = None,
     jobs: int | None = None,
@@ -80,16 +82,17 @@ def build(
 
     A `workload`, of files or problems, keeps only what it selects, under the tuning file `db`, and general fallbacks.
     With `static`, what it selects is compiled for each problem's own sizes and strides.
+    `dtype` is the inputs' type in the workload's tables that name none.
     """
     if jobs is not None and jobs < 1:
         raise ArgumentError(f"jobs must be at least 1, not {jobs}")
-    _check_workload_options(workload, static, db)
+    _check_workload_options(workload, static=static, db=db, dtype=dtype)
     folder, order, toolchain = Path(out), Order(specs, targets), Toolchain(clang)
     compilers = [toolchain.compiler(target).identity for target in order.targets]
     if workload is None:
         key = order.fingerprint(*compilers)
     else:
-        problems = workload_problems(workload)
+        problems = workload_problems(workload, dtype)
         kept, records = trim(UnbuiltManifest.of_order(order, toolchain), problems, static=static, db=db)
         key = order.fingerprint(*compilers, repr((list(kept), records)))
     if report := _finished(folder, toolchain.cache, key):
@@ -108,9 +111,9 @@ def build(
     return BuildReport(folder, _counts(draft), len(kernels), compiled)
 
 
-def _check_workload_options(workload: Workloads | None, static: bool, db: PathLike | None) -> None:
-    if workload is None and (static or db):
-        raise ArgumentError(f"--{'static' if static else 'db'} applies to the problems of a workload: give --workload")
+def _check_workload_options(workload: Workloads | None, **options: object) -> None:
+    if workload is None and (given := [name for name, value in options.items() if value]):
+        raise ArgumentError(f"--{given[0]} applies to the problems of a workload: give --workload")
 
 
 def _counts(draft: Draft) -> dict[str, int]:

@@ -14,21 +14,22 @@ from ..blueprint import Blueprint
 from ..ops import lowering_of
 from ..targets import find_target
 from ..workloads import read_workload
+from ..workloads.alignment import aligned, misalignment_note
 from .static import static_instance
 from .unbuilt import UnbuiltManifest
 
 Workloads = PathLike | Iterable[PathLike | Problem]
 
 
-def workload_problems(workload: Workloads) -> list[Problem]:
-    """The problems given and those in the files given. Each line that is skipped gives a warning."""
+def workload_problems(workload: Workloads, dtype: str | None = None) -> list[Problem]:
+    """The problems given and those in the files given. Lines that are skipped give warnings."""
     items = [workload] if isinstance(workload, str | os.PathLike) else list(workload)
     problems = [item for item in items if isinstance(item, GemmProblem | ConvProblem)]
     if paths := [item for item in items if isinstance(item, str | os.PathLike)]:
-        read = read_workload(paths)
+        read = read_workload(paths, dtype=dtype)
         problems += [entry.problem for entry in read.entries]
-        for message in (*read.skipped, *read.notes):
-            warnings.warn(str(message), TilewrightWarning, stacklevel=1)
+        for message in read.messages():
+            warnings.warn(message, TilewrightWarning, stacklevel=1)
     if not problems:
         raise ArgumentError("the workload has no problems")
     return list({problem_key(problem): problem for problem in problems}.values())
@@ -40,9 +41,9 @@ def trim(
     """The instances to keep, and the records that make the smaller library choose as the whole one does."""
     library, kept, records = Library(manifest, db=db), {}, []
     kinds: dict[tuple[str, ...], Problem] = {}
-    for problem in problems:
+    for problem, targets in _with_aligned_copies(problems, library.targets):
         refusals = []
-        for target in library.targets:
+        for target in targets:
             try:
                 choice = library.choose(problem, target)
             except UnservedError as error:
@@ -65,3 +66,15 @@ def trim(
         accepted = Counter(each.name for probe in probes for each in library.candidates(probe, target))
         kept |= {name: manifest.blueprint(name) for name, _ in accepted.most_common(1)}
     return kept, records
+
+
+def _with_aligned_copies(problems: Sequence[Problem], targets: Sequence[str]) -> list[tuple[Problem, Sequence[str]]]:
+    """Each problem with the targets to choose for. A GPU also gets it fully aligned, as its arrays most likely are."""
+    wanted = [(problem, targets) for problem in problems]
+    gpus = [target for target in targets if find_target(target).is_gpu]
+    if gpus and (note := misalignment_note(problems, ", ".join(gpus))):
+        warnings.warn(f"{note}. Instances for aligned arrays are kept too", TilewrightWarning, stacklevel=1)
+        given = set(map(problem_key, problems))
+        copies = {problem_key(copy): copy for copy in map(aligned, problems)}
+        wanted += [(copy, gpus) for key, copy in copies.items() if key not in given]
+    return wanted

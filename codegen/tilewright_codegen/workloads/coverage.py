@@ -5,7 +5,7 @@ from typing import Literal
 
 from tilewright import Library, UnservedError
 
-from .reader import Entry
+from .workload import Entry
 
 
 @dataclass(frozen=True)

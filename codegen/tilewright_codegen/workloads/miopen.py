@@ -1,13 +1,16 @@
 """MIOpenDriver command lines: its convolutions in every direction, and its GEMM."""
 
 import re
-from collections.abc import Iterable, Sequence
 
-from .calls import Call, MalformedError, Options, UnsupportedError
+from . import shell
+from .calls import Call, MalformedError, Source, UnsupportedError
+from .conv_layouts import layout_keys
+from .fields import Fields, names
 
-# Some lists leave the program's name out, and start with the operation.
+# A script may hold the program in a variable, and some lists start with the operation.
 COMMAND = re.compile(
-    r"(?:\bMIOpenDriver(?:\.exe)?[\"']?\s+(?=\w)|(?<!\S)(?=(?:conv|gemm)\w*\s+-))(\w+)",
+    r"(?:\bMIOpenDriver(?:\.exe)?\}?[\"']?\s+(?=\w)"
+    r"|(?<!\S)(?=(?:conv|gemm)\w{0,20}\s+(?:\"?\$\S{1,80}\s+)?-))(?P<operation>\w+)",
     re.IGNORECASE,
 )
 
@@ -22,78 +25,113 @@ _CONV_FLAGS = """
 """
 _GEMM_FLAGS = "m=a_h k=a_w n=b_w u=transA v=transB b=batch_count C=isColMajor A=alpha B=beta F=forw"
 _RUN_FLAGS = """
-    t i V w s S P o C G d e a D time iter verify wall search solution printconv dump_output verification_cache
-    gpualloc dout_data in_data weights in_bias
+    t=time i=iter V=verify w=wall s=search S=solution P=printconv o=dump_output C=verification_cache G=gpualloc
+    D=dout_data d=in_data e=weights a=in_bias N=init_output_nan &=tuning_policy ~=gpubuffer_check J=use_hip_graph
+    Q=use_hip_graph M=math_type
 """
-# Flags that do not change the problem, and those that it may leave unread, as it does the depth in 2-D.
-_HARMLESS = _RUN_FLAGS.split() + re.findall(r"=(\w+)", _CONV_FLAGS)
+# Each is read where it acts: the depth in 3-D, say.
+_IDLE = """
+    in_d fil_d pad_d conv_stride_d dilation_d trans_output_pad_d trans_output_pad_h trans_output_pad_w pad_mode forw
+"""
+_HARMLESS = names(re.sub(r"\S=", "", _RUN_FLAGS) + _IDLE)
+# The flags of a convolution as the library logs them, in its order.
+_AS_LOGGED = re.compile(
+    r"-n \d+ -c \d+ (--in_d \d+ )?-H \d+ -W \d+ -k \d+ .*-l \d+ -j \d+ .*-m trans -g \d+ -F \d -t 1\b"
+)
 _LAYOUTS = {"nchw": "nchw", "ncdhw": "nchw", "nhwc": "nhwc", "ndhwc": "nhwc"}
 _DIRECTIONS = {1: "forward", 2: "backward_data", 4: "backward_weight"}
 # A transposed convolution's forward pass is the data gradient of the opposite convolution.
 _TRANSPOSED_DIRECTIONS = {1: "backward_data", 2: "forward", 4: "backward_weight"}
 
 
-def read_command(operation: str, arguments: str) -> list[Call]:
+def read_command(command: re.Match[str], arguments: str, source: Source) -> list[Call]:
     """Reads the operation's word, such as convfp16, and the arguments after it."""
+    operation = command[1]
     parts = re.fullmatch(r"(conv|gemm)(\w*)", operation.lower())
     if not parts:
         raise UnsupportedError(f"MIOpen's {operation[:40]} is not a GEMM or a convolution")
     if parts[2] not in _TYPES:
         raise UnsupportedError(f"the type of {operation[:40]} is not supported")
-    if parts[1] == "gemm":
-        return [_gemm(_options(arguments.split(), _GEMM_FLAGS), _TYPES[parts[2]])]
-    return _convolutions(_options(arguments.split(), _CONV_FLAGS), _TYPES[parts[2]])
+    flags, read = _OPERATIONS[parts[1]]
+    words = shell.words(arguments)
+    prefix = command.string[: command.start()]
+    logged = "Command [" in prefix or bool(_AS_LOGGED.match(" ".join(words)))
+    return read(_fields(words, flags, source), _TYPES[parts[2]], logged)
 
 
-def _options(words: Sequence[str], flags: str) -> Options:
+def _fields(words: list[str], long_names: dict[str, str], source: Source) -> Fields:
     """Every flag takes one value, and of a single-dash flag only the first letter counts."""
-    long_names = dict(pair.split("=") for pair in flags.split())
-    values = {}
-    for index in range(0, len(words), 2):
-        flag = words[index]
-        if re.match(r"#|\d?>|[|;&]", flag):
-            break
-        if len(flag) < 2 or flag[0] != "-" or "=" in flag or index + 1 == len(words):
+    values, notes = {}, []
+    remaining = iter(words)
+    for flag in remaining:
+        if shell.VARIABLE.fullmatch(flag):
+            notes.append(shell.variable_note(flag))
+            continue
+        value = next(remaining, None)
+        if len(flag) < 2 or flag[0] != "-" or "=" in flag or value is None:
             raise MalformedError(f"expected a flag and its value at {flag[:40]!r}")
-        name = flag[2:] if flag[1] == "-" else long_names.get(flag[1], flag[1])
-        # MIOpen would refuse another letter case; ignoring the flag would change the problem.
-        name = next((own for own in long_names.values() if own.lower() == name.lower()), name)
-        values[name] = words[index + 1].strip("\"';")
-    return Options(values)
+        values[flag[2:].lower() if flag[1] == "-" else long_names.get(flag[1], flag[1])] = value
+    fields = Fields(values.items(), source)
+    fields.notes += notes
+    return fields
 
 
-def _gemm(options: Options, dtype: str) -> Call:
-    column_major = options.switch("isColMajor")
-    transposed = (options.switch("transA"), options.switch("transB"), False)
+def _gemm(fields: Fields, dtype: str, _logged: bool) -> list[Call]:
+    column_major = fields.switch("isColMajor")
+    transposed = (fields.switch("transA"), fields.switch("transB"), False)
     keys = {
-        "m": options.integer("a_h", 256),
-        "n": options.integer("b_w", 256),
-        "k": options.integer("a_w", 256),
-        "batch": options.integer("batch_count", 1),
+        "m": fields.integer("a_h", 256),
+        "n": fields.integer("b_w", 256),
+        "k": fields.integer("a_w", 256),
+        "batch": fields.integer("batch_count", 1),
         "dtype": dtype,
         "layout": "".join("r" if flag == column_major else "c" for flag in transposed),
-        "alpha": options.real("alpha", 1),
-        "beta": options.real("beta", 0),
+        "alpha": fields.real("alpha", 1),
+        "beta": fields.real("beta", 0),
     }
-    return Call.of("gemm", keys, notes=options.unknown(_HARMLESS))
+    return [fields.call("gemm", keys, _HARMLESS)]
 
 
-def _convolutions(options: Options, dtype: str) -> list[Call]:
-    _refuse_other_formats(options)
-    axes = {2: "hw", 3: "dhw"}.get(options.integer("spatial_dim", 2))
-    mode, wanted = options.text("mode", "conv"), options.integer("forw", 0)
-    if axes is None or mode not in ("conv", "trans") or not 0 <= wanted <= 7:
-        raise MalformedError("spatial_dim must be 2 or 3, mode conv or trans, and forw 0 to 7")
+def _convolutions(fields: Fields, dtype: str, logged: bool) -> list[Call]:
+    _refuse_other_formats(fields)
+    mode, wanted = fields.text("mode", "conv"), fields.integer("forw", 0)
+    if mode not in ("conv", "trans") or not 0 <= wanted <= 7:
+        raise MalformedError("mode must be conv or trans, and forw 0 to 7")
+    transposed = mode == "trans"
+    sizes = _sizes(fields, transposed, logged)
+    x, w, y = (fields.choice(f"{tensor}_layout", _LAYOUTS, "nchw") for tensor in ("in", "fil", "out"))
+    keys = sizes | layout_keys(sizes, *((y, w, x) if transposed else (x, w, y))) | {"dtype": dtype}
+    has_bias = fields.switch("bias")
+    if has_bias and transposed:
+        fields.notes.append("left out the bias of a transposed convolution, which is not fused")
+    calls = []
+    for bit, direction in (_TRANSPOSED_DIRECTIONS if transposed else _DIRECTIONS).items():
+        if (wanted or 7) & bit:
+            bias = 1 if has_bias and bit == 1 and not transposed else None
+            calls.append(fields.call("conv", {**keys, "direction": direction, "bias": bias}, _HARMLESS))
+    return calls
+
+
+def _sizes(fields: Fields, transposed: bool, logged: bool) -> dict[str, object]:
+    """The sizes of the plain convolution: for a transposed one, of its opposite."""
+    axes = {2: "hw", 3: "dhw"}.get(fields.integer("spatial_dim", 2))
+    if axes is None:
+        raise MalformedError("spatial_dim must be 2 or 3")
 
     def each_axis(flag: str, default: int) -> list[int]:
-        return [options.integer(f"{flag}_{axis}", default) for axis in axes]
+        return [fields.integer(f"{flag}_{axis}", default) for axis in axes]
 
     image, taps, pad = each_axis("in", 32), each_axis("fil", 3), each_axis("pad", 0)
     stride, dilation = each_axis("conv_stride", 1), each_axis("dilation", 1)
     if min(stride) < 1:
-        raise MalformedError(f"the stride is {_joined(stride)}; it must be at least 1")
-    c, k = options.integer("in_channels", 3), options.integer("out_channels", 32)
-    if mode == "trans":
+        raise MalformedError(f"a stride is {min(stride)}; it must be at least 1")
+    c, k = fields.integer("in_channels", 3), fields.integer("out_channels", 32)
+    groups = max(fields.integer("group_count", 1), 1)
+    if transposed:
+        # The driver takes -k over all groups, and refuses one that they do not divide.
+        if groups > 1 and (logged or k % groups):
+            fields.notes.append("read -k of a grouped -m trans line as one group's channels, as MIOpen logs it")
+            k *= groups
         c, k = k, c
         extra = each_axis("trans_output_pad", 0)
         if any(not 0 <= e < s for e, s in zip(extra, stride, strict=True)):
@@ -103,50 +141,18 @@ def _convolutions(options: Options, dtype: str) -> list[Call]:
             for size, f, p, s, d, e in zip(image, taps, pad, stride, dilation, extra, strict=True)
         ]
     elif set(dilation) == {1} or set(taps) == {1}:
-        pad = _padding(options.text("pad_mode", "default"), pad, image, taps, stride)
-    keys = {
-        "n": options.integer("batchsize", 100),
-        "c": c,
-        "k": k,
-        "image": _joined(image),
-        "filter": _joined(taps),
-        "stride": _joined(stride),
-        "pad": _joined(pad),
-        "dilation": _joined(dilation),
-        "groups": max(options.integer("group_count", 1), 1),
-        "dtype": dtype,
-        "layout": _layout(options),
-    }
-    has_bias = options.switch("bias")
-    notes = options.unknown(_HARMLESS)
-    if has_bias and mode == "trans":
-        notes += ("left out the bias of a transposed convolution, which is not fused",)
-    calls = []
-    for bit, direction in (_TRANSPOSED_DIRECTIONS if mode == "trans" else _DIRECTIONS).items():
-        if (wanted or 7) & bit:
-            bias = 1 if has_bias and bit == 1 and mode == "conv" else None
-            calls.append(Call.of("conv", {**keys, "direction": direction, "bias": bias}, notes))
-    return calls
+        pad = _padding(fields.text("pad_mode", "default"), pad, image, taps, stride)
+    window = {"image": image, "filter": taps, "stride": stride, "pad": pad, "dilation": dilation}
+    return {"n": fields.integer("batchsize", 100), "c": c, "k": k, "groups": groups, **window}
 
 
-def _refuse_other_formats(options: Options) -> None:
-    if options.integer("tensor_vect", 0) or options.integer("vector_length", 1) != 1:
+def _refuse_other_formats(fields: Fields) -> None:
+    if fields.integer("tensor_vect", 0) or fields.integer("vector_length", 1) != 1:
         raise UnsupportedError("channel-vectorised layouts are not supported")
-    if options.real("pad_val", 0):
+    if fields.real("pad_val", 0):
         raise UnsupportedError("padding with a value other than zero is not supported")
-    if any(options.text(f"{tensor}_cast_type", "-1") != "-1" for tensor in ("in", "wei", "out")):
+    if any(fields.text(f"{tensor}_cast_type", "-1") != "-1" for tensor in ("in", "wei", "out")):
         raise UnsupportedError("cast types are not supported")
-
-
-def _layout(options: Options) -> str:
-    names = [options.text(f"{tensor}_layout", "nchw") for tensor in ("in", "fil", "out")]
-    layouts = {_LAYOUTS.get(name, "") for name in names}
-    if len(layouts) > 1 or "" in layouts:
-        raise UnsupportedError(
-            f"the input, filter and output are {', '.join(names).upper()[:60]}; "
-            "a problem line needs all NCHW or all NHWC"
-        )
-    return layouts.pop()
 
 
 def _padding(mode: str, pad: list[int], image: list[int], taps: list[int], stride: list[int]) -> list[int]:
@@ -160,5 +166,8 @@ def _padding(mode: str, pad: list[int], image: list[int], taps: list[int], strid
     raise MalformedError(f"pad_mode is {mode[:40]!r}; write default, same or valid")
 
 
-def _joined(values: Iterable[int]) -> str:
-    return "x".join(map(str, values))
+def _long_names(flags: str) -> dict[str, str]:
+    return {pair[0]: pair[2:].lower() for pair in f"{_RUN_FLAGS} {flags}".split()}
+
+
+_OPERATIONS = {"gemm": (_long_names(_GEMM_FLAGS), _gemm), "conv": (_long_names(_CONV_FLAGS), _convolutions)}

@@ -1,18 +1,49 @@
-"""CSV with a header, whose columns are the keys of a problem line."""
+"""Tables: finds a header, tells from it whose table this is, and splits the rows under it."""
 
 import csv
 import re
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Self
 
-from tilewright import ConvProblem, GemmProblem
+from . import aiter, blas, own_table
+from .calls import Call, MalformedError, Source, UnsupportedError
+from .fields import Fields, names, plain
 
-from . import blas
-from .calls import Call, MalformedError, UnsupportedError, whole_number
+DELIMITERS = ",;\t|"
+#: What a spreadsheet or a numbered list puts in a cell that starts with #.
+HASH_CELL = r"#(?:\d+|N/A|[A-Z/0]+[!?]|#+)?"
 
-_REQUIRED = {"gemm": ("m", "n", "k"), "conv": ("n", "c", "k", "image", "filter")}
-_KEYS = {field.name: field.type for kind in (GemmProblem, ConvProblem) for field in fields(kind)} | {"count": int}
-_SYNONYMS = {"batch_count": "batch", "call_count": "count", "calls": "count", "type": "dtype"}
+_LOG_PREFIX = re.compile(r"\s*(?:\[[^\]]*\]:?\s*)+")  # as in `[0]:transA`, where hipblaslt-bench numbers its results
+_NUMBER = re.compile(r"[-+]?\d[\d\s.,x]*")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
+_SIZE_COLUMNS = names("m n k rocblas_Gflops")
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    """One program's columns. A program writes whole rows, so a shorter one was cut; people leave cells out."""
+
+    read: Callable[[Fields], Call]
+    synonyms: Mapping[str, str]
+    whole_rows: bool = False
+
+
+def _dialect(columns: set[str], source: Source) -> _Dialect | None:
+    if columns >= aiter.EXPERT_COLUMNS:
+        return _Dialect(aiter.read_expert_row, {})
+    in_blas_terms = {blas.SYNONYMS.get(column, column) for column in columns}
+    if in_blas_terms >= {"transa", "m", "n", "k"}:
+        return _Dialect(blas.read_row, blas.SYNONYMS, whole_rows="us" in columns)
+    if columns >= {"m", "n", "k"} and aiter.has_table(columns, source):
+        return _Dialect(aiter.read_row, aiter.SYNONYMS, whole_rows=True)
+    if own_table.operation_of(columns):
+        return _Dialect(own_table.read_row, own_table.SYNONYMS)
+    return None
+
+
+def _read_other_row(_fields: Fields) -> Call:
+    raise UnsupportedError("a row under a header that does not name the sizes of a GEMM or a convolution")
 
 
 @dataclass(frozen=True)
@@ -21,50 +52,55 @@ class Header:
 
     delimiter: str
     columns: tuple[str, ...]
+    dialect: _Dialect
+    source: Source
 
     @classmethod
-    def find(cls, line: str) -> Self | None:
-        """The header that this line is, if it names the sizes of a GEMM or a convolution."""
-        for delimiter in ",;\t|":
-            if delimiter in line:
-                names = (re.sub(r"[\s-]+", "_", cell.lower()) for cell in _cells(line, delimiter))
-                columns = tuple(_SYNONYMS.get(name, name) for name in names)
-                if any(set(sizes) <= set(columns) for sizes in _REQUIRED.values()):
-                    return cls(delimiter, columns)
+    def find(cls, line: str, source: Source) -> Self | None:
+        """The header that this line is. That of another routine's table counts too, since it ends the last one."""
+        for delimiter in DELIMITERS:
+            if line.count(delimiter) >= 2:
+                columns = _cells(re.sub(r"^\s*#\s*(?=\w)", "", line), delimiter)
+                known = set(map(plain, columns))
+                if dialect := _dialect(known, source):
+                    return cls(delimiter, tuple(columns), dialect, source)
+                if len(known & _SIZE_COLUMNS) >= 2 and not any(map(_NUMBER.fullmatch, columns)):
+                    return cls(delimiter, tuple(columns), _Dialect(_read_other_row, {}), source)
         return None
 
-    def read_row(self, line: str) -> Call:
+    def has_row(self, line: str) -> bool:
+        """Whether the line is a row, perhaps a faulty one, and not other text among the rows."""
+        if self.delimiter not in line:
+            return False
         cells = _cells(line, self.delimiter)
-        if not any(re.match(r"\W?\d", cell) for cell in cells):
-            raise UnsupportedError("not a row of sizes")
-        if any(cells[len(self.columns) :]):
-            raise MalformedError(f"{len(cells)} cells under a header of {len(self.columns)}")
-        row: dict[str, str] = {}
-        for name, cell in zip(self.columns, cells, strict=False):
-            if cell and row.setdefault(name, cell) != cell and name in _KEYS:
-                raise MalformedError(f"the column {name} comes twice, with different values")
-        if "transa" in self.columns:
-            return blas.read_record(row)
-        op = row.pop("op", "conv" if "image" in row else "gemm").lower()
-        if op not in _REQUIRED:
-            raise UnsupportedError(f"{op[:40]} is not a GEMM or a convolution")
-        if missing := [name for name in _REQUIRED[op] if name not in row]:
-            raise MalformedError(f"the row has no {', '.join(missing)}")
-        keys = {name: self._value(name, cell) for name, cell in row.items() if name in _KEYS}
-        notes = tuple(f"ignored the column {name[:40]!r}" for name in row if name not in _KEYS)
-        return replace(Call.of(op, keys, notes), in_our_terms=True)
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        return numbers >= 2 or (numbers == 1 and len(cells) == len(self.columns))
 
-    def _value(self, name: str, cell: str) -> object:
-        if _KEYS[name] is int:
-            return whole_number(name, cell)
-        if _KEYS[name] is float and self.delimiter == ";":  # where cells end in semicolons, a comma is the decimal mark
-            cell = cell.replace(",", ".")
-        return "".join(cell.replace("#", "?").split())
+    def read_row(self, line: str) -> Call:
+        cells, width = _cells(line, self.delimiter), len(self.columns)
+        if any(cells[width:]) or (self.dialect.whole_rows and any(self.columns[len(cells) :])):
+            raise MalformedError(f"{len(cells)} cells under a header of {width}")
+        if self._is_commented_out(cells[0]):
+            raise UnsupportedError("a row that is commented out")
+        pairs = [(name, self._text(name, cell)) for name, cell in zip(self.columns, cells, strict=False) if cell]
+        return self.dialect.read(Fields(pairs, self.source, self.dialect.synonyms, in_table=True))
+
+    def _is_commented_out(self, first: str) -> bool:
+        if first[1:].isdecimal() and plain(self.columns[0]) in {"m", "n", "k", "b", "batch", "count", "cunum"}:
+            return first[0] == "#"
+        return first.startswith("#") and not re.fullmatch(HASH_CELL, first)
+
+    def _text(self, name: str, cell: str) -> str:
+        """Where cells end in semicolons, a comma in a factor is the decimal mark."""
+        is_factor = self.delimiter == ";" and plain(name) in ("alpha", "beta")
+        return cell.replace(",", ".") if is_factor and _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
+    if (prefix := _LOG_PREFIX.match(line)) and not line.startswith(delimiter, prefix.end()):
+        line = line[prefix.end() :]
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
         raise MalformedError(str(error)) from None
-    return [cell.strip() for cell in cells]
+    return [cell.strip() for cell in cells] or [""]

@@ -3,7 +3,9 @@
 import re
 
 from .blas import row_major_layout
-from .calls import Call, MalformedError, UnsupportedError
+from .calls import Call, MalformedError, Source, UnsupportedError
+from .element_types import bias_type
+from .fields import Fields, names
 
 ROW = re.compile(
     r"\b(?P<op>[a-z]*TunableOp)_(?P<types>[\w:<>]+)_[ntc]{2}\"?\s*[,;\t]\s*\"?(?P<sizes>[\w:<>]*)",
@@ -25,10 +27,16 @@ _TYPES = {
     "float8_e4m3fn": "f8e4m3",
     "float8_e4m3fnuz": "f8e4m3fnuz",
 }
+_ACTIVATIONS = {"none": None, "relu": "relu", "gelu": "gelu_tanh"}
+# The keys of the whole call that only repeat the signature.
+_REPEATED = names("""
+    function M N K lda ldb ldc ldd transA transB batch_count a_type b_type c_type d_type bias_type scale_type
+    compute_type scaleA scaleB stride_a stride_b stride_c stride_d
+""")
 
 
-def read_row(row: re.Match[str]) -> Call:
-    """Reads a line that `ROW` matched."""
+def read_row(row: re.Match[str], rest: str, source: Source) -> list[Call]:
+    """Reads a line that `ROW` matched. The `rest` has the kernel, its time and perhaps the whole call, in YAML."""
     operation = row["op"].lower().removesuffix("tunableop")
     if operation not in _OPERATIONS:
         raise UnsupportedError(f"{row['op'][:40]} is not a GEMM")
@@ -42,7 +50,8 @@ def read_row(row: re.Match[str]) -> Call:
     if operation == "scaledgemm":
         scale = "vector" if sizes["rowwise"] == "1" else "scalar"
     has_bias = operation == "gemmandbias" or sizes["bias"] not in (None, "none")
-    keys = {
+    call = Fields(re.findall(r"(\w+): ([^,}\s]+)", rest.partition("{")[2]), source)
+    keys: dict[str, object] = {
         "m": sizes["n"],
         "n": sizes["m"],
         "k": sizes["k"],
@@ -56,8 +65,15 @@ def read_row(row: re.Match[str]) -> Call:
         "bias": 1 if has_bias else None,
         "scale_a": scale,
         "scale_b": scale,
+        "alpha": call.real("alpha", 1),
+        "beta": call.real("beta", 0),
+        "activation": call.choice("activation", _ACTIVATIONS, "none"),
     }
-    return Call.of("gemm", keys)
+    if has_bias and sizes["bias"]:
+        keys["bias_dtype"] = bias_type(_dtype(sizes["bias"]), types[0], types[-1], call.notes)
+    if sizes["batch"] and "stride_a" in call:
+        keys |= {f"stride_{ours}": call.integer(f"stride_{theirs}", 0) for ours, theirs in ("ab", "ba", "cc")}
+    return [call.call("gemm", keys, _REPEATED)]
 
 
 def _dtype(name: str) -> str:

@@ -4,7 +4,7 @@ from ..operand import FULL_ALIGNMENT, Operand
 from ..ops.conv.problem import BUFFERS, CONV_LAYOUTS, DIRECTIONS, ConvProblem, conv_layout
 from ..ops.gemm.problem import GEMM_LAYOUTS, GemmProblem
 from ..ops.problem import ACTIVATIONS, BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, SCALES, Fields
-from .parse import Problem, as_problem, parse_counted, parse_problem
+from .parse import MOST_CALLS, Problem, as_problem, parse_counted, parse_problem
 
 __all__ = [
     "ACTIVATIONS",
@@ -16,6 +16,7 @@ __all__ = [
     "DIRECTIONS",
     "FULL_ALIGNMENT",
     "GEMM_LAYOUTS",
+    "MOST_CALLS",
     "SCALES",
     "ConvProblem",
     "Fields",

@@ -13,6 +13,7 @@ from ..ops.gemm.problem import GemmProblem
 Problem: TypeAlias = GemmProblem | ConvProblem
 
 LONGEST_LINE = 4096
+MOST_CALLS = 10**15
 _KINDS: dict[str, type[Problem]] = {"gemm": GemmProblem, "conv": ConvProblem}
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _READERS: dict[Any, tuple[Callable[[str], Any], str]] = {
@@ -60,8 +61,8 @@ def parse_counted(line: str) -> tuple[Problem, int]:
     if missing:
         raise ArgumentError(f"{op} needs {', '.join(f'{key}=' for key in missing)}")
     count = values.pop("count", 1)
-    if count < 1:
-        raise ArgumentError(f"count must be at least 1, not {count}")
+    if not 1 <= count <= MOST_CALLS:
+        raise ArgumentError(f"count must be at least 1 and within the limit of {MOST_CALLS:,}, not {str(count)[:40]}")
     return _KINDS[op](**values), count
 
 

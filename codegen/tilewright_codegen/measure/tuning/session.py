@@ -18,6 +18,7 @@ from tilewright.settings import user_path
 
 from ...targets import find_target
 from ...workloads import Entry
+from ...workloads.alignment import misalignment_note
 from ..opening import Source
 from .files import check_tuning_file
 from .journal import Journal
@@ -82,6 +83,9 @@ def tune(
     source = Source.of(library, target)
     with cluster_runners(scheduler, source, target) if scheduler else local_runners(source, target) as runners:
         journal = Journal(user_path(path), library, runners.target, runners.device)
+        note = misalignment_note((each.problem for each in results), runners.target)
+        if note and find_target(runners.target).is_gpu:
+            warnings.warn(note, TilewrightWarning, stacklevel=2)
         session = _Session(library, source, runners, journal, deterministic, deadline)
         # Compiling ahead would disturb the timing of CPU kernels, and would not help a cluster's workers.
         if source.path is None and not scheduler and find_target(runners.target).is_gpu:

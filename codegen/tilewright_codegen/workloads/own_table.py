@@ -1,0 +1,69 @@
+"""Rows of a table whose columns are the keys of a problem line."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import get_args
+
+from tilewright import Problem
+
+from . import element_types
+from .calls import Call, MalformedError, UnsupportedError
+from .element_types import operand_types
+from .fields import Fields, names, plain
+
+_FIELDS = {kind.op: dataclasses.fields(kind) for kind in get_args(Problem)}
+_SIZES = {op: [each.name for each in known if each.default is dataclasses.MISSING] for op, known in _FIELDS.items()}
+_KEYS = {each.name: each.type for known in _FIELDS.values() for each in known} | {"count": int}
+OPERATIONS = tuple(_FIELDS)
+
+# A key that has a size for each axis may have a column for each, as in AITER's table of convolutions.
+_AXIS_COLUMNS = {
+    "image": ("d", "h", "w"),
+    "filter": ("kd", "kh", "kw"),
+    **{key: tuple(plain(key) + axis for axis in "dhw") for key in ("stride", "pad", "dilation")},
+}
+SYNONYMS = element_types.SYNONYMS | {
+    **dict.fromkeys(("b", "batchcount"), "batch"),
+    **dict.fromkeys(("calls", "callcount"), "count"),
+    **{f"dil{axis}": f"dilation{axis}" for axis in "dhw"},
+    "kt": "kd",
+    "padding": "pad",
+}
+_HARMLESS = names("compute_type acc_type acc_dtype split_k")
+
+
+def operation_of(columns: Collection[str]) -> str | None:
+    """The operation whose sizes these columns name; of several, the one with the most."""
+    given = {*columns, *(key for key, axes in _AXIS_COLUMNS.items() if axes[-1] in columns)}
+    fitting = [op for op, sizes in _SIZES.items() if given.issuperset(map(plain, sizes))]
+    return max(fitting, key=lambda op: len(_SIZES[op]), default=None)
+
+
+def read_row(fields: Fields) -> Call:
+    op = fields.text("op") or operation_of([plain(name) for name in fields.unread()])
+    if op and op not in _SIZES:
+        raise UnsupportedError(f"{op[:40]} is none of the operations {', '.join(_SIZES)}")
+    keys = _sizes_by_axis(fields)
+    keys |= {key: _value(fields, key) for key in _KEYS if key in fields and key not in ("dtype", "out_dtype")}
+    op = op or max(_SIZES, key=lambda op: sum(size in keys for size in _SIZES[op]) / len(_SIZES[op]))
+    if missing := [size for size in _SIZES[op] if size not in keys]:
+        raise MalformedError(f"the row has no {', '.join(missing)}")
+    keys["dtype"], keys["out_dtype"] = operand_types(fields)
+    return dataclasses.replace(fields.call(op, keys, _HARMLESS), in_our_terms=True)
+
+
+def _sizes_by_axis(fields: Fields) -> dict[str, object]:
+    rank = sum(column in fields for column in _AXIS_COLUMNS["image"])
+    keys: dict[str, object] = {}
+    for key, columns in _AXIS_COLUMNS.items():
+        if rank and key not in fields and all(column in fields for column in columns[-rank:]):
+            keys[key] = [fields.integer(column, 1) for column in columns[-rank:]]
+    return keys
+
+
+def _value(fields: Fields, key: str) -> object:
+    if _KEYS[key] is int:
+        return fields.integer(key, 0)
+    if _KEYS[key] is bool:
+        return int(fields.switch(key))
+    return "".join(fields.text(key).replace("#", "?").split())
