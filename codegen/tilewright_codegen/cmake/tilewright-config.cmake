@@ -1,5 +1,5 @@
 # tilewright_add_library(<name> SPECS <file or folder>... [TARGETS <target>...] [WORKLOADS <file>...]
-#                        [TUNING_DB <file>] [STATIC_SHAPES] [OUTPUT_DIRECTORY <dir>] [JOBS <count>])
+#                        [DTYPE <type>] [TUNING_DB <file>] [STATIC_SHAPES] [OUTPUT_DIRECTORY <dir>] [JOBS <count>])
 #
 # Adds the target <name>, which builds a kernel library. It runs again only when a spec, a workload or the
 # tuning file changes, or a spec joins or leaves a folder. Sets <name>_DIR to the library's folder.
@@ -27,7 +27,8 @@ function(_tilewright_input_files result)
 endfunction()
 
 function(tilewright_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC_SHAPES" "OUTPUT_DIRECTORY;JOBS;TUNING_DB" "SPECS;TARGETS;WORKLOADS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC_SHAPES" "OUTPUT_DIRECTORY;JOBS;TUNING_DB;DTYPE"
+                        "SPECS;TARGETS;WORKLOADS")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tilewright_add_library(${name}) does not take: ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -39,9 +40,10 @@ function(tilewright_add_library name)
   _tilewright_input_files(inputs ${arg_SPECS} ${arg_WORKLOADS} ${arg_TUNING_DB})
   list(TRANSFORM arg_TARGETS PREPEND "--target=")
   list(TRANSFORM arg_WORKLOADS PREPEND "--workload=")
+  list(TRANSFORM arg_DTYPE PREPEND "--dtype=")
   list(TRANSFORM arg_JOBS PREPEND "--jobs=")
   list(TRANSFORM arg_TUNING_DB PREPEND "--db=")
-  set(options ${arg_TARGETS} ${arg_WORKLOADS} ${arg_TUNING_DB} ${arg_JOBS})
+  set(options ${arg_TARGETS} ${arg_WORKLOADS} ${arg_DTYPE} ${arg_TUNING_DB} ${arg_JOBS})
   if(arg_STATIC_SHAPES)
     list(APPEND options --static)
   endif()
