@@ -19,6 +19,15 @@ tiles:
   - {m: 64, n: 128, k: 64, stages: 3, index_bits: 32}
   - {m: 64, n: 64, k: 64, index_bits: 32}
 ---
+# Three stages of these do not fit in its 64 KB.
+name: conv_sm_75_f16
+targets: [sm_75]
+dtypes: [f16]
+repack: true
+tiles:
+  - {m: 128, n: 64, k: 32, index_bits: 32}
+  - {m: 64, n: 128, k: 32, index_bits: 32}
+---
 name: conv_amd_16bit
 targets: [amd]
 dtypes: [f16, bf16]

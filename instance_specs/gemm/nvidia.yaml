@@ -59,6 +59,14 @@ tiles:
   - {m: 128, n: 128, k: 64}
   - {m: 32, n: 64, k: 128}
 ---
+name: gemm_nvidia_fp8
+dtypes: [f8e4m3]
+layouts: [rcr]
+tiles:
+  - {m: 128, n: 128, k: 64}
+  - {m: 64, n: 64, k: 128}
+  - {m: 16, n: 64, k: 256}
+---
 name: gemm_nvidia_f32
 targets: [nvidia]
 dtypes: [f32]

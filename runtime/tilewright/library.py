@@ -69,7 +69,7 @@ class Library:
         direction: str | None = None,
     ) -> list[Instance]:
         """The instances that match every filter given."""
-        if target and target_name(target) in ("cpu", "native"):
+        if target:
             with suppress(UnservedError):
                 target = self.sites.target(target)
         wanted = {
@@ -86,7 +86,7 @@ class Library:
         return [each for each in self.manifest.instances if all(getattr(each, key) == value for key, value in filters)]
 
     def instance(self, name: str | Instance) -> Instance:
-        return self._selector.named(name)
+        return self._selector.named(self.sites.instance_name(str(name)))
 
     def select(
         self,
@@ -282,7 +282,8 @@ class Library:
         if instance is None:
             choice = self._selector.choose(query)
             return self._selector.force(query, choice.instance, parameters) if parameters else choice
-        return self._selector.force(query, self.instance(instance), parameters or {})
+        named = self.instance(self.sites.instance_name(str(instance), query.site.target))
+        return self._selector.force(query, named, parameters or {})
 
 
 def _layout_of_any_operation(layout: str) -> str:

@@ -87,6 +87,29 @@ def test_every_amd_atom_compiles_without_spills(blueprint, target, dtype, atom):
     assert atom.kind == "fma" or f"v_{atom.kind}_{atom.name.split('_')[1]}_{atom.shape}" in binary.assembly
 
 
+@pytest.mark.parametrize(("dtype", "instruction"), [("f16", r"v_dot2c?_f32_f16"), ("i8", r"v_dot4c?_i32_i8")])
+def test_gfx1030_multiplies_with_dot_products(blueprint, dtype, instruction):
+    binary, _ = compiled(blueprint("gfx1030", f"{dtype}>f32", "rcr", "64x64x32"))
+    assert len(re.findall(instruction, binary.assembly)) >= 32
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("sm_75", "f16>bf16", "m16n8k8"),
+        ("sm_75", "i8>f16", "m8n8k16"),
+        ("sm_89", "f8e4m3>f16", "e4m3"),
+        ("sm_100", "f8e4m3>f16", "e4m3"),
+        ("sm_120", "f8e4m3>f16", "e4m3"),
+    ],
+)
+def test_other_nvidia_generations_compile(blueprint, target, dtype, instruction):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    binary, _ = compiled(blueprint(target, dtype, "rcr", "32x32x64"))
+    assert instruction in binary.assembly
+    assert ("cp.async" in binary.assembly) == (target != "sm_75")
+
+
 @pytest.mark.parametrize(
     ("dtype", "present"), [("f16", ("mma.sync", "ldmatrix", "cp.async")), ("f32", ("fma.rn.f32",))]
 )

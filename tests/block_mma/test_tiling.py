@@ -62,7 +62,9 @@ def test_registers_are_counted_on_the_fullest_simd():
     assert derive(request).tile["threads"] == 192
 
 
-@pytest.mark.parametrize("target", [each for each in all_targets() if each.is_gpu], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "target", [each for each in all_targets() if each.is_gpu and not each.bases], ids=lambda each: each.name
+)
 def test_random_tiles_are_refused_or_pass_their_proofs(blueprint, target):
     rng, rendered = random.Random(target.name), 0
     options = {
@@ -85,7 +87,9 @@ def test_random_tiles_are_refused_or_pass_their_proofs(blueprint, target):
         rendered += 1
 
 
-@pytest.mark.parametrize("target", [each for each in all_targets() if each.is_gpu], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "target", [each for each in all_targets() if each.is_gpu and not each.bases], ids=lambda each: each.name
+)
 def test_convolutions_take_composable_kernels_tiles(target):
     tiles = "32x64 32x128 64x32 64x64 64x128 128x32 128x64 128x128 128x256 256x128"
     types = ("f32", "f32", 16), ("f16", "f16", 32), ("i8", "i32", 32)

@@ -5,6 +5,7 @@ import pytest
 
 from tilewright_codegen import check
 from tilewright_codegen.spec import SpecError
+from tilewright_codegen.spec.reader import read_specs
 from tilewright_codegen.targets import all_targets
 
 
@@ -95,6 +96,20 @@ def test_a_group_stands_for_its_members_and_not_takes_some_out(spec):
     assert targets("[cdna, not gfx942]", "gfx942,gfx950") == {"gfx950"}
 
 
+def test_a_spec_for_a_base_serves_its_heirs_when_they_are_asked_for(spec):
+    path = spec("m: 64, n: 64, k: 32", targets="sm_80")
+    assert list(check(path).counts) == ["sm_80"]
+    assert set(check(path, "nvidia").counts) == {"sm_80", "sm_86", "sm_89", "sm_100", "sm_120"}
+
+
+def test_new_targets_put_no_spec_for_all_past_the_limit(spec):
+    """The release had 11 targets, and took this spec's 99,000 combinations."""
+    row = f"m: {list(range(1, 101))}, n: {list(range(1, 91))}, k: 32"
+    assert len(read_specs([spec(row, targets="all")], [])) == 1
+    with pytest.raises(SpecError, match="198,000 instances"):
+        read_specs([spec(row, row, targets="all")], [])
+
+
 @pytest.fixture(scope="module")
 def shipped():
     return check(targets="all").instances
@@ -106,9 +121,15 @@ def test_the_shipped_specs_still_give_each_released_name(root, shipped):
     assert not {name.decode() for name in released} - shipped.keys()
 
 
+def test_a_target_has_each_shipped_instance_of_its_bases(shipped):
+    for target in all_targets():
+        inherited = (name.partition(".") for name in shipped)
+        assert not {f"{target.name}.{rest}" for owner, _, rest in inherited if owner in target.bases} - shipped.keys()
+
+
 def test_the_shipped_specs_give_each_target_a_fallback_for_each_type(shipped):
     requests = [each.request for each in shipped.values()]
     for target in all_targets():
-        own = [request for request in requests if request.target == target]
+        own = [request for request in requests if request.target.name == target.name]
         assert len(own) <= 600
         assert {each.dtype for each in own if each.op == "gemm" and each.repack} == set(target.dtypes), target.name

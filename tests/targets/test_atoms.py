@@ -65,3 +65,15 @@ def test_every_type_of_an_amd_target_has_atoms_of_its_wave_size(target):
 
 def test_f32_on_nvidia_never_uses_tensor_cores():
     assert {atom.kind for atom in target_atoms(find_target("sm_90a"), "f32")} == {"fma"}
+
+
+def test_turings_atoms_follow_the_ptx_formulas():
+    half, byte = set(), set()
+    for lane in range(32):
+        group, quad = divmod(lane, 4)
+        half |= {(name, group + (i & 2) * 4, quad * 2 + (i & 1), lane, i) for name in "AD" for i in range(4)}
+        half |= {("B", quad * 2 + i, group, lane, i) for i in range(2)}
+        byte |= {("A", group, quad * 4 + i, lane, i) for i in range(4)}
+        byte |= {("B", quad * 4 + i, group, lane, i) for i in range(4)}
+        byte |= {("D", group, quad * 2 + i, lane, i) for i in range(2)}
+    assert [held_by_atom(all_atoms()[name]) for name in find_target("sm_75").atoms] == [half, byte]

@@ -46,8 +46,8 @@ def report(
     from ..outputs import check_output, write_output
 
     problems = [entry.problem for entry in read_strictly(files, dtype)] if files else None
-    target = target or _first_gpu()
     check_output(out, "a report of `tilewright report`", rb'\{\s*"tilewright":')
+    target = _first_gpu() if target in (None, "native") else target
     out.touch()  # so that a path that cannot be written stops the command now
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
         if library is None:
@@ -65,10 +65,14 @@ def report(
 
 
 def _first_gpu() -> str:
+    from ..targets import advice_for, device_target
+
     gpus = [name for name in native_targets() if not name.startswith("cpu")]
     if not gpus:
         raise tilewright.DeviceError("no GPU was found; `tilewright doctor` says why. For the CPU, pass --target cpu")
-    return gpus[0]
+    if target := next(filter(None, map(device_target, gpus)), None):
+        return target.name
+    raise tilewright.DeviceError(f"this machine's GPU gets no kernels: {advice_for(gpus[0])}")
 
 
 def _measure(library: Path, target: str, problems: list[tilewright.Problem] | None, jobs: int) -> dict[str, Any]:

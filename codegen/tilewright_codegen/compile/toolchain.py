@@ -28,7 +28,7 @@ class Toolchain:
             return CudaCompiler(all_flags)
         clang = find_clang(self.clang or os.environ.get("TILEWRIGHT_CLANG") or None)
         if target.kind == "hip":
-            return HipCompiler(clang, all_flags, target.name)
+            return HipCompiler(clang, all_flags, target.architecture)
         return CpuCompiler(clang, all_flags, imports)
 
     def cached(self, source: str, compiler: Compiler) -> Binary | None:

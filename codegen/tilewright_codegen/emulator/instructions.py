@@ -17,7 +17,7 @@ _SHAPE = r"(?P<m>\d+)x(?P<n>\d+)x(?P<k>\d+)"
 _MFMA = re.compile(rf"mfma_[fi]32_{_SHAPE}_?(?P<type>f32|f16|bf16|i8|fp8)(?:_1k|_fp8)?")
 _WMMA = re.compile(rf"wmma_[fi]32_{_SHAPE}_(?P<type>f16|bf16|iu8|fp8)(?:_fp8)?_w32(?P<gfx12>_gfx12)?")
 _MMA = re.compile(
-    r"mma\.sync\.aligned\.m(?P<m>16)n(?P<n>8)k(?P<k>\d+)\.row\.col\.[fs]32\.(?P<type>f16|bf16|s8|e4m3)\.(?P=type)\.[fs]32"
+    r"mma\.sync\.aligned\.m(?P<m>8|16)n(?P<n>8)k(?P<k>\d+)\.row\.col\.[fs]32\.(?P<type>f16|bf16|s8|e4m3)\.(?P=type)\.[fs]32"
 )
 _DTYPES = {"iu8": "i8", "s8": "i8", "e4m3": "f8e4m3"}
 
@@ -65,7 +65,7 @@ def _mfma(match: re.Match[str], dtype: str, target: Target) -> MatrixInstruction
     run = k // groups
     a = Fragment(m, k, run, lambda lane, item: (lane % m, lane // m * run + item))
     d = Fragment(m, m, m // groups, lambda lane, item: ((item // 4 * groups + lane // m) * 4 + item % 4, lane % m))
-    flushes = target.name == "gfx90a" and dtype in ("f16", "bf16")
+    flushes = target.architecture == "gfx90a" and dtype in ("f16", "bf16")
     return MatrixInstruction(match[0], dtype, 64, a, a.transposed(), d, flushes)
 
 
@@ -81,8 +81,12 @@ def _wmma(match: re.Match[str], dtype: str, target: Target) -> MatrixInstruction
 
 
 def _mma_sync(match: re.Match[str], dtype: str, target: Target) -> MatrixInstruction:
-    """PTX ISA, "Matrix fragments for mma.m16n8k16": four lanes share a row, with a register's worth of k each."""
+    """PTX ISA, "Matrix fragments for mma.m16n8k16" and its kin: four lanes share a row, with a register of k each."""
     k, run = int(match["k"]), 4 // ITEM_BYTES[dtype]
+    if match["m"] == "8":  # one register of A and of B
+        a = Fragment(8, k, run, lambda lane, item: (lane // 4, lane % 4 * run + item))
+        d = Fragment(8, 8, 2, lambda lane, item: (lane // 4, lane % 4 * 2 + item))
+        return MatrixInstruction(match[0], dtype, 32, a, a.transposed(), d)
 
     def depth(lane: int, item: int, register: int) -> int:
         return (register * 4 + lane % 4) * run + item % run

@@ -29,6 +29,7 @@ def matrix_instructions(source: str, target: Target) -> list[MatrixInstruction]:
 
 def host_source(source: str, symbol: str, target: Target) -> str:
     """A file that exports `tw_emulator_image`, which describes the kernel `symbol`."""
+    source = re.sub(r"\A//.*", "", source)  # it names the target, and would keep equal kernels apart in the cache
     kernel = _UNROLL.sub("", replace_assembly(source))  # rolled loops compile several times faster
     kernel = _DYNAMIC_SHARED.sub(r'extern \1 __asm__("tw_emulator_dynamic_shared");', kernel)
     kernel = _STATIC_SHARED.sub(r"__attribute__((used)) \1 static", kernel).replace("__shared__", "")

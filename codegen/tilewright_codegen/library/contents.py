@@ -83,7 +83,8 @@ class Contents:
 
     def _target(self, target: Target) -> dict[str, Any]:
         pool = self._binaries.get((target.name, POOL_SYMBOL))
-        return asdict(manifest.TargetInfo(target.kind, target.units, target.shared_bytes, pool))
+        lists = map(list, (target.devices, target.bases, target.aliases))
+        return asdict(manifest.TargetInfo(target.kind, target.units, target.shared_bytes, pool, *lists))
 
     def _instance(self, name: str) -> dict[str, Any]:
         blueprint, solution = self._draft.instances[name], self._draft.solutions[name]

@@ -14,7 +14,7 @@ from tilewright.select.sites import target_name
 from ..compile import Toolchain
 from ..spec.reader import SpecPaths, spec_paths
 from ..spec.target_names import TargetNames
-from ..targets import all_targets
+from ..targets import CHOICES, UnknownTarget, find_target
 from .order import Order
 from .static import static_instance
 from .unbuilt import UnbuiltManifest
@@ -80,8 +80,14 @@ class OnDemandLibrary(Library):
         return Library.executable(self._holder(target, instance), problem, place, instance, target, *demands)
 
     def _holder(self, target: str | None, instance: str | Instance | None = None) -> Library:
-        name = target_name(target or str(instance).partition(".")[0])
-        if name in self.manifest.targets or name not in (each.name for each in all_targets()):
+        name = target_name(target or str(instance or "native").partition(".")[0])
+        if name in (*CHOICES, *self.manifest.targets):
+            return self
+        try:
+            name = find_target(name).name
+        except UnknownTarget:
+            return self
+        if name in self.manifest.targets:
             return self
         if name not in self._siblings:
             self._siblings[name] = OnDemandLibrary(self.specs, name, self._static, self.db, self.manifest.toolchain)

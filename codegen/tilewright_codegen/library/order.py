@@ -49,7 +49,7 @@ class Order:
 
     def fingerprint(self, *further: str) -> str:
         """A digest of all that decides the instances and their sources, had without deriving or rendering any."""
-        inputs = repr((self._specs, self._names, [target.name for target in self.targets]))
+        inputs = repr((self._specs, self._names, self.targets))
         return digest(_code_digest(), inputs, *(path.read_bytes() for path in table_paths()), *further)
 
 

@@ -16,7 +16,17 @@ _PATH = {"$ref": "#/$defs/path"}
 
 
 def manifest_schema() -> Schema:
-    target = _record(kind={"enum": ["cpu", "cuda", "hip"]}, units=_COUNT, shared_limit=_COUNT, pool=_or_null(_PATH))
+    target = _record(
+        kind={"enum": ["cpu", "cuda", "hip"]},
+        units=_COUNT,
+        shared_limit=_COUNT,
+        pool=_or_null(_PATH),
+        optional={
+            "devices": _list(_TEXT) | {"description": "The architectures that run it. Default: that of its name."},
+            "bases": _list(_TEXT) | {"description": "Targets whose instance names and tuning records apply to it."},
+            "aliases": _list(_TEXT) | {"description": "Its other names, those of products among them."},
+        },
+    )
     file = _record(sha256={"type": "string", "pattern": "^[0-9a-f]{64}$"}, bytes=_COUNT, optional={"source": _PATH})
     library = _record(
         format={"const": manifest.FORMAT},

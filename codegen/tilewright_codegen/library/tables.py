@@ -7,6 +7,7 @@ from tilewright.select.tuning import Record, parse_records, problem_key
 
 from ..spec.errors import Mistake, Place, SpecError
 from ..spec.reader import shipped_folder
+from ..targets import all_targets
 
 
 def table_paths() -> list[Path]:
@@ -29,8 +30,14 @@ def shipped_tables(names: Container[str]) -> dict[str, bytes]:
             first_place, first = answers.setdefault((target, problem_key(record.problem)), (place, record))
             if (first.instance, first.parameters) != (record.instance, record.parameters):
                 mistakes.append(Mistake(place, f"`{record.problem}` has another answer at {first_place}; keep one."))
-        if table := table_bytes(record for _, record in records if record.instance in names):
+        if table := table_bytes(record for _, record in records if _applies(record.instance, names)):
             tables[path.stem] = table
     if mistakes:
         raise SpecError(mistakes)
     return tables
+
+
+def _applies(instance: str, names: Container[str]) -> bool:
+    """A base's record applies to each target built on it."""
+    owner, _, rest = instance.partition(".")
+    return instance in names or any(f"{each.name}.{rest}" in names for each in all_targets() if owner in each.bases)

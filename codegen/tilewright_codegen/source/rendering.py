@@ -28,9 +28,10 @@ def render(template: str, target: str, /, **context: object) -> str:
     The template's `{{ prelude }}` becomes the shared definitions that the rest of it uses, and
     `dialect` is "cpu", "hip" or "cuda".
     """
-    dialect = find_target(target).kind
+    machine = find_target(target)
+    dialect = machine.kind
     body = _fill(template, **{"prelude": _PRELUDE_MARK, "dialect": dialect, **context})
-    return tidy(body.replace(_PRELUDE_MARK, prelude_for(body, dialect)))
+    return tidy(body.replace(_PRELUDE_MARK, prelude_for(body, dialect, machine.packed_conversions)))
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,10 @@ def _names(source: str) -> frozenset[str]:
 
 
 @functools.cache
-def _pieces(dialect: str) -> tuple[_Piece, ...]:
+def _pieces(dialect: str, packed_conversions: bool) -> tuple[_Piece, ...]:
     files = _PRELUDE_FILES if dialect == "cpu" else (*_PRELUDE_FILES, f"primitives/{dialect}.j2", "primitives/bits.j2")
-    text = "".join(_fill(file, dialect=dialect, activations=ACTIVATIONS) + "\n" for file in files)
+    context = {"dialect": dialect, "packed_conversions": packed_conversions, "activations": ACTIVATIONS}
+    text = "".join(_fill(file, **context) + "\n" for file in files)
     _, *parts = _PIECE_HEADER.split(text)
     return tuple(
         _Piece(frozenset(header.split()), _names(code), code)
@@ -86,9 +88,9 @@ def _pieces(dialect: str) -> tuple[_Piece, ...]:
     )
 
 
-def prelude_for(body: str, dialect: str) -> str:
+def prelude_for(body: str, dialect: str, packed_conversions: bool = True) -> str:
     """The shared definitions that `body` uses, and those that they use."""
-    pieces = _pieces(dialect)
+    pieces = _pieces(dialect, packed_conversions)
     names = _names(body)
     while True:
         wanted = [piece for piece in pieces if piece.wanted_by <= names]

@@ -7,10 +7,9 @@ from tilewright.dtypes import OUTPUTS
 from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
 
 from ..kernels import family_names, find_family
-from ..targets import GROUPS, all_targets
+from ..targets import CHOICES, GROUPS, all_targets
 from .document import Fields
 from .errors import Mistake, suggest
-from .target_names import CHOICES
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -1,15 +1,15 @@
 """Resolves target names, among them groups such as `amd`, and those that stand for a choice: `cpu`, `native`, `all`."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 
 from tilewright.devices import HOST, device_at, native_targets
-from tilewright.errors import DeviceError
+from tilewright.errors import DeviceError, TilewrightWarning
 
-from ..targets import Target, all_targets, find_target, target_groups
+from ..targets import CHOICES, Target, advice_for, all_targets, device_target, find_target, target_groups
 
 TargetNames = str | Iterable[str] | None
 
-CHOICES = ("native", "all", "cpu")
 _NOT = "not "
 
 
@@ -53,18 +53,25 @@ def _without_excluded(targets: Iterable[Target], entries: Sequence[str]) -> list
 
 def _covers(name: str, target: Target) -> bool:
     """What a spec says of a base holds for each target built on it."""
-    return name in ("native", "all", target.name, *target.bases, *target.groups) or name == target.kind == "cpu"
+    return name in ("native", "all", *target.lineage, *target.groups) or name == target.kind == "cpu"
 
 
 def _meant(name: str) -> Sequence[Target]:
     if name == "all":
         return all_targets()
     if name == "native":
-        found = native_targets()
-        return [target for target in all_targets() if target.name in found]
+        return _native()
     if name != "cpu":
         return target_groups().get(name) or [find_target(name)]
     cpu = device_at(HOST)
     if not cpu.targets:
         raise DeviceError(f"this machine's {cpu.name} has neither AVX2 nor NEON; name a target")
     return [find_target(cpu.targets[0])]
+
+
+def _native() -> list[Target]:
+    found = {architecture: device_target(architecture) for architecture in native_targets()}
+    for architecture in (architecture for architecture, target in found.items() if not target):
+        message = f"this machine's {architecture} GPU gets no kernels: {advice_for(architecture)}"
+        warnings.warn(message, TilewrightWarning, stacklevel=1)
+    return [target for target in found.values() if target]

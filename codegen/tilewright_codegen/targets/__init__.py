@@ -1,124 +1,121 @@
-"""The machines that kernels are generated for: one TOML file in `data/` for each."""
+"""The machines that kernels are generated for: a TOML file for each, in `data/` or in the user's own folder."""
 
 import difflib
 import functools
-import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+import re
+from fnmatch import fnmatchcase
 from pathlib import Path
-from types import MappingProxyType
-from typing import Literal
 
 import tilewright
-from tilewright.select.sites import target_name
+from tilewright.select.sites import best_target, product_name, target_name
 
-__all__ = ["Target", "UnknownTarget", "all_targets", "find_target", "read_target", "target_groups"]
+from .files import TargetFileError, read_file, read_folder
+from .target import CHOICES, GROUPS, Target
 
-GROUPS = ("cdna", "rdna", "amd", "nvidia")
+__all__ = [
+    "CHOICES",
+    "GROUPS",
+    "Target",
+    "TargetFileError",
+    "UnknownTarget",
+    "advice_for",
+    "all_targets",
+    "device_target",
+    "find_target",
+    "read_target",
+    "target_groups",
+]
+
+_SHIPPED = Path(__file__).with_name("data")
+_GPU_ARCHITECTURE = re.compile(r"(gfx|sm_)([0-9]{1,3}[0-9a-f])[af]?")
 
 
 class UnknownTarget(tilewright.Error, ValueError):
     """A name that no data file has."""
 
 
-@dataclass(frozen=True)
-class Target:
-    """One machine's limits and rates. A unit is what runs a block: a CU, WGP, SM or CPU thread."""
-
-    name: str
-    kind: Literal["cpu", "cuda", "hip"]
-    model: str  # the product whose counts and rates these are
-    units: int
-    peak: Mapping[str, float] = field(hash=False)  # operations a second, for each input type
-    bandwidth: float  # bytes a second, to main memory
-    l2_bytes: int  # for a unit on a CPU; for all dies together on a GPU
-    l3_bytes: int = 0
-    aliases: tuple[str, ...] = ()
-    bases: tuple[str, ...] = ()  # its base, that one's base, and so on
-    flags: tuple[str, ...] = ()  # what selects this machine in its compiler
-    atoms: tuple[str, ...] = ()  # names of its matrix instructions
-
-    # GPUs
-    wave_size: int = 1
-    max_threads: int = 1  # in a block
-    shared_bytes: int = 0  # the most for a block
-    unit_shared_bytes: int = 0
-    reserved_shared_bytes: int = 0  # what the system adds to each block's
-    banks: int = 0  # of shared memory, 4 bytes each
-    unit_registers: int = 0  # 32-bit vector registers, over all lanes and SIMDs
-    max_registers: int = 0  # for a thread, accumulators included
-    register_granule: int = 1  # a thread's registers are allocated in multiples of this
-    simds: int = 1  # in a unit
-    waves_per_simd: int = 1
-    dependent_launch: bool = False  # whether a kernel may start before the one before it has ended
-    inexact_sums: tuple[str, ...] = ()  # input types whose matrix instructions round even sums of small integers
-    dies: int = 1  # that blocks are dealt to in turn, each with its own L2
-
-    # CPUs
-    vector_bytes: int = 0
-    vector_registers: int = 0
-    features: tuple[str, ...] = ()  # the /proc/cpuinfo flags that it needs
-
-    @property
-    def dtypes(self) -> tuple[str, ...]:
-        """The input types that this target has."""
-        return tuple(self.peak)
-
-    @property
-    def groups(self) -> tuple[str, ...]:
-        """Follows from the hardware, so that a new file cannot forget to join."""
-        if self.kind != "hip":
-            return ("nvidia",) if self.kind == "cuda" else ()
-        if self.wave_size == 32:
-            return "rdna", "amd"
-        return ("cdna", "amd") if any(atom.startswith("mfma") for atom in self.atoms) else ("amd",)
-
-    @property
-    def is_gpu(self) -> bool:
-        return self.kind != "cpu"
-
-    def simd_waves(self, registers: int) -> int:
-        """How many waves fit on a SIMD when each thread has this many registers."""
-        granules = -(-max(registers, 1) // self.register_granule)
-        lane_registers = self.unit_registers // (self.simds * self.wave_size)
-        return min(self.waves_per_simd, lane_registers // (granules * self.register_granule))
-
-    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
-        """How many blocks run on a unit at once."""
-        blocks = self.simd_waves(registers) * self.simds // -(-threads // self.wave_size)
-        if not shared_bytes:
-            return blocks
-        return min(blocks, self.unit_shared_bytes // (shared_bytes + self.reserved_shared_bytes))
-
-    def __reduce__(self) -> tuple[object, tuple[str]]:
-        return find_target, (self.name,)  # a read-only mapping does not pickle
-
-
 def read_target(path: Path) -> Target:
-    """The target that a data file describes; the file's stem is its name."""
-    values = tomllib.loads(path.read_text(encoding="utf-8"))
-    values.update({key: tuple(value) for key, value in values.items() if isinstance(value, list)})
-    values["peak"] = MappingProxyType(values["peak"])
-    return Target(name=path.stem, **values)
+    """The target that a data file describes; the file's stem is its name. Raises `TargetFileError`."""
+    return read_file(path, _targets(""))
+
+
+def all_targets() -> tuple[Target, ...]:
+    """The shipped targets and those in the folder `TILEWRIGHT_TARGETS`, which replace any of the same name."""
+    return tuple(_targets(os.environ.get("TILEWRIGHT_TARGETS", "")).values())
 
 
 @functools.cache
-def all_targets() -> tuple[Target, ...]:
-    return tuple(map(read_target, sorted(Path(__file__).with_name("data").glob("*.toml"))))
+def _targets(folder: str) -> dict[str, Target]:
+    if not folder:
+        return read_folder(_SHIPPED, {}, trusted=True)
+    own = read_folder(Path(os.path.expanduser(folder)), _targets(""))  # noqa: PTH111 - Path's raises for `~typo`
+    return dict(sorted((_targets("") | own).items()))
 
 
 def target_groups() -> dict[str, list[Target]]:
     return {group: [each for each in all_targets() if group in each.groups] for group in GROUPS}
 
 
+def device_target(architecture: str) -> Target | None:
+    """The best target that a device of this architecture runs."""
+    targets = {target.name: target for target in all_targets()}
+    name = best_target([architecture], {name: target.devices for name, target in targets.items()})
+    return targets[name] if name else None
+
+
 def find_target(name: str) -> Target:
-    """The target with this name or alias, whatever its features. `cpu` and `native` depend on a machine: not these."""
-    plain = target_name(name)
-    for target in all_targets():
-        if plain in (target.name, *target.aliases):
-            return target
-    names = [target.name for target in all_targets()]
-    siblings = [each for each in names if each[:-1] == plain[:-1]]
-    nearest = difflib.get_close_matches(plain[:100], siblings or [*names, *GROUPS], 1)
-    hint = "".join(f" Did you mean {near}?" for near in nearest)
+    """The target for a name, a product or a device's architecture. Groups, `cpu` and `native` are not for this."""
+    plain, targets = target_name(name), all_targets()
+    if found := next((target for target in targets if target.name == plain), None) or _by_alias(plain):
+        return found
+    names = [target.name for target in targets]
+    if _GPU_ARCHITECTURE.fullmatch(plain):
+        hint = f" Did you mean {_nearest(plain).name}? If not: {advice_for(plain)}"
+    else:
+        known = [*names, *GROUPS, *(alias for target in targets for alias in target.aliases)]
+        hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(plain[:100], known, 1))
     raise UnknownTarget(f"unknown target {name!r:.60}; the targets are {', '.join(names)}.{hint}")
+
+
+def _by_alias(name: str) -> Target | None:
+    """A shipped target keeps its products, though a user's copy of its file lists them too."""
+    product = product_name(name)
+    for target in sorted(all_targets(), key=lambda each: each.name not in _targets("")):
+        if product in map(product_name, (target.name, *target.aliases)):
+            return target
+    return device_target(name)
+
+
+def advice_for(architecture: str) -> str:
+    """How to get kernels for a GPU that has no target."""
+    nearest = _nearest(architecture)
+    where = f"{architecture}.toml in a folder that TILEWRIGHT_TARGETS names"
+    file = _SHIPPED / f"{nearest.name}.toml"
+    if _is_relative(architecture, nearest):
+        return (
+            f"{architecture} has no target. The nearest file of its architecture is {file}. "
+            f'To add it, write base = "{nearest.name}" into {where}'
+        )
+    return (
+        f"{architecture} has no target, and no file has its architecture. The nearest is {file}, "
+        f"but its instructions may differ. To try, adapt a copy as {where}"
+    )
+
+
+def _is_relative(architecture: str, target: Target) -> bool:
+    return any(fnmatchcase(architecture, pattern) for pattern in target.relatives)
+
+
+def _nearest(architecture: str) -> Target:
+    """Of the vendor's shipped targets: a relative, or else the closest in number."""
+
+    def number(name: str) -> int:
+        match = _GPU_ARCHITECTURE.fullmatch(name)
+        return int(match[2], 16) if match else 0
+
+    kind = "cuda" if architecture.startswith("sm_") else "hip"
+    return min(
+        (target for target in _targets("").values() if target.kind == kind),
+        key=lambda each: (not _is_relative(architecture, each), abs(number(each.name) - number(architecture))),
+    )

@@ -7,7 +7,7 @@ from typing import Literal
 from tilewright.dtypes import ITEMSIZE
 
 from ..layout import Layout, LayoutError, prove_covers, tabulate
-from . import Target
+from .target import Target
 
 __all__ = ["Atom", "all_atoms", "target_atoms"]
 
@@ -26,6 +26,7 @@ class Atom:
     b: Layout  # to column + n * depth
     d: Layout  # to row + m * column
     operand_type: str = ""  # the scalar that the compiler's builtin takes vectors of
+    short_sums: bool = False  # whether it may keep fewer bits of a sum than f32 has
 
     def __post_init__(self) -> None:
         for name, size in ("a", self.m * self.k), ("b", self.n * self.k), ("d", self.m * self.n):
@@ -70,12 +71,14 @@ def _rdna4_wmma(name: str, dtype: str, operand_type: str) -> Atom:
     return Atom(name, "wmma", (dtype,), 16, 16, 16, operand, operand, Layout(((16, 2), 8), ((16, 8), 1)), operand_type)
 
 
-def _mma(name: str, dtype: str) -> Atom:
-    """`mma.sync`: a register holds four bytes of k, and four lanes share a row."""
+def _mma(name: str, dtype: str, m: int, k: int, short_sums: bool = False) -> Atom:
+    """`mma.sync`: a register holds four bytes of k, and four lanes share a row. Further ones go down, then along k."""
     run = 4 // ITEMSIZE[dtype]
-    a = Layout(((4, 8), (run, 2, 2)), ((16 * run, 1), (16, 8, 64 * run)))
-    b = Layout(((4, 8), (run, 2)), ((8 * run, 1), (8, 32 * run)))
-    return Atom(name, "mma", (dtype,), 16, 8, 8 * run, a, b, Layout(((4, 8), (2, 2)), ((32, 1), (16, 8))))
+    down, along = m // 8, k // (4 * run)
+    a = Layout(((4, 8), (run, down, along)), ((m * run, 1), (m, 8, 4 * m * run)))
+    b = Layout(((4, 8), (run, along)), ((8 * run, 1), (8, 32 * run)))
+    d = Layout(((4, 8), (2, down)), ((2 * m, 1), (m, 8)))
+    return Atom(name, "mma", (dtype,), m, 8, k, a, b, d, short_sums=short_sums)
 
 
 def _fma(lanes_m: int, lanes_n: int, side: int) -> Atom:
@@ -87,9 +90,20 @@ def _fma(lanes_m: int, lanes_n: int, side: int) -> Atom:
     return Atom(f"fma_{m}x{n}x1", "fma", ("f32", "f16", "bf16", "i8"), m, n, 1, a, b, d)
 
 
+def _dot(builtin: str, dtype: str, side: int, operand_type: str) -> Atom:
+    """As `_fma` for 32 lanes, but each row and column is a word of k, which one instruction multiplies and sums."""
+    plain, k = _fma(4, 8, side), 4 // ITEMSIZE[dtype]
+    a = Layout(((8, 4), (k, side)), ((0, side), (plain.m, 1)))
+    b = Layout(((8, 4), (k, side)), ((side, 0), (plain.n, 1)))
+    return Atom(f"{builtin}_{plain.m}x{plain.n}x{k}", "fma", (dtype,), plain.m, plain.n, k, a, b, plain.d, operand_type)
+
+
 @functools.cache
 def all_atoms() -> dict[str, Atom]:
-    """By name: for AMD the builtin without `__builtin_amdgcn_`, for NVIDIA what follows `mma.sync.aligned.`."""
+    """By name: for AMD the builtin without `__builtin_amdgcn_`, for NVIDIA what follows `mma.sync.aligned.`.
+
+    A builtin that each lane runs alone is followed by the shape that the wave makes of it.
+    """
     atoms = [
         _mfma("mfma_f32_32x32x2f32", "f32", 32, 2, "f32"),
         _mfma("mfma_f32_16x16x4f32", "f32", 16, 4, "f32"),
@@ -97,6 +111,8 @@ def all_atoms() -> dict[str, Atom]:
         _mfma("mfma_f32_16x16x16f16", "f16", 16, 16, "_Float16"),
         _mfma("mfma_f32_32x32x8bf16_1k", "bf16", 32, 8, "i16"),
         _mfma("mfma_f32_16x16x16bf16_1k", "bf16", 16, 16, "i16"),
+        _mfma("mfma_f32_32x32x4bf16", "bf16", 32, 4, "i16"),
+        _mfma("mfma_f32_16x16x8bf16", "bf16", 16, 8, "i16"),
         _mfma("mfma_i32_32x32x8i8", "i8", 32, 8, "i32"),
         _mfma("mfma_i32_16x16x16i8", "i8", 16, 16, "i32"),
         _mfma("mfma_i32_32x32x16_i8", "i8", 32, 16, "i64"),
@@ -117,9 +133,15 @@ def all_atoms() -> dict[str, Atom]:
         _rdna4_wmma("wmma_f32_16x16x16_bf16_w32_gfx12", "bf16", "i16"),
         _rdna4_wmma("wmma_i32_16x16x16_iu8_w32_gfx12", "i8", "i32"),
         _rdna4_wmma("wmma_f32_16x16x16_fp8_fp8_w32_gfx12", "f8e4m3", "i32"),
-        _mma("m16n8k16.row.col.f32.f16.f16.f32", "f16"),
-        _mma("m16n8k16.row.col.f32.bf16.bf16.f32", "bf16"),
-        _mma("m16n8k32.row.col.s32.s8.s8.s32", "i8"),
+        _mma("m16n8k16.row.col.f32.f16.f16.f32", "f16", 16, 16),
+        _mma("m16n8k16.row.col.f32.bf16.bf16.f32", "bf16", 16, 16),
+        _mma("m16n8k32.row.col.s32.s8.s8.s32", "i8", 16, 32),
+        _mma("m16n8k8.row.col.f32.f16.f16.f32", "f16", 16, 8),
+        _mma("m8n8k16.row.col.s32.s8.s8.s32", "i8", 8, 16),
+        # Ada truncates these sums to 14 bits: thu-ml/SageAttention issue 287.
+        _mma("m16n8k32.row.col.f32.e4m3.e4m3.f32", "f8e4m3", 16, 32, short_sums=True),
+        *(_dot("fdot2", "f16", side, "_Float16") for side in (4, 2)),
+        *(_dot("sdot4", "i8", side, "i32") for side in (4, 2)),
         _fma(8, 8, 4),
         _fma(8, 8, 2),
         _fma(4, 8, 4),
@@ -133,5 +155,5 @@ def target_atoms(target: Target, dtype: str) -> list[Atom]:
     if dtype not in target.dtypes:
         return []
     listed = [all_atoms()[name] for name in target.atoms]
-    plain = [atom for atom in all_atoms().values() if atom.kind == "fma" and atom.lanes == target.wave_size]
+    plain = [atom for atom in all_atoms().values() if atom.k == 1 and atom.lanes == target.wave_size]
     return [atom for atom in listed if dtype in atom.dtypes] or [atom for atom in plain if dtype in atom.dtypes]

@@ -1,5 +1,6 @@
 """Finds the devices of this machine. Each kind's module offers `device_count`, `current_ordinal` and `open_device`."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -44,11 +45,11 @@ def devices_of(kind: str) -> list[Device]:
     return [device_at(Place(kind, ordinal)) for ordinal in sorted(ordinals, key=lambda ordinal: ordinal != current)]
 
 
-def device_for(target: str, kind: str) -> Device:
-    """A device that runs the target: the caller's current one if it does."""
+def device_for(target: str, kind: str, architectures: Sequence[str] = ()) -> Device:
+    """A device of these architectures, or else of the target's name: the caller's current one if it is such."""
     devices = devices_of(kind)
     for device in devices:
-        if target in device.targets:
+        if any(each in device.targets for each in architectures or [target]):
             return device
     found = ", ".join(f"{each.name} ({', '.join(each.targets) or 'no target'})" for each in devices) or "none"
     raise DeviceError(f"no device here runs {target}; found: {found}. `tilewright doctor` says more")
@@ -62,7 +63,7 @@ def may_exist(kind: str) -> bool:
 
 
 def native_targets() -> list[str]:
-    """The best target of this machine's CPU and of each GPU found."""
+    """The best target of this machine's CPU, and the architecture of each GPU found."""
     devices = [device_at(HOST)]
     for kind in GPU_KINDS:
         try:

@@ -46,7 +46,7 @@ class Device(Protocol):
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """The targets whose binaries it runs, best first."""
+        """The architectures whose binaries it runs, its own first. A manifest says which each target needs."""
 
     @property
     def units(self) -> int:

@@ -23,6 +23,8 @@ except ImportError as error:
 _LEAST_DRIVER = 13000
 _TENSOR_MAP_BYTES = 128
 _KEPT_ARGUMENTS = 64
+# A manifest that lists no devices has only sm_80, which runs on the later minor versions, and sm_90a.
+_ARCHITECTURES = {(9, 0): ("sm_90a",), **{(8, minor): (f"sm_8{minor}", "sm_80") for minor in range(1, 10)}}
 
 _Attribute = driver.CUdevice_attribute
 
@@ -90,8 +92,7 @@ class CudaDevice:
         self.shared_limit = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
         major = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
         minor = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
-        # A binary runs on later minor versions of its major one, unless it uses the features of one chip.
-        self.targets = (f"sm_{major}{minor}a",) if major >= 9 else (f"sm_{major}0",)
+        self.targets = _ARCHITECTURES.get((major, minor), (f"sm_{major}{minor}",))
         self._functions: dict[tuple[str, str], Any] = {}
 
     def _attribute(self, attribute: Any) -> int:

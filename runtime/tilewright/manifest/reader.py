@@ -25,6 +25,11 @@ class TargetInfo:
     units: int
     shared_limit: int
     pool: str | None = None
+    #: The architectures that run it. With none listed, it runs on a device that has its name among `Device.targets`.
+    devices: Sequence[str] = field(default=(), hash=False)
+    #: The targets whose instance names and tuning records apply to it too, the nearest first.
+    bases: Sequence[str] = field(default=(), hash=False)
+    aliases: Sequence[str] = field(default=(), hash=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +106,11 @@ class Manifest:
     @cached_property
     def by_name(self) -> dict[str, Instance]:
         return {instance.name: instance for instance in self.instances}
+
+    def name_on(self, target: str, name: str) -> str:
+        """What a target calls an instance of one of its bases. Any other name stays as it is."""
+        owner, _, rest = name.partition(".")
+        return f"{target}.{rest}" if owner in self.targets[target].bases else name
 
     def damaged(self, error: Exception) -> LibraryError:
         return LibraryError(f"{self.path} is damaged ({type(error).__name__}: {error}); build the library again")

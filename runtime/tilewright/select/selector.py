@@ -120,7 +120,7 @@ class Selector:
 
     def _override(self, query: Query, name: str) -> Choice | None:
         try:
-            return self.force(query, self.named(name), {})
+            return self.force(query, self.named(self._manifest.name_on(query.site.target, name)), {})
         except ArgumentError as error:
             if name not in self._warned:
                 self._warned.add(name)
@@ -224,13 +224,22 @@ class Selector:
             path = self._tuning_file or (user_path(settings.tuning_file) if settings.tuning_file else None)
             if path and path not in self._records:
                 self._records[path] = self._read_tuning_file(path)
-            names = {instance.name for instance in self._catalog.kinds.get(query.kind, ())}
+            names = self._record_names(self._catalog.kinds.get(query.kind, ()))
             records = self._records[path] if path else []
             tuned = (each for each in records if site.device in (None, each.device) and each.instance in names)
             contents = map(self._manifest.read, self._manifest.tables)
             shipped = (each for content in contents for _, each in parse_records(content, names)[0])
-            self._tables[key] = {"tuned": Table(tuned), "shipped": Table(shipped)}
+            self._tables[key] = {"tuned": _table(tuned, names), "shipped": _table(shipped, names)}
         return self._tables[key]
+
+    def _record_names(self, instances: Iterable[Instance]) -> dict[str, str]:
+        """Each name under which a record may stand, to the instance's own: a base's records apply too."""
+        names = {}
+        for each in instances:
+            names[each.name] = each.name
+            for base in self._manifest.targets[each.target].bases:
+                names[base + each.name.removeprefix(each.target)] = each.name
+        return names
 
     def _read_tuning_file(self, path: Path) -> list[Record]:
         try:
@@ -240,7 +249,7 @@ class Selector:
         except (OSError, ArgumentError) as error:
             warnings.warn(f"the tuning file is ignored: {error}", TilewrightWarning, stacklevel=1)
             return []
-        known = self._manifest.by_name
+        known = self._record_names(self._manifest.instances)
         skipped += [
             (line, f"the library has no {each.instance}") for line, each in records if each.instance not in known
         ]
@@ -249,3 +258,12 @@ class Selector:
             count = f"{len(skipped)} line{'s' * (len(skipped) > 1)}"
             warnings.warn(f"{path}: skipped {count} and kept the rest; {lines}", TilewrightWarning, stacklevel=1)
         return [record for _, record in records]
+
+
+def _table(records: Iterable[Record], names: Mapping[str, str]) -> Table:
+    """A target's own records come last, to stand over those of its base."""
+    ordered = sorted(records, key=lambda each: names[each.instance] == each.instance)
+    return Table(
+        each if names[each.instance] == each.instance else replace(each, instance=names[each.instance])
+        for each in ordered
+    )

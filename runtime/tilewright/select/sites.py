@@ -1,8 +1,11 @@
 """Works out which of a library's targets a request means, and on which device."""
 
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
 from ..devices import HOST, Device, Place, device_at, device_for, may_exist
 from ..errors import ArgumentError, DeviceError, UnservedError
-from ..manifest import Manifest
+from ..manifest import Manifest, TargetInfo
 from .catalog import Site
 
 _ALIASES = {"sm_90": "sm_90a"}
@@ -14,11 +17,26 @@ def target_name(text: object) -> str:
     return _ALIASES.get(name, name)
 
 
+def product_name(text: str) -> str:
+    """Equal for the ways in which people write one product: `RTX 4090`, `rtx-4090` and `rtx4090`."""
+    return re.sub(r"[\s_-]", "", text.lower())
+
+
+def best_target(architectures: Iterable[str], devices: Mapping[str, Sequence[str]]) -> str | None:
+    """For a device, given what runs each target: the target of its own name, or else the least general one."""
+    for architecture in architectures:
+        if fitting := [name for name, runners in devices.items() if architecture in runners]:
+            return min(fitting, key=lambda name: (name != architecture, len(devices[name])))
+    return None
+
+
 class Sites:
     """With a `stand_in`, such as an emulator, that device runs every GPU target, and is preferred to the CPU."""
 
     def __init__(self, manifest: Manifest, stand_in: Device | None) -> None:
-        self._targets = manifest.targets
+        self._manifest = manifest
+        self._targets: Mapping[str, TargetInfo] = manifest.targets
+        self._runners = {name: info.devices or (name,) for name, info in self._targets.items()}
         self._stand_in = stand_in
         self._known: dict[object, Site] = {}
 
@@ -30,21 +48,50 @@ class Sites:
         if name == "cpu":
             return self._best_for(device_at(HOST))
         if name != "native":
+            if other := self._by_other_name(name):
+                return other
             raise UnservedError(f"the library has no target {wanted!r}; it has {self._listed()}")
         if self._stand_in:
             return self._best_for(self._stand_in)
-        usable = [each for each in device_at(HOST).targets if each in self._targets]
-        if not usable and len(self._targets) > 1:
-            usable = [each for each in self._targets if self._device_if_any(each)]
-        if not usable and len(self._targets) != 1:
+        if len(self._targets) == 1:
+            return next(iter(self._targets))
+        found = best_target(device_at(HOST).targets, self._runners) or self._best_here(self._targets)
+        if not found:
             raise UnservedError(f"no device here runs any of the library's targets, {self._listed()}; name one")
-        return (usable or list(self._targets))[0]
+        return found
+
+    def instance_name(self, name: str, target: str | None = None) -> str:
+        """The library's own name for an instance of a base: on this target or, if it lacks the base, on an heir."""
+        owner = name.partition(".")[0]
+        if target is None and owner not in self._targets and (heirs := self._heirs(owner)):
+            target = self._best_here(heirs) or heirs[0]
+        return self._manifest.name_on(target, name) if target else name
+
+    def _by_other_name(self, name: str) -> str | None:
+        """A product's target, one that runs on a device of this name, or an heir that a device here runs."""
+        for target, info in self._targets.items():
+            if product_name(name) in map(product_name, info.aliases):
+                return target
+        return best_target([name], self._runners) or self._best_here(self._heirs(name))
+
+    def _heirs(self, base: str) -> list[str]:
+        return [name for name, info in self._targets.items() if base in info.bases]
+
+    def _best_here(self, targets: Iterable[str]) -> str | None:
+        """Of these targets, the best for the first device that runs any."""
+        runners = {name: self._runners[name] for name in targets}
+        for target in runners:
+            if device := self._device_if_any(target):
+                return best_target(device.targets, runners) or target
+        return None
 
     def device(self, target: str, ordinal: int | None = None) -> Device:
         kind = self._targets[target].kind
         if self._stand_in and kind != "cpu":
             return self._stand_in
-        return device_for(target, kind) if ordinal is None else self._checked(device_at(Place(kind, ordinal)), target)
+        if ordinal is None:
+            return device_for(target, kind, self._runners[target])
+        return self._checked(device_at(Place(kind, ordinal)), target)
 
     def for_arrays(self, place: Place, wanted: str | None) -> tuple[Site, Device]:
         """Where a call runs. Arrays on a GPU run there; host arrays run on the CPU unless a target is wanted."""
@@ -77,15 +124,15 @@ class Sites:
             return None
 
     def _best_for(self, device: Device) -> str:
-        for target in device.targets:
-            if target in self._targets:
-                return target
+        runners = {name: (name,) for name in self._targets} if device is self._stand_in else self._runners
+        if target := best_target(device.targets, runners):
+            return target
         runs = ", ".join(device.targets) or "no target"
         advice = "; to copy host arrays to a GPU, pass target=" if device.place == HOST else ""
         raise UnservedError(f"{device.name} runs {runs}, but the library has only {self._listed()}{advice}")
 
     def _checked(self, device: Device, target: str) -> Device:
-        if target not in device.targets:
+        if not any(each in device.targets for each in self._runners[target]):
             raise ArgumentError(f"{device.place} is a {device.name}, which does not run {target}")
         return device
 

@@ -115,6 +115,18 @@ EMULATOR_INLINE int __builtin_amdgcn_ds_bpermute(int address, int value) {
     return emulator::shuffle(value, address >> 2 & 63);
 }
 
+// RDNA2's V_DOT2_F32_F16 and V_DOT4_I32_I8, which each lane runs alone.
+template <class Pair>
+EMULATOR_INLINE float __builtin_amdgcn_fdot2(Pair a, Pair b, float sum, bool clamps)
+    __attribute__((enable_if(!clamps, "clamping is not emulated"))) {
+    return emulator::flushed(double(a[0]) * double(b[0]) + double(a[1]) * double(b[1]) + emulator::flushed(sum));
+}
+EMULATOR_INLINE int __builtin_amdgcn_sdot4(int a, int b, unsigned sum, bool clamps)
+    __attribute__((enable_if(!clamps, "clamping is not emulated"))) {
+    for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+    return sum;
+}
+
 EMULATOR_INLINE unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned selectors) {
     unsigned result = 0;
     for (int shift = 0; shift < 32; shift += 8) {

@@ -43,7 +43,7 @@ def has_atomics(epilogue: Epilogue) -> bool:
 
 
 def has_dependent_launch(tiling: Tiling) -> bool:
-    return tiling.a.target.name == "sm_90a"
+    return tiling.a.target.dependent_launch
 
 
 def solve(kernel: Kernel, tiling: Tiling, epilogue: Epilogue, model: CostModel, product: Product) -> Solution:

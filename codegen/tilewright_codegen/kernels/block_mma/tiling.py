@@ -204,6 +204,9 @@ def _tiling(
     for operand, access in zip(operands, (a, b), strict=True):
         in_flight = 0 if operand.is_async else operand.outers * operand.depths * -(-operand.vector_bytes // 4)
         registers += in_flight + -(-operand.fragment_bytes // 4) + operand.outers * access.place_registers
+    if target.separate_accumulators:  # the fuller of two files counts
+        sums = keys["m"] * keys["n"] // threads
+        registers = max(registers - sums, sums + _SPARE_REGISTERS)
 
     shuffles = [
         Shuffle(target, atom, waves, (atoms_m, atoms_n), math.gcd(out, atom.n))
@@ -248,7 +251,9 @@ def _operand(
     if k_pack and depth % k_pack:
         raise Impossible("k_pack does not divide k", f"{pack_key}: {k_pack} does not divide k: {depth}", (pack_key,))
     # FMA lanes read along the outer axis; ldmatrix transposes 16-bit elements; a word needs no packing.
-    if not k_pack and (atom.kind == "fma" or (not access.along_k and size == (2 if atom.kind == "mma" else 4))):
+    if not k_pack and atom.kind == "fma":
+        k_pack = atom.k
+    elif not k_pack and not access.along_k and size == (2 if atom.kind == "mma" else 4):
         k_pack = 1
     if not access.along_k and k_pack != 1:
         # A transposing write should fill whole words, if need be from shorter chunks.
@@ -261,7 +266,7 @@ def _operand(
         k_pack = math.gcd(depth if access.along_k else depth // deal.down, default_vector(dtype), run)
     vector = min(access.vector, deal.chunk)
     stays_whole = k_pack % vector == 0 if access.along_k else k_pack == 1
-    is_async = target.kind == "cuda" and vector * size >= 4 and stays_whole
+    is_async = target.kind == "cuda" and target.cp_async and vector * size >= 4 and stays_whole
     return Operand(name, target, atom, size, extent, depth, access.along_k, waves, deal, vector, k_pack, is_async)
 
 

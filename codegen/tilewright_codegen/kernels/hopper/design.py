@@ -25,7 +25,7 @@ _MAP_TYPE = "const __grid_constant__ TensorMap"
 
 
 def derive_design(request: Request) -> "HopperDesign":
-    if request.target.name != _TARGET:
+    if _TARGET not in request.target.lineage:
         raise Impossible("the family lacks the target", f"hopper is for {_TARGET}, not for {request.target.name}")
     if request.dtype not in INSTRUCTION_TYPES:
         message = f"wgmma takes {', '.join(INSTRUCTION_TYPES)}, not {request.dtype}"
