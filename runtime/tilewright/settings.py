@@ -43,11 +43,20 @@ def _steering(key: tuple[bytes | None, ...]) -> Steering:
     return Steering(instance, tuple(re.findall(r"[^\s,;]+", disabled)), tuning_file)
 
 
-def thread_count() -> int:
-    """`TILEWRIGHT_NUM_THREADS`, else the number of CPUs that the calling thread may run on."""
+omp_setting = partial(_variable, b"OMP_NUM_THREADS")
+OMP_SETTING_AT_IMPORT = omp_setting()
+
+
+def blas_thread_settings() -> list[bytes]:
+    """A BLAS starts with the count of one of these."""
+    names = b"OPENBLAS", b"MKL", b"BLIS", b"GOTO", b"OMP"
+    return [value for name in names if (value := _variable(name + b"_NUM_THREADS"))]
+
+
+def chosen_thread_count() -> int | None:
     given = _variable(b"TILEWRIGHT_NUM_THREADS")
     if not given:
-        return len(os.sched_getaffinity(0))
+        return None
     if not (given.strip().isdigit() and 1 <= int(given) <= MOST_THREADS):
         raise ArgumentError(f"TILEWRIGHT_NUM_THREADS must be from 1 to {MOST_THREADS}, not {os.fsdecode(given)!r}")
     return int(given)

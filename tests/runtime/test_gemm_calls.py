@@ -88,6 +88,31 @@ class Foreign:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+class Sliceable(Foreign):
+    """As TensorFlow's tensors, which have no assignment."""
+
+    def __getitem__(self, index):
+        return self
+
+
+class Immutable(Sliceable):
+    """As JAX's arrays."""
+
+    def __setitem__(self, index, value):
+        raise TypeError("immutable")
+
+
+@pytest.mark.parametrize("kind", [Sliceable, Immutable])
+def test_an_immutable_out_is_refused(lib, kind):
+    a, out = integers(4, 4), np.zeros((4, 4), np.float32)
+    lib.gemm(kind(a), a, out=Foreign(out))
+    out[...] = 7
+    for call in (lib.gemm, lib.plan("gemm m=4 n=4 k=4")):
+        with pytest.raises(tilewright.ArgumentError, match="read-only"):
+            call(kind(a), a, out=kind(out))
+    assert (out == 7).all()
+
+
 def test_each_kind_of_array(lib):
     a, b = integers(4, 5), integers(5, 6)
     expected = (a @ b).astype(ml_dtypes.bfloat16)

@@ -7,13 +7,9 @@ import tilewright_codegen
 
 torch = pytest.importorskip("torch")
 make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+FlopCounterMode = pytest.importorskip("torch.utils.flop_counter").FlopCounterMode
 tilewright_torch = pytest.importorskip("tilewright.torch")
 operators, functional = tilewright_torch.operators, torch.nn.functional
-
-
-@pytest.fixture(scope="module")
-def lib():
-    return tilewright_codegen.on_demand()
 
 
 def integers(*shapes):
@@ -159,3 +155,13 @@ def test_autocast_and_the_default_library(lib, monkeypatch):
 def test_bad_arguments_are_tilewright_errors(lib, function, shapes, keywords, message):
     with pytest.raises(tilewright.ArgumentError, match=message):
         getattr(tilewright_torch, function)(*integers(*shapes), **keywords, library=lib)
+
+
+@pytest.mark.parametrize("shapes", [[(64, 64), (32, 64, 2)], [(32, 2, 64), (64, 64)]])
+def test_the_gradient_of_a_shared_matrix_is_one_product_and_flops_are_counted(lib, shapes, monkeypatch, capsys):
+    inputs = integers(*shapes)
+    monkeypatch.setenv("TILEWRIGHT_LOG", "1")
+    with FlopCounterMode(display=False) as counter:
+        tilewright_torch.matmul(*inputs, alpha=2, library=lib).sum().backward()
+    assert counter.get_total_flops() == 3 * 2 * 64**3
+    assert not any("m=64 n=64" in line and "batch" in line for line in capsys.readouterr().err.splitlines())

@@ -3,21 +3,16 @@
 import copy
 import inspect
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-import tilewright_codegen
 
 torch = pytest.importorskip("torch")
 accelerate = pytest.importorskip("tilewright.torch").accelerate
 Routing = pytest.importorskip("tilewright.torch").Routing
+enable = pytest.importorskip("tilewright.torch").enable
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 nn = torch.nn
-
-
-@pytest.fixture(scope="module")
-def lib():
-    return tilewright_codegen.on_demand()
 
 
 def small_network():
@@ -221,3 +216,79 @@ def test_distilgpt2(lib):
     model = pretrained("AutoModelForCausalLM", "distilbert/distilgpt2", attn_implementation="eager")
     tokens = torch.randint(50257, (2, 24), generator=torch.Generator().manual_seed(0))
     assert assert_same_logits(model, tokens, lib) == {"addmm": 6 * 4, "matmul": 6 * 2, "linear": 1}
+
+
+def logged(capsys):
+    return len(capsys.readouterr().err.splitlines())
+
+
+def test_gradients_of_every_order_follow_a_call_out_of_its_routing(lib, device, monkeypatch, capsys):
+    a, b = (torch.randn(4, 4, device=device, requires_grad=True) for _ in range(2))
+
+    def derivatives(product):
+        loss = (product(a @ b, b) @ b).square().sum()
+        yield
+        (first,) = torch.autograd.grad(loss, a, create_graph=True)
+        yield
+        yield first, *torch.autograd.grad(first.sum(), a)
+
+    def routed(a, b):
+        with Routing(lib):
+            return a @ b
+
+    expected = list(derivatives(torch.mm))[-1]
+    monkeypatch.setenv("TILEWRIGHT_LOG", "1")
+    stages, counts = zip(*((stage, logged(capsys)) for stage in derivatives(routed)), strict=True)
+    assert counts == (1, 1, 2)  # never those of the products before and after
+    torch.testing.assert_close(stages[-1], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_other_threads_and_models_are_not_routed(lib, monkeypatch, capsys):
+    ours, other, x = nn.Linear(4, 4), nn.Linear(4, 4), torch.ones(2, 4)
+    routing = accelerate(ours, lib)
+    ours(x)
+    monkeypatch.setenv("TILEWRIGHT_LOG", "1")
+    other(x).sum().backward()
+    with routing, ThreadPoolExecutor(1) as thread:
+        thread.submit(other, x).result()
+    assert (logged(capsys), routing.taken) == (0, {"linear": 1})
+    routing.remove()
+
+
+def test_a_layer_that_is_called_directly_is_routed_in_a_copy_too(lib):
+    model, x = nn.Sequential(nn.Sequential(nn.Linear(4, 2), nn.ReLU(), Square())), torch.ones(2, 4)
+    routing = accelerate(model, lib)
+    model[0](x)
+    twin, its_routing = copy.deepcopy((model, routing))
+    twin[0][0](x)
+    assert (routing.taken, its_routing.taken) == ({"linear": 1, "matmul": 1}, {"linear": 2, "matmul": 1})
+
+
+def test_the_innermost_routing_has_the_call(lib):
+    a = torch.ones(4, 4)
+    with enable(lib) as process, Routing(lib) as outer:
+        with Routing(lib) as inner:
+            a @ a
+        torch.mm(a, a)
+        torch.einsum("ij,jk", a, a)
+    assert (inner.taken, outer.taken, process.taken) == ({"matmul": 1}, {"mm": 1}, {"bmm": 1})
+
+
+def test_integer_and_grouped_products_are_counted(lib):
+    a = torch.ones(2, 8, 8)
+    with Routing(lib) as routing:
+        torch._int_mm(a[0].char(), a[0].char())
+        torch._grouped_mm(a.bfloat16(), a.bfloat16())
+    assert (routing.taken, routing.left) == ({"_int_mm": 1}, {"_grouped_mm": 1})
+
+
+def test_a_compiled_addmm_is_rounded_once(lib):
+    class Added(nn.Module):
+        def forward(self, c, a, b):
+            return torch.addmm(c, a, b), torch.addmm(c[0], a, b), torch.addmm(c * torch.nan, a, b, beta=0, alpha=0.5)
+
+    model, values = Added(), {(2, 2): -40000, (2, 4): 200, (4, 2): 100}
+    accelerate(model, lib)
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    results = compiled(*(torch.full(shape, value, dtype=torch.float16) for shape, value in values.items()))
+    assert all((result == 40000).all() for result in results)

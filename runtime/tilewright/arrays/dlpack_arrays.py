@@ -66,7 +66,7 @@ class Borrowed:
 
     def __init__(self, array: Any, *, new: bool = False) -> None:
         """A `new` array is ours to fill, even where its framework holds all arrays to be immutable."""
-        self.array = array
+        self.array, self.new = array, new
         device_type, ordinal = array.__dlpack_device__()
         if device_type not in _KINDS:
             raise ArgumentTypeError(f"an array is on DLPack device type {int(device_type)}, which no target serves")
@@ -100,13 +100,27 @@ def _export(array: Any, place: Place) -> Any:
         raise ArgumentTypeError(f"a {type(array).__name__} could not be passed by DLPack: {error}") from error
 
 
+def _is_immutable(array: Any) -> bool:
+    """JAX and TensorFlow export their arrays as if writable. So this tries an assignment that changes nothing."""
+    if not hasattr(array, "__setitem__"):
+        return hasattr(array, "__getitem__")  # with neither, it is a bare handle, and its capsule's flags decide
+    nothing = (slice(0, 0), ...) if getattr(array, "ndim", 1) else ...
+    try:
+        array[nothing] = array[nothing]
+    except (TypeError, ValueError, NotImplementedError):
+        return True
+    return False
+
+
 class DlpackArrays(Framework):
     """Works on `Borrowed` arrays, so that each is exported once in a call."""
 
     def probe(self, array: Borrowed) -> tuple[Hashable, int]:
-        return array.description, array.address
+        return (array.description, type(array.array), array.new), array.address
 
     def describe(self, name: str, array: Borrowed) -> Description:
+        if name == "out" and not array.new and _is_immutable(array.array):
+            return array.description._replace(writable=False)
         return array.description
 
     def empty(self, like: Borrowed, operand: Operand) -> Any:

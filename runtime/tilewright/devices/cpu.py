@@ -18,8 +18,8 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch
-from ..settings import thread_count
 from .base import HOST, Launcher
+from .threads import thread_count
 
 _FEATURES = {
     "cpu-avx512": ("AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),

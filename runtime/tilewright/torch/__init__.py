@@ -1,7 +1,9 @@
-"""tilewright in PyTorch: differentiable operators, and `accelerate`, which routes a whole model through them."""
+"""tilewright in PyTorch: `enable` for a whole process, `accelerate` for one model, and differentiable operators."""
 
+from . import version  # noqa: F401  (first, so that a PyTorch that is too old is named as the cause)
 from .functional import conv, linear, matmul
 from .libraries import set_library
+from .process import ProcessRouting, enable
 from .routing import Routing, accelerate
 
-__all__ = ["Routing", "accelerate", "conv", "linear", "matmul", "set_library"]
+__all__ = ["ProcessRouting", "Routing", "accelerate", "conv", "enable", "linear", "matmul", "set_library"]

@@ -1,6 +1,8 @@
-"""Numbers for libraries, since an operator's arguments can only be tensors and plain values."""
+"""Recognises libraries, and numbers them, since an operator's arguments can only be tensors and plain values."""
 
 import os
+import sys
+from types import ModuleType
 
 import torch
 
@@ -14,14 +16,14 @@ _libraries: dict[int, Library] = {}
 
 def set_library(library: Library) -> None:
     """Sets the library of calls that name none. Until then it is `TILEWRIGHT_LIBRARY`, else `generated/lib`."""
-    _libraries[DEFAULT] = _checked(library)
+    _libraries[DEFAULT] = checked(library)
 
 
 def handle_of(library: Library | None) -> int:
     """The library stays loaded from here on, because a compiled graph may hold its number."""
     if library is None:
         return DEFAULT
-    _libraries[id(library)] = _checked(library)
+    _libraries[id(library)] = checked(library)
     return id(library)
 
 
@@ -36,7 +38,15 @@ def library_of(handle: int) -> Library:
     return _libraries[handle]
 
 
-def _checked(library: Library) -> Library:
-    if not isinstance(library, Library):
-        raise ArgumentTypeError(f"expected a library, as `load` gives it, not {type(library).__name__}")
+def checked(library: Library) -> Library:
+    runtime_of(library)
     return library
+
+
+def runtime_of(library: object) -> ModuleType:
+    """The package that a library comes from. A packed wheel has a copy of it, with classes and errors of its own."""
+    for kind in type(library).__mro__:
+        package = sys.modules.get(kind.__module__.rpartition(".")[0])
+        if package and getattr(package, "Library", None) is kind and hasattr(package, "UnservedError"):
+            return package
+    raise ArgumentTypeError(f"expected a library, as `load` gives it, not {type(library).__name__}")

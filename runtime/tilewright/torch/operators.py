@@ -1,18 +1,22 @@
 """The custom operators: what each computes, the shape and strides of its result, and its gradients."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch.utils.flop_counter import register_flop_formula
 
+from . import subnormals
 from .libraries import library_of
+from .tensors import PLAIN_TYPES
 
 NAMESPACE = __name__.removesuffix(".torch.operators").replace(".", "_")  # each packed wheel has its own
 
 Gradients = tuple[Tensor | None, ...]
 
-PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 _IMPLEMENTATIONS: dict[Any, Callable[..., Tensor]] = {}
 
 
@@ -21,13 +25,18 @@ def _operator(
     allocate: Callable[..., Tensor],
     compute: Callable[..., Any],
     gradients: Callable[..., Gradients],
+    multiplications: Callable[..., int],
     schema: str,
 ) -> Any:
-    """Every operator takes two tensors first, and a library last. Tracing runs `allocate` alone."""
+    """Every operator takes two tensors first, and a library last. Tracing runs `allocate` alone.
+
+    `multiplications` takes the shapes of those two tensors and of the result.
+    """
 
     def run(*arguments: Any) -> Tensor:
-        out = allocate(*arguments)
-        compute(library_of(arguments[-1]), out, *arguments[:-1])
+        out, library = allocate(*arguments), library_of(arguments[-1])
+        flushed = subnormals.in_backward_pass() and subnormals.flushes(library, out)
+        compute(subnormals.ByPyTorch if flushed else library, out, *arguments[:-1])
         return out
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -43,9 +52,10 @@ def _operator(
     )
     operator.register_fake(allocate)
     operator.register_autograd(backward, setup_context=save)
-    overload = getattr(getattr(torch.ops, NAMESPACE), name).default
-    _IMPLEMENTATIONS[overload] = run
-    return overload
+    packet = getattr(getattr(torch.ops, NAMESPACE), name)
+    register_flop_formula(packet)(lambda first, second, *_, out_shape: 2 * multiplications(first, second, out_shape))
+    _IMPLEMENTATIONS[packet.default] = run
+    return packet.default
 
 
 def call(operator: Any, *arguments: Any) -> Tensor:
@@ -91,6 +101,7 @@ linear = _operator(
     lambda x, weight, bias, library: x.new_empty((*x.shape[:-1], weight.shape[0])),
     lambda library, out, x, weight, bias: library.gemm(_rows(x), weight.mT, bias=bias, out=_rows(out)),
     _linear_gradients,
+    lambda x, weight, out: math.prod(out) * x[-1],
     "Tensor x, Tensor weight, Tensor? bias",
 )
 
@@ -99,9 +110,16 @@ def _matmul_gradients(
     needed: Sequence[bool], grad: Tensor, a: Tensor, b: Tensor, alpha: float, library: int
 ) -> Gradients:
     return (
-        matmul(grad, b.mT, alpha, library).sum_to_size(a.shape) if needed[0] else None,
-        matmul(a.mT, grad, alpha, library).sum_to_size(b.shape) if needed[1] else None,
+        _summed_product(grad, b.mT, a.shape, alpha, library) if needed[0] else None,
+        _summed_product(a.mT, grad, b.shape, alpha, library) if needed[1] else None,
     )
+
+
+def _summed_product(a: Tensor, b: Tensor, shape: Sequence[int], alpha: float, library: int) -> Tensor:
+    """`a @ b`, summed to this shape. For one matrix, the batch joins k, so that no batch of products is stored."""
+    if len(shape) == 2:
+        a, b = a.movedim(-2, 0).flatten(1), _rows(b)
+    return matmul(a, b, alpha, library).sum_to_size(shape)
 
 
 matmul = _operator(
@@ -109,6 +127,7 @@ matmul = _operator(
     lambda a, b, *_: a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])),
     lambda library, out, a, b, alpha: library.gemm(a, b, out=out, alpha=alpha),
     _matmul_gradients,
+    lambda a, b, out: math.prod(out) * a[-1],
     "Tensor a, Tensor b, float alpha",
 )
 
@@ -126,7 +145,8 @@ def _keywords(
 def _allocate_like(first: Tensor, second: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
     """Channels are innermost in the result when they are in either operand, as in PyTorch."""
     order = {4: torch.channels_last, 5: torch.channels_last_3d}.get(len(shape), torch.contiguous_format)
-    if not any(tensor.is_contiguous(memory_format=order) and not tensor.is_contiguous() for tensor in (first, second)):
+    # The first test is implied by the second, and is far quicker.
+    if not any(each.stride(1) <= each.stride(-1) and suggest_memory_format(each) == order for each in (first, second)):
         order = torch.contiguous_format
     return torch.empty(shape, dtype=first.dtype, device=first.device, memory_format=order)
 
@@ -173,6 +193,7 @@ conv = _operator(
     _allocate_output,
     lambda library, out, x, weight, bias, *window: library.conv(x, weight, bias=bias, out=out, **_keywords(*window)),
     _conv_gradients,
+    lambda x, weight, y: math.prod(y) * math.prod(weight[1:]),
     f"Tensor x, Tensor weight, Tensor? bias, {_WINDOW}",
 )
 conv_backward_data = _operator(
@@ -182,6 +203,7 @@ conv_backward_data = _operator(
         dy, weight, tuple(shape), out=out, **_keywords(*window)
     ),
     _data_gradients,
+    lambda dy, weight, dx: math.prod(dy) * math.prod(weight[1:]),
     f"Tensor dy, Tensor weight, SymInt[] shape, {_WINDOW}",
 )
 conv_backward_weight = _operator(
@@ -191,5 +213,6 @@ conv_backward_weight = _operator(
         x, dy, tuple(shape), out=out, **_keywords(*window)
     ),
     _weight_gradients,
+    lambda x, dy, dw: math.prod(dy) * math.prod(dw[1:]),
     f"Tensor x, Tensor dy, SymInt[] shape, {_WINDOW}",
 )

@@ -1,87 +1,61 @@
-"""Routes a model's matrix products and convolutions through a library, by intercepting PyTorch's functions."""
+"""Routes the matrix products and convolutions of one model, or one block of code, through a library.
+
+A function mode sees each of PyTorch's functions by name, and calls it with this thread's route set. The kernels in the
+dispatcher do the rest, as under `enable`.
+"""
 
 import functools
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 from ..errors import ArgumentError, ArgumentTypeError
 from ..library import Library
-from . import shortcuts
-from .exemption import exempt_layers, restore_layers
-from .functional import conv, linear, matmul
+from .dispatch import THREAD_ROUTE, Counts, Lease, hide_from_compiler
+from .gradients import nodes_of, route_gradients
+from .layers import enter_layers, inner_layers, restore_layers
 from .libraries import handle_of, library_of
+from .runners import subclass_reason
+from .tensors import PLAIN_TYPES
+from .tracing import TRACED_NAMES, traced
 
-
-def _product(rank: int, a: Tensor, b: Tensor, *, alpha: float = 1, library: Library) -> Tensor:
-    if a.dim() != rank or b.dim() != rank or a.shape[:-2] != b.shape[:-2]:
-        raise ArgumentError(f"needs two tensors of {rank} axes")
-    return matmul(a, b, alpha=alpha, library=library)
-
-
-def _add_product(
-    rank: int, addend: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1, library: Library
-) -> Tensor:
-    if rank == a.dim() == b.dim() == 2 and addend.shape == b.shape[1:] and alpha == beta == 1:
-        return linear(a, b.mT, addend, library=library)
-    product = _product(rank, a, b, alpha=alpha, library=library)
-    return product.add(addend.to(product.dtype).expand_as(product), alpha=beta) if beta else product
-
-
-def _convolve(rank: int, x: Tensor, weight: Tensor, *rest: Any, **keywords: Any) -> Tensor:
-    if weight.dim() != rank + 2:
-        raise ArgumentError(f"needs weights of {rank + 2} axes")
-    return conv(x, weight, *rest, **keywords)
-
-
-# By PyTorch's name, as a function or a method: what replaces it, and how many tensors come first.
-_REPLACEMENTS: dict[str, tuple[Callable[..., Tensor], int]] = {
-    "linear": (linear, 2),
-    "matmul": (matmul, 2),
-    "mm": (functools.partial(_product, 2), 2),
-    "bmm": (functools.partial(_product, 3), 2),
-    "addmm": (functools.partial(_add_product, 2), 3),
-    "baddbmm": (functools.partial(_add_product, 3), 3),
-    **{f"conv{rank}d": (functools.partial(_convolve, rank), 2) for rank in (1, 2, 3)},
-}
-_KEYWORDS = {"bias", "stride", "padding", "dilation", "groups", "alpha", "beta"}
-# These multiply matrices inside PyTorch, out of reach. They are counted, so that the counts show all that was left.
-_OUT_OF_REACH = {
+_ROUTED = {*TRACED_NAMES, "_int_mm", "_scaled_mm"}
+# These are counted too, so that the counts show all that was left.
+_NOT_ROUTED = {
     *("scaled_dot_product_attention", "multi_head_attention_forward", "einsum", "tensordot", "bilinear", "convolution"),
     *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "lstm", "gru", "rnn_tanh", "rnn_relu"),
     *("lstm_cell", "gru_cell", "addmm_", "baddbmm_", "addbmm", "mv", "addmv", "multi_dot"),
+    *("_grouped_mm", "_scaled_grouped_mm", "_scaled_mm_v2", "_weight_int8pack_mm", "_weight_int4pack_mm"),
 }
 _NAMES = {
     getattr(home, name): name
     for home in (torch, Tensor, torch.nn.functional, torch.linalg)
-    for name in (*_REPLACEMENTS, *_OUT_OF_REACH)
+    for name in (*_ROUTED, *_NOT_ROUTED)
     if hasattr(home, name)
 } | {Tensor.__matmul__: "matmul"}
 
 
-class Routing(TorchFunctionMode):  # type: ignore[misc]
-    """While entered, PyTorch's products run on a library. `taken` and `left` count calls by PyTorch's name.
-
-    `reasons` says why the last call of each name in `left` stayed with PyTorch.
-    """
+class Routing(Counts, TorchFunctionMode):  # type: ignore[misc]
+    """While entered, this thread's products run on a library. Calls are counted by the names of PyTorch's functions."""
 
     def __init__(self, library: Library) -> None:
         super().__init__()
         self._handle = handle_of(library)
         self._models: list[tuple[torch.nn.Module, Any]] = []
-        self.taken: Counter[str] = Counter()
-        self.left: Counter[str] = Counter()
-        self.reasons: dict[str, str] = {}
+        self._layers: list[torch.nn.Module] = []
+        self._lease: Lease | None = None
 
     def attach(self, model: torch.nn.Module) -> None:
-        """Enters this routing around every call of the model."""
+        """Enters this routing around every call of the model, or of one of its layers."""
         self._models.append((model, vars(model).get("forward")))
         model.forward = functools.update_wrapper(functools.partial(self._call, model.forward), model.forward)
-        exempt_layers(model, Routing)
+        layers = inner_layers(model)
+        self._layers += layers
+        enter_layers(layers, self)
 
     def remove(self) -> None:
         """Gives the attached models back to PyTorch."""
@@ -90,10 +64,15 @@ class Routing(TorchFunctionMode):  # type: ignore[misc]
             del model.forward
             if own_forward:
                 model.forward = own_forward
-            restore_layers(model)
+        restore_layers(self._layers, self)
+        self._layers, self._lease = [], None
 
-    def __repr__(self) -> str:
-        return f"Routing(taken={dict(self.taken)}, left={dict(self.left)})"
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lease": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        enter_layers(self._layers, self)
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: tuple[Any, ...] = (), keywords: dict[str, Any] | None = None
@@ -102,46 +81,71 @@ class Routing(TorchFunctionMode):  # type: ignore[misc]
         if name is None:
             return function(*arguments, **keywords) if keywords else function(*arguments)
         keywords = keywords or {}
+        if not torch.compiler.is_compiling():
+            return self._run(name, function, arguments, keywords)
+        # A graph that read the counts would be compiled again at each call.
+        result = None
+        if name in TRACED_NAMES and not _obstacle(name, arguments, keywords):
+            try:
+                result = traced(name, library_of(self._handle), arguments, keywords)
+            except (ArgumentError, ArgumentTypeError):
+                result = None
+        return function(*arguments, **keywords) if result is None else result
+
+    def _run(self, name: str, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if THREAD_ROUTE.get():  # a routing further in has this call
+            return function(*arguments, **keywords)
+        reason = _obstacle(name, arguments, keywords) or _transform()
+        if reason:
+            self.count(name, reason)
+            return function(*arguments, **keywords)
+        library, lease = library_of(self._handle), self._lease or Lease()
+        self._lease = lease
+        reasons: list[str | None] = []
+        token = THREAD_ROUTE.set((library, lambda _, reason: reasons.append(reason)))
         try:
-            result = shortcuts.call(library_of(self._handle), _ROUTES[name], arguments, keywords)
-        except (ArgumentError, ArgumentTypeError) as error:  # nothing was launched or written
-            result = str(error)
-        reason = result if type(result) is str else None
-        if not torch.compiler.is_compiling():  # a graph that read the counts would be compiled again at each call
-            (self.left if reason else self.taken)[name] += 1
-            if reason:
-                self.reasons[name] = reason
-        return function(*arguments, **keywords) if reason else result
+            result = function(*arguments, **keywords)
+        finally:
+            THREAD_ROUTE.reset(token)
+        reason = next(filter(None, reasons), None) if reasons else "PyTorch needed none of its matrix kernels"
+        self.count(name, reason)
+        if reason is None and result.requires_grad:
+            report = functools.partial(self._count_gradient, lease, name)
+            route_gradients([result], nodes_of((*arguments, *keywords.values())), (library, report))
+        return result
+
+    def _count_gradient(self, lease: Lease, name: str, operator: str, reason: str | None) -> None:
+        """Counts only what was left. The graph holds the lease through this, and may outlive the routing."""
+        if reason:
+            self.count(f"{name}_backward", reason)
 
     def _call(self, forward: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         with self:
             return forward(*arguments, **keywords)
 
 
-def _route(name: str, library: Library, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor | str:
-    """The result, or why the call stays with PyTorch."""
-    return _obstacle(name, arguments, keywords) or _REPLACEMENTS[name][0](*arguments, **keywords, library=library)
-
-
-_ROUTES = {name: functools.partial(_route, name) for name in (*_REPLACEMENTS, *_OUT_OF_REACH)}
+hide_from_compiler(Routing._run)
 
 
 def _obstacle(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str | None:
-    if name in _OUT_OF_REACH:
-        return "PyTorch multiplies inside this function"
-    if not torch.compiler.is_compiling():
-        if torch._C._are_functorch_transforms_active():
-            return "it is inside a transform of torch.func"
-        if torch._C._autograd._top_saved_tensors_default_hooks(True):
-            return "it may be inside a checkpoint, which the backward pass repeats outside the routing"
-    count = _REPLACEMENTS[name][1]
-    if len(arguments) < count or not all(isinstance(each, Tensor) for each in arguments[:count]):
-        return "the operands are not the first arguments"
-    if not keywords.keys() <= _KEYWORDS or (len(arguments) > count and not name.startswith(("conv", "linear"))):
-        return "it has `out` or another argument that the library lacks"
-    for tensor in arguments[:count]:
-        if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
-            return "an operand is not a dense tensor on a CPU or GPU"
+    if name not in _ROUTED:
+        return "this function is routed only under `enable`, if at all"
+    if keywords.get("out") is not None:
+        return "a call with `out` is routed only under `enable`"
+    for value in (*arguments, *keywords.values()):
+        if type(value) in PLAIN_TYPES:
+            if value.layout != torch.strided or value.is_nested or not (value.is_cuda or value.is_cpu):
+                return "an operand is not a dense tensor on a CPU or GPU"
+        elif isinstance(value, Tensor):
+            return subclass_reason(value)
+    return None
+
+
+def _transform() -> str | None:
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "it is inside a transform of torch.func, which only `enable` follows"
+    if torch._C._autograd._top_saved_tensors_default_hooks(True):
+        return "it may be inside a checkpoint, whose second run only `enable` follows"
     return None
 
 

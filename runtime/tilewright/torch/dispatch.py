@@ -1,0 +1,126 @@
+"""Puts kernels of ours in PyTorch's dispatcher, and finds the route that each call of them takes.
+
+They stand where the CPU's and the GPU's own do, below autograd, autocast, tensor subclasses and every transform. So
+all of those work as ever, and a call that arrives has plain memory.
+"""
+
+import threading
+import warnings
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+
+from ..library import Library
+from . import runners
+from .aten import OUT_OF_REACH, REPLACEMENTS
+
+_BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)  # ROCm's is called CUDA too
+
+
+class Counts:
+    """`taken` and `left` count calls by name. `reasons` says why the last call of each name in `left` was left."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.taken: Counter[str] = Counter()
+        self.left: Counter[str] = Counter()
+        self.reasons: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(taken={dict(self.taken)}, left={dict(self.left)})"
+
+    def count(self, name: str, reason: str | None) -> None:
+        if reason is None:
+            self.taken[name] += 1
+        else:
+            self.left[name] += 1
+            self.reasons[name] = reason
+
+
+#: A library, and what is told of each call: the operator's name, and None or the reason why it was left.
+Route = tuple[Library, Callable[[str, str | None], None]]
+
+#: A call takes the first route that there is: its thread's, the running autograd node's, or the process's last.
+THREAD_ROUTE: ContextVar[Route | None] = ContextVar("route", default=None)
+NODE_ROUTE = f"{__name__}.route"  # a key of the node's metadata
+PROCESS_ROUTES: list[Route] = []
+
+
+class Lease:
+    """Our kernels are in the dispatcher while any lease lives."""
+
+    _lock = threading.RLock()
+    _count = 0
+    _registry: Any = None
+    #: A thread may be waiting for the interpreter inside a kernel that is being removed, which would free it.
+    _kept_alive: deque[list[Any]] = deque(maxlen=64)  # noqa: RUF012
+
+    def __init__(self) -> None:
+        with Lease._lock:
+            Lease._count += 1
+            self.release = weakref.finalize(self, Lease._release)
+            if Lease._registry is None:
+                Lease._registry, kernels = _register()
+                Lease._kept_alive.append(kernels)
+
+    @staticmethod
+    def _release() -> None:
+        with Lease._lock:
+            Lease._count -= 1
+            if not Lease._count and Lease._registry is not None:
+                Lease._registry._destroy()
+                Lease._registry = None
+
+
+def _register() -> tuple[Any, list[Any]]:
+    registry, kernels = torch.library.Library("aten", "IMPL"), []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for operator in (*REPLACEMENTS, *OUT_OF_REACH):
+            for backend in _BACKENDS:
+                if _has_kernel(f"aten::{operator}", backend):
+                    registry.impl(operator, _kernel(operator, backend), backend, allow_override=True)
+                    kernels.append(torch.library.get_kernel(f"aten::{operator}", backend))
+    return registry, kernels
+
+
+def _has_kernel(operator: str, backend: str) -> bool:
+    exists = torch._C._dispatch_has_kernel(operator)
+    return bool(exists and torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator, backend))
+
+
+def _kernel(operator: str, backend: str) -> Callable[..., Any]:
+    original = torch.library.get_kernel(f"aten::{operator}", backend).call_boxed
+    keys = torch.DispatchKeySet(getattr(torch.DispatchKey, backend))
+    replacement, reason = REPLACEMENTS.get(operator), OUT_OF_REACH.get(operator)
+    name = replacement.name if replacement else operator.partition(".")[0]
+    thread_route, running_node, run = THREAD_ROUTE.get, torch._C._current_autograd_node, runners.run
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        route = thread_route()
+        if route is None and (node := running_node()) is not None:
+            route = node.metadata.get(NODE_ROUTE)
+        if route is None and PROCESS_ROUTES:
+            route = PROCESS_ROUTES[-1]
+        if route is not None:
+            library, report = route
+            result = run(library, replacement, arguments, keywords) if replacement else reason
+            if type(result) is not str:
+                report(name, None)
+                return result
+            report(name, result)
+        return original(keys, *arguments, **keywords)
+
+    hide_from_compiler(kernel)
+    return kernel
+
+
+def hide_from_compiler(function: Callable[..., Any]) -> None:
+    """Inside `torch.compile`, eager code would have this function compiled. Unlike `disable`, this costs no time."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))

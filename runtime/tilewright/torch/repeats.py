@@ -1,0 +1,59 @@
+"""Repeats a call of a library with nothing but its launches. Only this module here knows the runtime's call path."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ..launch.bound import WITNESS, Call
+
+_address = Tensor.data_ptr
+
+
+class Repeated:
+    """One of a library's operations, with its options, for tensors that always lie the same way.
+
+    The first call goes the public way, and is watched. If it ran on the tensors' own memory, later ones only launch.
+    """
+
+    def __init__(self, operation: Callable[..., Any], **options: Any) -> None:
+        self._operation, self._options = operation, options
+        self._launch: Callable[[tuple[int, ...]], None] | None = None
+        self._absent: tuple[int, ...] = ()
+        self._spans: list[int] = []
+
+    def run(self, *tensors: Tensor) -> None:
+        """Takes the two inputs, a new tensor for the result, and perhaps a bias."""
+        if self._launch:
+            self._launch((*map(_address, tensors), *self._absent))
+        else:
+            self.run_checked(*tensors)
+
+    def run_into(self, *tensors: Tensor) -> None:
+        """As `run`, for a result of the caller's, which might share memory with an input."""
+        if self._launch:
+            addresses = tuple(map(_address, tensors))
+            start, end = addresses[2], addresses[2] + self._spans[2]
+            if sum(at < end and start < at + span for at, span in zip(addresses, self._spans, strict=True)) == 1:
+                return self._launch(addresses + self._absent)
+        return self.run_checked(*tensors)
+
+    def run_checked(self, *tensors: Tensor) -> None:
+        # Autograd has seen this call already, and `data` keeps it from being seen again.
+        first, second, out, *bias = (tensor.data for tensor in tensors)
+        calls: list[tuple[Call, tuple[int, ...]]] = []
+        token = WITNESS.set(calls)
+        try:
+            self._operation(first, second, out=out, bias=bias[0] if bias else None, **self._options)
+        finally:
+            WITNESS.reset(token)
+        if len(calls) == 1:  # a packed wheel's library, with its own runtime, shows none
+            (call, used), given = calls[0], tuple(map(_address, tensors))
+            if used[: len(given)] == given and not any(used[len(given) :]):
+                self._spans, self._absent = [_span(tensor) for tensor in tensors], used[len(given) :]
+                self._launch = call.launch
+
+
+def _span(tensor: Tensor) -> int:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int(max(last + 1, 0) * tensor.element_size())

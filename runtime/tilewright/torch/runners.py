@@ -1,0 +1,67 @@
+"""Runs one call of a PyTorch operator on a library, with a runner that is kept for calls that are alike."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..arrays.base import ALIGNMENT_MASK
+from ..caching import remember
+from ..library import Library
+from . import subnormals
+from .aten import Replacement
+from .libraries import runtime_of
+from .tensors import PLAIN_TYPES, Declined, Runner
+
+_TENSORS_HAVE_NAMES = hasattr(Tensor, "has_names")  # before PyTorch 2.13
+
+
+def run(library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The operator's result or, as a string, the reason why the call stays with PyTorch."""
+    parts: list[Hashable] = [replacement.prepare, replacement.settings(), *keywords]
+    for value in (*arguments, *keywords.values()) if keywords else arguments:
+        if type(value) in PLAIN_TYPES:
+            if _TENSORS_HAVE_NAMES and value.has_names():
+                return "a tensor has named axes"
+            parts += value.dtype, value.shape, value.stride(), value.data_ptr() & ALIGNMENT_MASK, value.get_device()
+        elif type(value) is list:
+            parts.append(tuple(value))
+        elif isinstance(value, Tensor):
+            return subclass_reason(value)
+        else:
+            parts.append(value)
+    key = tuple(parts)
+    try:
+        runner = library.shortcuts.get(key) or remember(
+            library.shortcuts, key, _prepare(library, replacement, arguments, keywords)
+        )
+        return runner(*arguments, **keywords)
+    except Exception as error:
+        runtime, reason = runtime_of(library), str(error)
+        if isinstance(error, Declined | runtime.UnservedError):  # the same will hold next time
+            remember(library.shortcuts, key, lambda *_, **__: reason)
+        elif not isinstance(error, runtime.ArgumentError | runtime.ArgumentTypeError):
+            raise
+        return reason
+
+
+def subclass_reason(tensor: Tensor) -> str:
+    return f"a tensor is of the subclass {type(tensor).__name__}, which may give the call another meaning"
+
+
+def _prepare(
+    library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Runner:
+    first = arguments[0]
+    # Asking the library would load the GPU's driver binding, which need not be installed.
+    if first.is_cuda and not any(
+        target.kind == ("hip" if torch.version.hip else "cuda") for target in library.manifest.targets.values()
+    ):
+        raise Declined(f"the library has no kernels for this GPU, only for {', '.join(library.targets)}")
+    runner = replacement.prepare(library, *arguments, **keywords)
+    if not subnormals.flushes(library, first):
+        return runner
+    if replacement.is_gradient:
+        raise Declined(subnormals.REASON)
+    return lambda *given, **named: subnormals.REASON if subnormals.in_backward_pass() else runner(*given, **named)

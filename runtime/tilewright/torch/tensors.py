@@ -1,0 +1,41 @@
+"""What the replacements of PyTorch's kernels share: which tensors they take, and how they make a result."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+#: Takes an operator's arguments and gives its result. It serves every call whose arguments lie as the first one's did.
+Runner = Callable[..., Any]
+
+
+class Declined(Exception):
+    """A call stays with PyTorch. The text is the reason."""
+
+
+def check_floats(*tensors: Tensor | None) -> None:
+    given = [tensor for tensor in tensors if tensor is not None]
+    for tensor in given:
+        if tensor.dtype not in FLOATS:
+            raise Declined(f"the library takes float32, float16 and bfloat16 here, not {tensor.dtype}")
+        if (tensor.dtype, tensor.device) != (given[0].dtype, given[0].device):
+            raise Declined("the tensors differ in type or device")
+
+
+def dense_strides(shape: Sequence[int], memory_format: Any = torch.contiguous_format) -> tuple[int, ...]:
+    return tuple(torch.empty(shape, device="meta", memory_format=memory_format).stride())
+
+
+def allocator(shape: Sequence[int], strides: Sequence[int], dtype: Any, device: Any) -> Callable[[], Tensor]:
+    """Allocates as PyTorch's compiled code does, round the dispatcher. On a GPU that way cannot name the device."""
+    guards, layout = torch._C._dynamo.guards, (tuple(shape), tuple(strides))
+    if device.type == "cpu":
+        return partial(guards._empty_strided_cpu, *layout, dtype)
+    if torch.cuda.device_count() == 1:
+        return partial(guards._empty_strided_cuda, *layout, dtype)
+    return partial(torch.empty_strided, *layout, dtype=dtype, device=device)
