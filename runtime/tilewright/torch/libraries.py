@@ -1,5 +1,6 @@
 """Recognises libraries, and numbers them, since an operator's arguments can only be tensors and plain values."""
 
+import ctypes
 import os
 import sys
 from types import ModuleType
@@ -21,13 +22,17 @@ def set_library(library: Library) -> None:
 
 def handle_of(library: Library | None) -> int:
     """The library stays loaded from here on, because a compiled graph may hold its number."""
-    if library is None:
-        return DEFAULT
-    _libraries[id(library)] = checked(library)
-    return id(library)
+    return DEFAULT if library is None else _keep(id(library))
 
 
-torch.compiler.assume_constant_result(handle_of)  # so it runs while a graph is traced, and not after the graph
+def _keep(identity: int) -> int:
+    """Takes the `id` of an object that the caller holds, since PyTorch 2.11 passes only plain values here."""
+    if identity not in _libraries:
+        _libraries[identity] = checked(ctypes.cast(identity, ctypes.py_object).value)
+    return identity
+
+
+torch.compiler.assume_constant_result(_keep)  # so it runs while a graph is traced, and not after the graph
 
 
 def library_of(handle: int) -> Library:
