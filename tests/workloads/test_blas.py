@@ -23,6 +23,7 @@ RESULTS = (
             "[0]:transA,transB,batch_count,m,n,k,a_type,b_type,d_type,us\nT,N,1,96,32,64,bf16_r,bf16_r,bf16_r,5.0",
             f"{LINEAR} dtype=bf16",
         ),
+        ('"m","n","k","[0]:transA","dtype"\n96,32,64,T,f32', LINEAR),
         (RESULTS, f"{LINEAR} dtype=f8e4m3fnuz scale_a=scalar scale_b=vector activation=relu bias=1 bias_dtype=f32"),
         (
             "trans_a,trans_b,M,N,K,dtype,out_dtype,bias\nT,N,96,32,64,f16,f32,1",
@@ -52,9 +53,10 @@ RESULTS = (
         ),
         ("hipblaslt-bench -r f32_r -m 64 -n 10 -k 10 --ldc 768 --stride_c 64 --batch_count 12", HEADS),
         (
-            f"{LT} --stride_a 0 --stride_b 2048 --stride_c 3072 --stride_d 3072 --batch_count 2 --scale_type f32_r",
+            f"{LT} --stride_a 0 --stride_b 2048 --stride_c 3072 --stride_d 3072 --batch_count 2",
             f"{LINEAR} dtype=f16 batch=2 stride_b=0",
         ),
+        (f"- {{ {RECORD}, stride_a: 0, stride_b: 0, stride_d: 0, batch_count: 2 }}", f"{LINEAR} dtype=f16 batch=2"),
         ("rocblas-bench -f gemm_ex --ldc 128 --ldd 256", "gemm m=128 n=128 k=128 ldc=256"),
     ],
 )
@@ -107,6 +109,10 @@ def test_what_is_assumed_is_noted(check, text, meaning, notes):
 )
 def test_what_changes_the_problem_and_is_not_read_skips_the_line(skipped, text, reason):
     assert reason in skipped(text).reason
+
+
+def test_dtype_says_which_fp8_is_meant(check):
+    check(f"{LT} -r f8_r --d_type bf16_r", f"{LINEAR} dtype=f8e4m3fnuz", dtype="f8e4m3fnuz")
 
 
 def test_the_chatter_between_results_is_not_a_faulty_row(read):

@@ -3,7 +3,8 @@
 import pytest
 
 import tilewright
-from tilewright_codegen.workloads import read_workload, reader, text
+from tilewright_codegen.workloads import formats, read_workload, reader, text
+from tilewright_codegen.workloads.calls import Source
 
 
 def problems(workload):
@@ -150,6 +151,13 @@ def test_a_note_is_given_once(read):
 def test_no_line_swallows_another(read, content):
     content = content.replace("A", "gemm m=1 n=2 k=3").replace("B", "./rocblas-bench -f gemm")
     assert problems(read(content)) == expected("gemm m=1 n=2 k=3", "gemm m=128 n=128 k=128")
+
+
+@pytest.mark.parametrize("frame", ["{}", "[rank0] tilewright: {}", "'{}',"])
+def test_a_problem_line_reaches_the_parser_whole(frame):
+    line = 'gemm m=1 n=2 k=3 operands=Skip:full,g:column epilogue="acc * g + Skip"'
+    ((_, (call,)),) = formats.items(frame.format(line).encode(), Source("log"))
+    assert call.line == line
 
 
 def test_tunableop_may_add_the_whole_call(check):

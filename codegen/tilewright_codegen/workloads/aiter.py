@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import PurePath
 
 from . import element_types
-from .calls import Call, Source, UnsupportedError
+from .calls import Call, MalformedError, Source, UnsupportedError
 from .element_types import assumed_type, operand_types, read_type
 from .fields import Fields, names
 
@@ -16,6 +16,7 @@ SYNONYMS = element_types.SYNONYMS | {"b": "batch"}
 EXPERT_COLUMNS = names("token model_dim inter_dim")
 
 _OWN_COLUMNS = names("scaleAB bpreshuffle q_dtype_w cu_num kernelId libtype solidx")
+_FOREIGN_COLUMNS = names("layout lda alpha beta")
 _FILE_NAME = re.compile(r"tuned_(batched_)?gemm|a\d+w\d+.*gemm|gemm.*a\d+w\d+")
 _HARMLESS = names("""
     gfx cu_num libtype kernelId kernelName solidx soltimes splitK us tflops bw errRatio tile_m tile_n tile_k lds_stage
@@ -30,7 +31,9 @@ _SHUFFLED = re.compile(r"[bw]_?preshuf")
 
 
 def has_table(columns: Collection[str], source: Source) -> bool:
-    return "layout" not in columns and bool(_OWN_COLUMNS & set(columns) or _FILE_NAME.search(_file_name(source)))
+    if _FOREIGN_COLUMNS.intersection(columns):
+        return False
+    return bool(_OWN_COLUMNS.intersection(columns) or _FILE_NAME.search(_file_name(source)))
 
 
 def read_row(fields: Fields) -> Call:
@@ -40,6 +43,8 @@ def read_row(fields: Fields) -> Call:
             raise UnsupportedError(f"AITER's {found[0]} rows have {what}, which are not supported")
     if fields.switch("bpreshuffle") if "bpreshuffle" in fields else _SHUFFLED.search(sort):
         raise UnsupportedError("bpreshuffle asks for a weight in AITER's own order, which is not supported")
+    if missing := [size for size in "MNK" if size not in fields]:
+        raise MalformedError(f"the row has no {', '.join(missing)}")
     keys: dict[str, object] = {size: fields.integer(size, 1) for size in ("m", "n", "k", "batch", "count")}
     keys |= _a8w8(fields) if "a8w8" in sort or "q_dtype_w" in fields else _unquantised(fields, sort)
     return fields.call("gemm", keys | {"layout": "rcr", "bias": int(fields.switch("bias"))}, _HARMLESS)

@@ -118,20 +118,26 @@ def read_command(command: re.Match[str], arguments: str, source: Source) -> list
         raise UnsupportedError(f"this {program} line names no function or size; for --yaml, give that file")
     if program.lower() == "rocblas-bench":
         return [_gemm(fields, _Program("f32", leading_dimension=128, batch_stride=16384))]
-    # The library logs every stride of the call that it made. The bench raises those that someone typed.
-    logged = all(f"stride_{operand}" in fields for operand in "abcd") and "scale_type" in fields
-    return [_gemm(fields, _Program("f16", raises_input_strides=not (logged or fields.switch("any_stride"))))]
+    return [_gemm(fields, _hipblaslt(fields, logged=all(f"stride_{operand}" in fields for operand in "abcd")))]
 
 
 def read_record(pairs: Iterable[tuple[str, str]], source: Source) -> Call:
     """Reads one map of a YAML profile."""
     fields = Fields(pairs, source, SYNONYMS)
-    return _recorded(fields, _Program("f16" if fields.text("function") == "matmul" else "f32"))
+    return _recorded(
+        fields, _hipblaslt(fields, logged=True) if fields.text("function") == "matmul" else _Program("f32")
+    )
 
 
 def read_row(fields: Fields) -> Call:
     """Reads one row of a table with a transA column."""
     return _recorded(fields, _Program())
+
+
+def _hipblaslt(fields: Fields, *, logged: bool) -> _Program:
+    """The library logs the strides of a real call. The bench raises typed ones, and no real batch has stride_d 0."""
+    real = logged and fields.integer("stride_d", 1) != 0
+    return _Program("f16", raises_input_strides=not (real or fields.switch("any_stride")))
 
 
 def _recorded(fields: Fields, program: _Program) -> Call:

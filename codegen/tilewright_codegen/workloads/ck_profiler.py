@@ -8,7 +8,7 @@ from functools import partial
 from . import shell
 from .calls import Call, MalformedError, Source, UnsupportedError
 from .conv_layouts import layout_keys
-from .element_types import AMBIGUOUS_FP8
+from .element_types import unqualified_fp8
 from .fields import Fields, names
 
 # Without the program's name, an operation is known by the numbers after it.
@@ -53,10 +53,8 @@ def read_command(command: re.Match[str], arguments: str, source: Source) -> list
     fields = Fields(pairs, source)
     fields.notes += notes
     dtype, out_dtype = fields.choice("data type", operation.types, "")
-    if dtype == "f8e4m3" and source.dtype in ("f8e4m3", "f8e4m3fnuz"):
-        dtype = source.dtype
-    elif dtype == "f8e4m3":
-        fields.notes.append(AMBIGUOUS_FP8)
+    if dtype == "f8e4m3":
+        dtype = unqualified_fp8(fields)
     op, keys = operation.read(fields)
     return [fields.call(op, keys | {"dtype": dtype, "out_dtype": out_dtype}, _HARMLESS)]
 

@@ -15,12 +15,13 @@ SYNONYMS = {
     **dict.fromkeys(("outtype", "otype", "outputdtype", "outputtype"), "outdtype"),
     **{spelling: plain(f"{operand}_type") for operand in "abcd" for spelling in (f"{operand}dtype", f"dtype{operand}")},
 }
-AMBIGUOUS_FP8 = "read an fp8 type that does not name its kind as f8e4m3; in logs from gfx942 it may mean f8e4m3fnuz"
 
 _OTHER_NAMES = {"h": "f16", "s": "f32", "d": "f64", "double": "f64", "f8": "f8e4m3", "f8fnuz": "f8e4m3fnuz"}
 _UNQUALIFIED_FP8 = re.compile(r"(torch\.)?(f|fp|float)8(_r)?")
 #: What is surely a type, whether or not there are kernels for it.
 _SOME_TYPE = re.compile(r"(torch\.)?(b?fp?|b?float|complex|u?int|[iu]|mxfp|nvfp|[tx]f|e)\d\w*|double|[dcz]")
+_OF_ANOTHER_OPERAND = re.compile("acc|comp|bias|scale|out|quant")
+_OF_A_TYPE = re.compile(r"(elem(ent)?|value|tensor|num(ber|eric)?|data)?(d?type|format|fmt)|prec")
 
 
 @lru_cache(maxsize=256)
@@ -39,10 +40,10 @@ def read_type(fields: Fields, *names: str) -> str | None:
     if name is None:
         return None
     text, said = fields.text(name), fields.source.dtype if fields.in_table else None
+    if text in ("none", "nan"):  # how Python writes that there is none
+        return None
     if _UNQUALIFIED_FP8.fullmatch(text):
-        if fields.source.dtype in ("f8e4m3", "f8e4m3fnuz"):
-            return fields.source.dtype
-        fields.notes.append(f"{AMBIGUOUS_FP8}: say which with --dtype")
+        return unqualified_fp8(fields)
     if found := known_type(text):
         return found
     if _SOME_TYPE.fullmatch(text) or not fields.in_table:
@@ -51,6 +52,15 @@ def read_type(fields: Fields, *names: str) -> str | None:
         raise MalformedError(f"{name} is {text[:40]!r}, which is no known type; correct it, or say it with --dtype")
     fields.notes.append(f"read the unknown type {text[:40]!r} as {said}")
     return said
+
+
+def unqualified_fp8(fields: Fields) -> str:
+    """Programs have one name for both kinds, and the GPU that they ran on decides."""
+    if fields.source.dtype == "f8e4m3fnuz":
+        return "f8e4m3fnuz"
+    if fields.source.dtype != "f8e4m3":
+        fields.notes.append("read fp8 as f8e4m3; in older logs from gfx942 it is f8e4m3fnuz, which --dtype can say")
+    return "f8e4m3"
 
 
 def operand_types(fields: Fields, default: str | None = None) -> tuple[str, str | None]:
@@ -66,15 +76,31 @@ def operand_types(fields: Fields, default: str | None = None) -> tuple[str, str 
 
 def assumed_type(fields: Fields, usual: str) -> str:
     """The type of a row with no column that is known to hold it: another column's, the user's, or the usual one."""
-    cells = {name: cell.lower() for name, cell in fields.unread().items() if len(cell) > 1}
-    holders = [name for name, cell in cells.items() if known_type(cell) or _SOME_TYPE.fullmatch(cell)]
-    if len(holders) == 1 and not re.search("acc|comp|bias|scale|out|weight", holders[0].lower()):
-        if plain(holders[0]) != "type":
-            fields.notes.append(f"took the type from the column {holders[0][:40]!r}")
-        return read_type(fields, holders[0]) or usual
+    holders = [name for name, cell in fields.unread().items() if _may_hold_the_type(name.lower(), cell.lower())]
+    missing = "the table names no type for its inputs"
+    if len(holders) == 1:
+        name, text = holders[0], fields.text(holders[0])
+        if _is_a_type(text):
+            if plain(name) != "type":
+                fields.notes.append(f"took the type from the column {name[:40]!r}")
+            return read_type(fields, name) or usual
+        missing = f"{text[:40]!r} in the column {name[:40]!r} is no known type"
     if not fields.source.dtype:
-        fields.notes.append(f"the table names no type for its inputs, so {usual} is assumed; say it with --dtype")
+        fields.notes.append(f"{missing}, so {usual} is assumed; say it with --dtype")
     return fields.source.dtype or usual
+
+
+def _is_a_type(text: str) -> bool:
+    return len(text) > 1 and bool(known_type(text) or _SOME_TYPE.fullmatch(text))
+
+
+def _may_hold_the_type(name: str, cell: str) -> bool:
+    """A weight's type is the inputs' too, unless the weight is quantised."""
+    if _OF_ANOTHER_OPERAND.search(name):
+        return False
+    if re.search(r"weight|(?<![a-z])w(?![a-z])", name):
+        return known_type(cell) in ("f32", "f16", "bf16")
+    return _is_a_type(cell) or bool(_OF_A_TYPE.fullmatch(plain(name)))
 
 
 def bias_type(given: str | None, dtype: str, out_dtype: str | None, notes: list[str]) -> str | None:

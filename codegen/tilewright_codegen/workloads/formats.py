@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
+from typing import ParamSpec
 
 from . import aten, blas, ck_profiler, miopen, own_table, profiles, tunableop
 from .calls import Call, MalformedError, Source, UnsupportedError
 from .table import DELIMITERS, HASH_CELL, Header
 from .text import LONGEST_LINE, decoded, logical_lines
 
-#: Reads one item of a file, or raises the reason that it is skipped.
-Item = Callable[[], list[Call]]
+P = ParamSpec("P")
+#: What one command, row or record gives: its calls, or the reason that it is skipped.
+Item = list[Call] | UnsupportedError | MalformedError
 
 _PROBLEM_LINE = re.compile(rf"(?<![^\s:\]\"',;])({'|'.join(own_table.OPERATIONS)})\s+(?=\w+\s*=)", re.IGNORECASE)
 # Most lines of a program's log have none of these, and need no closer look.
-_SIGN_OF_A_COMMAND = re.compile("|".join([*own_table.OPERATIONS, "-bench|miopendriver|ckprofiler|aten::|[$%].*-"]))
+_SIGN_OF_A_COMMAND = re.compile("|".join([*own_table.OPERATIONS, "-bench|miopendriver|ckprofiler|aten::|[$%][{a-z_]"]))
 _BLANK = re.compile(r"[\s,;|\"]*")
 _COMMENT = re.compile(rf"[\s,;|\"]*(?!{HASH_CELL}\"?\s*[{DELIMITERS}])#")
 _TRAILING_COMMENT = re.compile(r"\s#")
@@ -46,7 +48,7 @@ def items(content: bytes, source: Source) -> Iterator[tuple[int, Item]]:
         text = decoded(content).read()
         if _YAML_LIST.match(text) and (records := profiles.records(text)) is not None:
             for record in records:
-                yield record.start_mark.line + 1, partial(profiles.read_record, record, source)
+                yield record.start_mark.line + 1, _item(profiles.read_record, record, source)
             return
     lines = _Lines(source)
     for number, line in logical_lines(content, lines.stands_alone):
@@ -71,17 +73,17 @@ class _Lines:
         if _BLANK.fullmatch(line):
             return []
         if len(line) > LONGEST_LINE:
-            return [partial(_skip, f"the line is longer than {LONGEST_LINE:,} characters")]
+            return [UnsupportedError(f"the line is longer than {LONGEST_LINE:,} characters")]
         if _COMMENT.match(line):
             return self._comment(line)
-        return self._commands(line) or [partial(self._read_other, line)]
+        return self._commands(line) or [_item(self._read_other, line)]
 
     def _comment(self, line: str) -> list[Item]:
         """NumPy writes a header as a comment, and a row that looks like one is reported."""
         if self._header is None:
             self._header = Header.find(line, self._source)
         elif line.count(self._header.delimiter) >= len(self._header.columns) - 1 and self._header.has_row(line):
-            return [partial(self._read_other, line)]
+            return [_item(self._read_other, line)]
         return []
 
     def _find_commands(self, line: str) -> list[Item]:
@@ -97,7 +99,7 @@ class _Lines:
                 commands.append(command)
         ends = [*(_start_of_word(line, each.start()) for each in commands[1:]), len(line)]
         return [
-            lru_cache(maxsize=1)(partial(_COMMANDS[command.re], command, line[command.end() : end], self._source))
+            _item(_COMMANDS[command.re], command, line[command.end() : end], self._source)
             for command, end in zip(commands, ends, strict=False)
         ]
 
@@ -113,9 +115,9 @@ class _Lines:
         if header := Header.find(line, self._source):
             self._header = header
             return []
-        if re.match(r"\W*\d+\W*[,;\t]", line) and not self._header:
+        if re.match(r"\W*+\d++\W*[,;\t]", line) and not self._header:
             raise UnsupportedError("a row under no header that names m, n and k")
-        if self._header and re.fullmatch(r"[\d\W]*\d[\d\W]*", line):
+        if self._header and re.fullmatch(r"\W*+\d[\d\W]*+", line):
             raise MalformedError(f"a row whose cells are not split by {self._header.delimiter!r}, as the header's are")
         raise UnsupportedError(f"{line.split()[0][:40]!r} starts no GEMM or convolution in any known format")
 
@@ -136,5 +138,8 @@ def _start_of_word(line: str, position: int) -> int:
     return position - len(path[0]) if path else position
 
 
-def _skip(reason: str) -> list[Call]:
-    raise UnsupportedError(reason)
+def _item(read: Callable[P, list[Call]], *arguments: P.args, **options: P.kwargs) -> Item:
+    try:
+        return read(*arguments, **options)
+    except (UnsupportedError, MalformedError) as error:
+        return error.with_traceback(None)

@@ -9,7 +9,7 @@ from tilewright import ArgumentError, Error, Problem
 from tilewright.dtypes import type_pair
 from tilewright.problems import MOST_CALLS, parse_counted
 
-from .calls import Call, MalformedError, Source, UnsupportedError
+from .calls import Call, MalformedError, Source
 from .formats import items
 from .text import file_bytes
 from .workload import Entry, Skipped, Workload
@@ -46,12 +46,12 @@ def _read_file(source: Source) -> Workload:
     """Problems are made last, once each, so that a file with too many is refused early."""
     lines: dict[Call, list[int]] = defaultdict(list)
     skips = _Skips(source.path)
-    for number, read in items(file_bytes(source.path), source):
-        try:
-            for call in read():
-                lines[call].append(number)
-        except (UnsupportedError, MalformedError) as error:
-            skips.add(number, str(error), isinstance(error, MalformedError))
+    for number, item in items(file_bytes(source.path), source):
+        if isinstance(item, Exception):
+            skips.add(number, str(item), isinstance(item, MalformedError))
+            continue
+        for call in item:
+            lines[call].append(number)
         _check_size(len(lines), source.path)
     counts: Counter[Problem] = Counter()
     notes: dict[str, int] = {}

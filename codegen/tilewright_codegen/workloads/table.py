@@ -18,11 +18,13 @@ _LOG_PREFIX = re.compile(r"\s*(?:\[[^\]]*\]:?\s*)+")  # as in `[0]:transA`, wher
 _NUMBER = re.compile(r"[-+]?\d[\d\s.,x]*")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _SIZE_COLUMNS = names("m n k rocblas_Gflops")
+_SIGN_OF_A_HEADER = re.compile(r"(?<!\w)(?:size)?[nk](?!\w)|model_dim|gflops")
+_SUMMARY = re.compile(r"(grand |sub-?)?totals?:?|sum|average|geomean", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class _Dialect:
-    """One program's columns. A program writes whole rows, so a shorter one was cut; people leave cells out."""
+    """One program's columns. A program writes each row up to its time, so a shorter one was cut."""
 
     read: Callable[[Fields], Call]
     synonyms: Mapping[str, str]
@@ -58,9 +60,12 @@ class Header:
     @classmethod
     def find(cls, line: str, source: Source) -> Self | None:
         """The header that this line is. That of another routine's table counts too, since it ends the last one."""
+        if not _SIGN_OF_A_HEADER.search(line.lower()):
+            return None
         for delimiter in DELIMITERS:
             if line.count(delimiter) >= 2:
-                columns = _cells(re.sub(r"^\s*#\s*(?=\w)", "", line), delimiter)
+                cells = _cells(re.sub(r"^\s*#\s*(?=\w)", "", line), delimiter)
+                columns = [re.sub(r"^\[\d+\]:", "", cell) for cell in cells]  # a spreadsheet may have moved the number
                 known = set(map(plain, columns))
                 if dialect := _dialect(known, source):
                     return cls(delimiter, tuple(columns), dialect, source)
@@ -74,11 +79,16 @@ class Header:
             return False
         cells = _cells(line, self.delimiter)
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-        return numbers >= 2 or (numbers == 1 and len(cells) == len(self.columns))
+        return numbers >= 2 or (numbers == 1 and (len(cells) == len(self.columns) or cells[0].isdecimal()))
 
     def read_row(self, line: str) -> Call:
         cells, width = _cells(line, self.delimiter), len(self.columns)
-        if any(cells[width:]) or (self.dialect.whole_rows and any(self.columns[len(cells) :])):
+        if any(map(_SUMMARY.fullmatch, cells)):
+            raise UnsupportedError("a row that sums up the others")
+        if len(cells) < width and line.count('"') % 2 and f'"{cells[-1]}' in line:
+            raise MalformedError("a cell has a line break in it, or a quote that is not closed")
+        missing = self.columns[len(cells) : self.columns.index("us") + 1 if "us" in self.columns else width]
+        if any(cells[width:]) or (self.dialect.whole_rows and any(missing)):
             raise MalformedError(f"{len(cells)} cells under a header of {width}")
         if self._is_commented_out(cells[0]):
             raise UnsupportedError("a row that is commented out")
