@@ -1,8 +1,13 @@
-"""The host's time for one call on small arrays: through a plan, through `lib.gemm`, and in torch.mm or numpy.matmul."""
+"""The host's time for one call on small arrays: through a plan, through `lib.gemm`, and in torch.mm or numpy.matmul.
+
+On a GPU it also times PyTorch's own functions, alone and under `enable`.
+"""
 
 import argparse
 import statistics
 import time
+import timeit
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -43,6 +48,30 @@ def main() -> None:
                 samples[label].append((time.perf_counter() - start) / CALLS * 1e6)
         times = {label: statistics.median(values) for label, values in samples.items()}
         print(f"{title:11}", *(f"{label} {us:.2f} ({us / times[name]:.2f}x)" for label, us in times.items()), sep="  ")
+    if not on_cpu:
+        compare_enabled(library, a, b, out)
+
+
+def compare_enabled(library: tilewright.Library, a: object, b: object, out: object) -> None:
+    import torch
+
+    from tilewright.torch import enable
+
+    bias = out[0].clone()
+    calls = {
+        "torch.mm": lambda: torch.mm(a, b),
+        "torch.mm with out=": lambda: torch.mm(a, b, out=out),
+        "linear with a bias": lambda: torch.nn.functional.linear(a, b, bias),
+    }
+    for label, call in calls.items():
+        samples: tuple[list[float], list[float]] = [], []
+        for _ in range(ROUNDS):
+            for route, kept in zip((nullcontext, enable), samples, strict=True):
+                with route(library):
+                    torch.cuda.synchronize()
+                    kept.append(timeit.timeit(call, number=CALLS) / CALLS * 1e6)
+        alone, enabled = map(statistics.median, samples)
+        print(f"{label}: alone {alone:.2f}, under enable {enabled:.2f} ({enabled - alone:+.2f})")
 
 
 if __name__ == "__main__":

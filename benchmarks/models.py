@@ -1,14 +1,14 @@
-"""End-to-end time of ResNet-50 and DistilGPT2, with random weights, on tilewright beside PyTorch's own layers.
+"""End-to-end time of ResNet-50 and DistilGPT2, with random weights, under `enable` beside PyTorch alone.
 
 On a GPU both run in f16, once eagerly and once as a captured graph, which leaves out the host's time. Each result is
 first compared with the same model in f32 on PyTorch.
 """
 
 import argparse
-import copy
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 import transformers
@@ -18,6 +18,9 @@ import tilewright.torch
 import tilewright_codegen
 
 ROUNDS = 15
+
+#: What a run happens inside, and the run.
+Contender = tuple[Callable[[], AbstractContextManager[object]], Callable[[], object]]
 
 
 def resnet_50(batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
@@ -36,42 +39,45 @@ def distilgpt2(batch: int) -> tuple[torch.nn.Module, torch.Tensor]:
     return transformers.GPT2LMHeadModel(config), torch.randint(config.vocab_size, (batch, 128))
 
 
-def captured(run: Callable[[], object]) -> Callable[[], object]:
+def captured(contender: Contender) -> Contender:
+    route, run = contender
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with route(), torch.cuda.graph(graph):
         run()
-    return graph.replay
+    return nullcontext, graph.replay
 
 
-def median_milliseconds(runs: list[Callable[[], object]], device: str) -> list[float]:
+def median_milliseconds(runs: list[Contender], device: str) -> list[float]:
     """The contenders take turns, so that a change of clock rate reaches all alike."""
     times: list[list[float]] = [[] for _ in runs]
     for _ in range(ROUNDS):
-        for run, kept in zip(runs, times, strict=True):
-            start = time.perf_counter()
-            run()
-            getattr(torch, device).synchronize()
-            kept.append(1000 * (time.perf_counter() - start))
+        for (route, run), kept in zip(runs, times, strict=True):
+            with route():
+                start = time.perf_counter()
+                run()
+                getattr(torch, device).synchronize()
+                kept.append(1000 * (time.perf_counter() - start))
     return [statistics.median(kept) for kept in times]
 
 
-def compare(name: str, theirs: torch.nn.Module, inputs: torch.Tensor, library: tilewright.Library, device: str) -> bool:
-    theirs, inputs = theirs.eval().to(device), inputs.to(device)
+def compare(name: str, model: torch.nn.Module, inputs: torch.Tensor, library: tilewright.Library, device: str) -> bool:
+    model, inputs = model.eval().to(device), inputs.to(device)
     torch.backends.cudnn.benchmark = False  # the reference is not timed
-    reference = theirs(inputs).logits
+    reference = model(inputs).logits
     torch.backends.cudnn.benchmark = True
     if device == "cuda":
-        theirs, inputs = theirs.half(), inputs.half() if inputs.is_floating_point() else inputs
-    ours = copy.deepcopy(theirs)
-    routing = tilewright.torch.accelerate(ours, library)
-    our_error, their_error = ((model(inputs).logits - reference).abs().max().item() for model in (ours, theirs))
+        model, inputs = model.half(), inputs.half() if inputs.is_floating_point() else inputs
+    their_error = (model(inputs).logits - reference).abs().max().item()
+    with tilewright.torch.enable(library) as routing:
+        our_error = (model(inputs).logits - reference).abs().max().item()
     matches = our_error <= 2 * their_error + 1e-3
     print(f"{name}, input {tuple(inputs.shape)}: {routing}")
     print(
         f"  largest error against f32, in logits up to {reference.abs().max():.3g}: "
         f"ours {our_error:.3g}, PyTorch {their_error:.3g}{'' if matches else '; WRONG'}"
     )
-    modes = {"eager": [lambda model=model: model(inputs) for model in (ours, theirs)]}
+    routes = lambda: tilewright.torch.enable(library), nullcontext
+    modes = {"eager": [(route, lambda: model(inputs)) for route in routes]}
     if device == "cuda":
         modes["graph"] = [captured(run) for run in modes["eager"]]
     for mode, runs in modes.items():

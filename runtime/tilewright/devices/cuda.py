@@ -22,7 +22,7 @@ except ImportError as error:
 
 _LEAST_DRIVER = 13000
 _TENSOR_MAP_BYTES = 128
-_KEPT_ARGUMENTS = 64
+_KEPT_ARGUMENTS = 512  # the layers of a model share a launch, and each has addresses of its own
 # A manifest that lists no devices has only sm_80, which runs on the later minor versions, and sm_90a.
 _ARCHITECTURES = {(9, 0): ("sm_90a",), **{(8, minor): (f"sm_8{minor}", "sm_80") for minor in range(1, 10)}}
 
