@@ -82,12 +82,19 @@ def test_the_untuned_default(library, rest, wanted):
     assert point(library.select(f"conv n=64 image=56x56 {WINDOW} {rest}", "gfx942")) == wanted
 
 
+def test_a_faster_patch_shows_its_own_time_and_still_follows_the_default(library):
+    problem = f"conv n=64 c=64 k=66 image=48x48 {WINDOW}"
+    first, second, *_ = (library.choose(problem, instance=each) for each in library.candidates(problem, "gfx942"))
+    assert [point(first.instance), point(second.instance)] == [(2, 2, 0), (3, 3, 0)]
+    assert second.solution.estimate_us < 0.8 * first.solution.estimate_us
+
+
 def test_a_tuned_patch_is_not_followed_into_a_half_empty_wave(root, tmp_path):
     (tmp_path / "rival.yaml").write_text(RIVAL)
     specs = [root / "instance_specs/conv/direct3x3.yaml", tmp_path / "rival.yaml"]
     shipped = tilewright.load(tilewright_codegen.generate(specs, tmp_path / "lib", targets="sm_90a"))
     for direction in ("forward", "backward_data"):
-        problems = [f"conv n=64 c=256 k=256 image={side}x{side} {WINDOW} direction={direction}" for side in (14, 16)]
+        problems = [f"conv n=64 c=256 k=256 image={side}x{side} {WINDOW} direction={direction}" for side in (14, 15)]
         problems.append(problems[0].replace("n=64", "n=60"))
         assert [shipped.select(each, "sm_90a").kernel for each in problems] == ["direct3x3", "block_mma", "direct3x3"]
 

@@ -105,6 +105,7 @@ def _recipe() -> Schema:
         cost=_TREE | {"description": "In microseconds."},
         workspace_bytes=_TREE,
         launches=_list(launch),
+        optional={"preference": _TREE | {"description": "Orders the instances of one family, before their costs."}},
     )
 
 

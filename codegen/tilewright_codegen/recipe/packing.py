@@ -50,6 +50,8 @@ class _Outline:
             "workspace_bytes": tree(solution.workspace_bytes),
             "launches": [self._launch(each, binary_of(each)) for each in solution.launches if each.when is not False],
         }
+        if isinstance(solution.preference, Term) or solution.preference:
+            self.skeleton["preference"] = tree(solution.preference)
 
     def _launch(self, launch: Launch, binary: str | None) -> dict[str, Any]:
         placed = zip(launch.arguments, launch.signature.offsets, strict=True)

@@ -167,13 +167,18 @@ class Parameter:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """All that the runtime needs of an instance. `main` indexes the launch whose kernel the instance is named for."""
+    """All that the runtime needs of an instance. `main` indexes the launch whose kernel the instance is named for.
+
+    Whatever the costs, the cost model puts it after each instance of its family that accepts the problem with a higher
+    `preference`, which may not read launch parameters.
+    """
 
     rules: tuple[Rule, ...]
     launches: tuple[Launch, ...]
     workspace_bytes: Value = 0
     parameters: tuple[Parameter, ...] = ()
     main: int = 0
+    preference: Value = 0
 
     @property
     def cost(self) -> Any:

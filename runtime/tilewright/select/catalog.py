@@ -15,6 +15,7 @@ from ..manifest.expressions import Compiler, Scope
 from ..manifest.launches import Solution
 from ..manifest.recipes import SIGNS_OF_DAMAGE, Recipe, Refusal
 from ..problems import Problem
+from .preferences import Preferences
 from .ranking import Ranking
 
 _NO_PARAMETERS: Mapping[str, int] = {}
@@ -57,6 +58,8 @@ class Query:
 class Estimates(NamedTuple):
     instances: list[Instance]
     costs: "np.ndarray[Any, Any]"
+    #: What orders them: the cost, but for an instance that yields to a preferred one, a little more than that one's.
+    ranks: "np.ndarray[Any, Any]"
 
 
 def kind_of(instance: Instance) -> tuple[str, ...]:
@@ -72,7 +75,7 @@ class Catalog:
         self.manifest = manifest
         self.compiler = Compiler(manifest.entries["shared"])
         self.recipes = [Recipe(number, manifest, self.compiler) for number in range(len(manifest.entries["recipes"]))]
-        self._rankings: dict[tuple[Any, ...], tuple[list[Instance], Ranking]] = {}
+        self._rankings: dict[tuple[Any, ...], tuple[list[Instance], Ranking, Preferences]] = {}
 
     @cached_property
     def kinds(self) -> dict[tuple[str, ...], list[Instance]]:
@@ -95,8 +98,10 @@ class Catalog:
     def estimates(self, query: Query, disabled: tuple[str, ...] = ()) -> Estimates:
         """The model's cost of each instance of the query's kind, with inf where its rules seem to refuse."""
         try:
-            instances, ranking = self._rankings.get((query.kind, disabled)) or self._ranking(query.kind, disabled)
-            return Estimates(instances, ranking(query.scope))
+            known = self._rankings.get((query.kind, disabled))
+            instances, ranking, preferences = known or self._ranking(query.kind, disabled)
+            costs = ranking(query.scope)
+            return Estimates(instances, costs, preferences.ranks(costs, query.scope))
         except SIGNS_OF_DAMAGE as error:
             raise self.manifest.damaged(error) from None
 
@@ -104,22 +109,24 @@ class Catalog:
         self, query: Query, disabled: tuple[str, ...] = (), estimates: Estimates | None = None
     ) -> Iterator[tuple[Instance, Solution]]:
         """The instances that accept the query, the cheapest first by the model."""
-        instances, costs = estimates or self.estimates(query, disabled)
+        instances, _, ranks = estimates or self.estimates(query, disabled)
         # The arrays only order the instances. Exact arithmetic has the last word, even on those that they refused.
-        for index in _ascending(costs):
+        for index in _ascending(ranks):
             try:
                 yield instances[index], self.solve(instances[index], query)
             except Refusal:
                 continue
 
-    def _ranking(self, kind: tuple[str, ...], disabled: tuple[str, ...]) -> tuple[list[Instance], Ranking]:
+    def _ranking(self, kind: tuple[str, ...], disabled: tuple[str, ...]) -> tuple[list[Instance], Ranking, Preferences]:
         runs = defaultdict(list)
         for instance in self.kinds.get(kind, ()):
             if not is_disabled(instance, disabled):
                 runs[instance.recipe].append(instance)
         with without_collection():
-            ranking = Ranking([(self.recipes[number].entry, each) for number, each in runs.items()], self.compiler)
-        self._rankings[kind, disabled] = [instance for members in runs.values() for instance in members], ranking
+            entries = [(self.recipes[number].entry, each) for number, each in runs.items()]
+            ranking, preferences = Ranking(entries, self.compiler), Preferences(entries, self.compiler)
+        instances = [instance for members in runs.values() for instance in members]
+        self._rankings[kind, disabled] = instances, ranking, preferences
         return self._rankings[kind, disabled]
 
 

@@ -26,6 +26,7 @@ from ...recipe import (
 )
 from ...source import render
 from ...support import reduce_launch
+from ...targets.rates import fitted_rates
 from .groups import group_rules
 
 _THREADS = 256
@@ -88,13 +89,14 @@ class DepthwiseDesign:
     def _time(self, terms: ConvTerms, blocks: Any, steps: Any) -> Any:
         """Microseconds: the longer of issuing instructions and moving the bytes."""
         target = self.request.target
-        instruction = 4e6 * _THREADS * target.units / target.peak["f32"]  # of a whole block, at half the peak
+        rates = fitted_rates(target, "depthwise")
+        instruction = 2e6 * _THREADS * target.units / (rates.peak_share * target.peak["f32"])  # of a whole block
         step = instruction * (30 + 2 * self.vector + self.points * (10 + 2 * self.vector))
         issuing = ceil_div(blocks, UNITS) * (steps * step + instruction * 100 * self.points)
-        moving = (terms.x.elements + terms.y.elements) * (ITEMSIZE[self.request.dtype] * 1e6 / (0.6 * target.bandwidth))
-        # On an H100, backward-weight takes twice as long as this where many groups lie side by side.
-        slowness = where((terms.x.group.stride == 1) & (terms.g >= 8), 2, 1) if self._reduces else 1
-        return 2.0 + maximum(issuing, moving) * slowness
+        per_element = ITEMSIZE[self.request.dtype] * 1e6 / (rates.bandwidth_share * target.bandwidth)
+        moving = (terms.x.elements + terms.y.elements) * per_element
+        slowness = where((terms.x.group.stride == 1) & (terms.g >= 8), rates.side_by_side, 1) if self._reduces else 1
+        return rates.start + maximum(issuing, moving) * slowness
 
     @property
     def _reduces(self) -> bool:

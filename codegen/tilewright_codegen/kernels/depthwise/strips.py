@@ -27,6 +27,7 @@ from ...recipe import (
 )
 from ...source import render
 from ...support import reduce_launch
+from ...targets.rates import fitted_rates
 from .groups import group_rules
 from .lines import Lines, line_rules
 from .strip_tile import THREADS, StripTile
@@ -193,15 +194,17 @@ class StripDesign:
     def _time(self, work: _Work, blocks: Any, steps: Any, pieces: Any) -> Any:
         """Microseconds: issuing instructions and moving the bytes, which overlap for the most part."""
         target, shape, size = self.request.target, self.shape, ITEMSIZE[self.request.dtype]
-        instruction = 3e6 * THREADS * target.units / target.peak["f32"]  # of a whole block, at two thirds of the peak
+        rates = fitted_rates(target, "depthwise_strips")
+        instruction = 2e6 * THREADS * target.units / (rates.peak_share * target.peak["f32"])  # of a whole block
         pixel = 3 + (shape.vector if size < 4 else 0)
         piece = 25 + shape.span * pixel + shape.taps * (4 + shape.points * shape.vector)
         step = pieces * piece + 100 + shape.points * pixel
         issuing = ceil_div(blocks, UNITS) * (100 + steps * step) * instruction
-        moving = (work.terms.x.elements + work.terms.y.elements) * (size * 1e6 / (0.9 * target.bandwidth))
+        per_element = size * 1e6 / (rates.bandwidth_share * target.bandwidth)
+        moving = (work.terms.x.elements + work.terms.y.elements) * per_element
         if not shape.reduces:  # where lanes run along a line, each store fills only a part of its sectors
             moving *= where(work.lines.are_rows & ~work.lines.channels_last, shape.points / 3, 1)
-        return 2.5 + maximum(issuing, moving) + 0.2 * minimum(issuing, moving)
+        return rates.start + maximum(issuing, moving) + rates.unhidden * minimum(issuing, moving)
 
     @property
     def _epilogue(self) -> Epilogue:

@@ -9,8 +9,22 @@ from tilewright.problems import ACTIVATIONS
 from ...contract import Need, Request, TileValue
 from ...ops.conv.solution import axes_rule
 from ...ops.conv.terms import ConvTerms, Tensor
-from ...recipe import SHARED_LIMIT, UNITS, Argument, Kernel, Launch, Rule, Signature, Solution, ceil_div, maximum, where
+from ...recipe import (
+    SHARED_LIMIT,
+    UNITS,
+    Argument,
+    Kernel,
+    Launch,
+    Rule,
+    Signature,
+    Solution,
+    Value,
+    ceil_div,
+    maximum,
+    where,
+)
 from ...source import render
+from ...targets.rates import fitted_rates
 from .tile import FIELDS, STAGED_CHANNELS, TAPS, WAVES, DirectTile
 
 _MOST_BLOCKS = 2**23  # so that lanes can be counted in 31 bits, which also keeps within HIP's grid limit
@@ -60,9 +74,9 @@ class DirectDesign:
             block=(shape.threads, 1, 1),
             shared_bytes=shape.unused_shared_bytes,
             attributes={"dependent_launch": 1} if shape.target.dependent_launch else {},
-            cost=_ranked_time(shape, source, result),
+            cost=_time(shape, source, result),
         )
-        return Solution(self._rules(terms, launch.grid[0]), (launch,))
+        return Solution(self._rules(terms, launch.grid[0]), (launch,), preference=_preference(shape, result))
 
     def _rules(self, terms: ConvTerms, blocks: Any) -> tuple[Rule, ...]:
         side, shared = maximum(*terms.image, terms.c, terms.k), self.shape.weight_bytes + self.shape.unused_shared_bytes
@@ -134,28 +148,24 @@ def _tensor_arguments(name: str, tensor: Tensor, c_type: str) -> list[Argument]:
     return [Argument(name, "pointer", tensor.pointer, c_type), *strides]
 
 
-def _ranked_time(shape: DirectTile, source: Tensor, result: Tensor) -> Any:
-    """The time of the untuned default, which so comes first; the others follow it in the order of their own times."""
-    even = result.channel.size % 2 == 0
+def _preference(shape: DirectTile, result: Tensor) -> Value:
+    """An untuned problem gets the default patch, or one filter where they are odd. Other patches wait to be tuned."""
     pair, single = DirectTile(shape.target), DirectTile(shape.target, filters=1)
-    default = where(even, _time(pair, source, result), _time(single, source, result))
-    is_default = where(even, shape == pair, shape == single)
-    own = _time(shape, source, result)
-    # A wide layer takes block_mma about half the default's time. Where a patch is slower than that, its cost shows it,
-    # so that a tuned problem nearby is not followed.
-    rivalled = where(source.channel.size >= STAGED_CHANNELS, 2 * own, 0)
-    return where(is_default, default, maximum(default, rivalled) + 0.01 * own)
+    preference: Value = where(result.channel.size % 2 == 0, int(shape == pair), int(shape == single))
+    return preference
 
 
 def _time(shape: DirectTile, source: Tensor, result: Tensor) -> Any:
     """Microseconds: the longest of issuing instructions, waiting for loads, and moving the bytes."""
-    target = shape.target
+    target, channels = shape.target, source.channel.size
+    rates = fitted_rates(target, "direct3x3")
     fma = 2e6 * WAVES * target.wave_size * target.units / target.peak["f32"]  # one instruction of a whole block
     loads = (shape.lines + 2) * (shape.columns // shape.vector + 2)
-    busy = fma * (TAPS * shape.sums + 10 * loads + shape.channel_weights)
-    finish = fma * (300 + 12 * shape.sums)
+    busy = fma * (TAPS * shape.sums + rates.load_instructions * loads + shape.channel_weights)
+    finish = fma * (rates.finish_instructions + rates.store_instructions * shape.sums)
     on_a_unit = ceil_div(_Grid(shape, result).blocks(result), UNITS)
-    issuing = on_a_unit * (source.channel.size * busy + finish)
-    waiting = ceil_div(on_a_unit, shape.resident_blocks) * (source.channel.size * (busy + 0.3) + finish + 1.0)
-    moving = (source.elements + result.elements) * (4e6 / (0.8 * target.bandwidth))
-    return 1.5 + maximum(issuing, waiting, moving)
+    issuing = on_a_unit * (channels * busy + finish)
+    alone = channels * (busy + rates.channel_latency) + finish + rates.finish_latency
+    waiting = ceil_div(on_a_unit, shape.resident_blocks) * alone
+    moving = (source.elements + result.elements) * (4e6 / (rates.bandwidth_share * target.bandwidth))
+    return rates.start + maximum(issuing, waiting, moving)
