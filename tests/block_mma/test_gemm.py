@@ -5,7 +5,7 @@ import pytest
 
 import tilewright
 from tilewright.dtypes import numpy_dtype
-from tilewright_codegen.kernels.block_mma import design, launches
+from tilewright_codegen.kernels.block_mma import scheduler
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 
@@ -105,8 +105,7 @@ def test_every_block_order_covers_the_output(general, block_order):
 
 
 def test_a_grid_too_long_for_one_axis_folds(emulated, monkeypatch):
-    for module in (design, launches):
-        monkeypatch.setattr(module, "GRID_WIDTH", 16)
+    monkeypatch.setattr(scheduler, "GRID_WIDTH", 16)
     plan = check(emulated("gfx942", "f16", "rrr", "16x16x16"), "m=24 n=24 k=8 batch=9")
     assert plan.choice.solution.launches[0].grid == (16, 3, 1)
 

@@ -14,8 +14,9 @@ from .cost import cost_model
 from .dense import DenseView
 from .implicit import ImplicitView
 from .indices import kernel_indices
-from .launches import GRID_WIDTH, has_atomics, has_dependent_launch, solve
+from .launches import has_atomics, has_dependent_launch, solve
 from .product import View
+from .scheduler import DenseScheduler
 from .tiling import Tiling, default_vector, derive_tiling
 
 _AMD_VECTOR_REGISTERS = 256  # beyond these, CDNA has only accumulator registers
@@ -61,13 +62,17 @@ class BlockDesign:
     def epilogue(self) -> Epilogue:
         return Epilogue(self.request.dtype, self.request.out_dtype)
 
+    @property
+    def scheduler(self) -> DenseScheduler:
+        return DenseScheduler(self.request.target)
+
     def solution(self, terms: Any) -> Solution:
         model = cost_model(self.request, self.tiling, self.wide)
         product = self.view.product(terms, self.tiling)
         if self.view.any_out and self.tiling.shuffle.vector > 1:
             aligned = Argument("out_aligned", "i32", where(product.out_is_aligned, 1, 0))
             product = replace(product, arguments=(*product.arguments, aligned))
-        return solve(Kernel(self._symbol, self._render), self.tiling, self.epilogue, model, product)
+        return solve(Kernel(self._symbol, self._render), self.tiling, self.scheduler, self.epilogue, model, product)
 
     @property
     def _symbol(self) -> str:
@@ -137,7 +142,7 @@ class BlockDesign:
             has_atomics=has_atomics(self.epilogue),
             dependent_launch=has_dependent_launch(tiling),
             occupancy=self._occupancy,
-            grid_width=GRID_WIDTH,
+            scheduler=self.scheduler,
             rounds=a.extent * b.extent // shuffle.size,
             slice_unroll=self._slice_unroll,
         )

@@ -1,4 +1,4 @@
-"""A product as launches: the grid and its order, and the ways of splitting k."""
+"""A product as launches: the main one, and those that a split of k needs."""
 
 from typing import Any
 
@@ -20,7 +20,6 @@ from ...recipe import (
     all_of,
     ceil_div,
     either,
-    maximum,
     minimum,
     negation,
     where,
@@ -28,12 +27,11 @@ from ...recipe import (
 from ...support import reduce_launch, scale_launch
 from .cost import CostModel
 from .product import Product
+from .scheduler import DenseScheduler
 from .shuffle import SUM_BYTES
 from .tiling import Tiling
 
-GRID_WIDTH = 2**21  # HIP wants blocks times threads under 2^32 along each axis, so larger grids fold into y
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
-_BANDS = (1, 4, 8, 16)
 _LEAST_SPLIT_DEPTH = 256  # of k, for a split that the model proposes
 _MOST_PARTIAL_BYTES = 2**30
 
@@ -46,7 +44,9 @@ def has_dependent_launch(tiling: Tiling) -> bool:
     return tiling.a.target.dependent_launch
 
 
-def solve(kernel: Kernel, tiling: Tiling, epilogue: Epilogue, model: CostModel, product: Product) -> Solution:
+def solve(
+    kernel: Kernel, tiling: Tiling, scheduler: DenseScheduler, epilogue: Epilogue, model: CostModel, product: Product
+) -> Solution:
     target, out, terms, batch = tiling.a.target, product.out, product.epilogue, product.batch
     tiles_m, tiles_n = ceil_div(product.m, tiling.a.extent), ceil_div(product.n, tiling.b.extent)
     tiles, steps = tiles_m * tiles_n * batch, ceil_div(product.k, tiling.a.depth)
@@ -59,13 +59,9 @@ def solve(kernel: Kernel, tiling: Tiling, epilogue: Epilogue, model: CostModel, 
     filling = minimum(UNITS * min(model.resident, 2) // tiles, product.k // _LEAST_SPLIT_DEPTH, steps, _SPLITS[-1])
     split_time = model.time(product, tiles * filling, ceil_div(steps, filling), filling) + reduce(filling, True).cost
     pays = all_of(filling > 1, product.out_is_matrix, ~BATCH_INVARIANT, split_time < model.time(product, tiles, steps))
-    parameters = [Parameter("block_order", 8, _BANDS), Parameter("split_k", where(pays, filling, 1), _SPLITS)]
-    band, splits = (parameter.term for parameter in parameters)
-    rules = [
-        *product.rules,
-        Rule(band >= 1, "block_order is {band}; it must be at least 1", band=band),
-        *_split_rules(product, splits, steps, sums),
-    ]
+    parameters = [*scheduler.parameters, Parameter("split_k", where(pays, filling, 1), _SPLITS)]
+    splits = parameters[-1].term
+    rules = [*product.rules, *scheduler.rules, *_split_rules(product, splits, steps, sums)]
     atomic: Any = False
     if has_atomics(epilogue):
         allowed = _atomic_rules(epilogue, terms, splits)
@@ -77,18 +73,14 @@ def solve(kernel: Kernel, tiling: Tiling, epilogue: Epilogue, model: CostModel, 
         rules.append(Rule(tiling.shared_bytes <= SHARED_LIMIT, sentence, size=tiling.shared_bytes, limit=SHARED_LIMIT))
 
     reduces = all_of(splits > 1, negation(atomic))
-    blocks, split_steps = tiles * splits, ceil_div(steps, splits)
+    schedule, split_steps = scheduler.schedule(tiles_m, tiles_n, batch, splits), ceil_div(steps, splits)
     arguments = [
         *product.arguments,
         Argument("partials", "pointer", either(reduces, product.workspace, Pointer("")), "Sum*"),
         Argument("partial_columns", "i64", product.n),
         Argument("partial_batch_stride", "i64", product.m * product.n),
         Argument("partial_split_stride", "i64", sums),
-        Argument("blocks", "u32", blocks),
-        Argument("tiles_m", "u32", tiles_m),
-        Argument("tiles_n", "u32", tiles_n),
-        Argument("band", "u32", minimum(band, maximum(tiles_m, 1))),
-        Argument("splits", "u32", splits),
+        *schedule.arguments,
         Argument("split_steps", "i32", split_steps),
         *([Argument("atomic", "i32", where(atomic, 1, 0))] if has_atomics(epilogue) else []),
         *epilogue.arguments(terms),
@@ -96,11 +88,11 @@ def solve(kernel: Kernel, tiling: Tiling, epilogue: Epilogue, model: CostModel, 
     main = Launch(
         kernel,
         tuple(arguments),
-        grid=(minimum(blocks, GRID_WIDTH), ceil_div(blocks, GRID_WIDTH), 1),
+        grid=schedule.grid,
         block=(tiling.threads, 1, 1),
         shared_bytes=tiling.shared_bytes if target.kind == "cuda" else 0,
         attributes={"dependent_launch": 1} if has_dependent_launch(tiling) else {},
-        cost=model.time(product, blocks, split_steps, splits),
+        cost=model.time(product, schedule.blocks, split_steps, splits),
     )
     before = [scale_launch(target, out, terms.beta, batch=batch, when=atomic)] if has_atomics(epilogue) else []
     launches, workspace_bytes = (*before, main, reduce(splits, reduces)), where(reduces, splits * sums * SUM_BYTES, 0)
