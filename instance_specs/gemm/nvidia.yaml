@@ -63,7 +63,7 @@ name: gemm_nvidia_fp8
 dtypes: [f8e4m3]
 layouts: [rcr]
 tiles:
-  - {m: 128, n: 128, k: 64}
+  - {m: 128, n: 128, k: 64, threads: 256}
   - {m: 64, n: 64, k: 128}
   - {m: 16, n: 64, k: 256}
 ---

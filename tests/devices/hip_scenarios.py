@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from tilewright.devices import devices_of, native_targets
+from tilewright.devices import devices_of, driver_versions, native_targets
 
 name, stand_in_path, folder = sys.argv[1:]
 lib = tilewright.load(folder)
@@ -26,6 +26,7 @@ def multiply(**options):
 def gemm():
     hip = hip_stand_in.StandIn(stand_in_path, folder)
     assert native_targets()[1:] == ["gfx1100", "gfx942"]
+    assert driver_versions("hip") == "HIP 6.4"
     device = devices_of("hip")[1]
     assert (device.name, device.units, device.shared_limit) == ("Stand-in Instinct", 228, 65536)
 
@@ -183,6 +184,12 @@ def private_runtime():
         ctypes.CDLL(shutil.copy(stand_in_path, f"{private}/libamdhip64.so.6"))
         with pytest.raises(tilewright.DeviceError, match="two HIP runtimes"):
             lib.gemm(a, b, target="gfx1100")
+
+
+def old_runtime():
+    hip_stand_in.StandIn(stand_in_path, folder).version = 50731921
+    with pytest.raises(tilewright.DeviceError, match=r"version 5\.7; install ROCm 6\.0"):
+        multiply()
 
 
 def no_runtime():

@@ -48,6 +48,7 @@ class StandIn:
         self.manifest = Manifest(folder)
         self.memories = [EmulatedDevice(find_target(arch.partition(":")[0])) for _, arch, _ in GPUS]
         self.current, self.last_error = 0, 0
+        self.version = 60443482  # ROCm 6.4
         self.failures = {}  # function -> status
         self.capacity = math.inf  # of each GPU's memory
         self.waits = []  # (stream, the stream whose event it waited for)
@@ -95,6 +96,9 @@ class StandIn:
 
     def hipGetLastError(self):
         self.last_error = 0
+
+    def hipRuntimeGetVersion(self, version):
+        store(version, "i", self.version)
 
     def hipGetDeviceCount(self, count):
         store(count, "i", len(GPUS))

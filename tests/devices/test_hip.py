@@ -80,6 +80,10 @@ def test_the_runtime_in_the_process_is_used_and_a_second_is_refused(run_scenario
     run_scenario("private_runtime", LD_LIBRARY_PATH=str(stand_in.parent), ROCM_PATH=str(stand_in.parents[1]))
 
 
+def test_a_runtime_that_is_too_old_is_named(run_scenario, stand_in):
+    run_scenario("old_runtime", LD_LIBRARY_PATH=str(stand_in.parent))
+
+
 @pytest.mark.skipif(bool(ctypes.util.find_library("amdhip64")), reason="this machine has ROCm")
 def test_without_rocm_the_error_says_what_to_do(run_scenario):
     run_scenario("no_runtime")

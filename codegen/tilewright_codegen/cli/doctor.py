@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tilewright
-from tilewright.devices import GPU_KINDS, Device, devices_of, native_targets
+from tilewright.devices import GPU_KINDS, Device, devices_of, driver_versions, native_targets
 
 from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption
 from .output import print_json, print_table
@@ -64,7 +64,7 @@ def _devices(kind: str) -> str:
     devices = devices_of(kind)
     if not devices:
         raise tilewright.DeviceError("the driver reports no device")
-    found = "; ".join(map(_describe, devices))
+    found = "; ".join([*map(_describe, devices), *([driver_versions(kind)] if kind in GPU_KINDS else [])])
     architectures = dict.fromkeys(each.targets[0] for each in devices if kind in GPU_KINDS)
     if advice := [advice_for(each) for each in architectures if not device_target(each)]:
         raise tilewright.DeviceError(". ".join([found, *advice]))

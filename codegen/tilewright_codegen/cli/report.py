@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import tilewright
-from tilewright.devices import native_targets
+from tilewright.devices import GPU_KINDS, driver_versions, native_targets
 
 from .options import TargetOption
 from .output import FAILED, progress_bar
@@ -99,6 +99,7 @@ def _measure(library: Path, target: str, problems: list[tilewright.Problem] | No
         "tilewright": tilewright.__version__,
         "python": platform.python_version(),
         "system": platform.platform(),
+        "driver": driver_versions(device.place.kind) if device.place.kind in GPU_KINDS else None,
         "device": {"name": device.name, "target": target, "units": device.units, "shared_bytes": device.shared_limit},
         "verify": {
             "passed": sum(each["correct"] for each in reports),

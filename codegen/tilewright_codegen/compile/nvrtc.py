@@ -11,14 +11,16 @@ from typing import Any
 
 from .binary import Binary, CompiledKernel, CompileError, Resources
 
-# The resource report is ptxas's log, which a hit in NVRTC's own cache would skip.
-_FLAGS = ("--std=c++17", "--fmad=false", "--ptxas-options=--verbose", "--no-cache")
+_FLAGS = ("--std=c++17", "--fmad=false", "--ptxas-options=--verbose")
+_LEAST_VERSION = (12, 8)  # the first that knows sm_100 and sm_120
+_FIRST_WITH_CACHE = (12, 9)
 _SIZED_RECORD = 4  # the kind of .nv.info record whose header gives the length of a body
 _PARAMETER_ATTRIBUTE = 0x17
 
 
 @functools.cache
-def nvrtc_version() -> str:
+def _nvrtc() -> tuple[tuple[int, int], Path]:
+    """The version and the file of the NVRTC that cuda-bindings finds."""
     try:
         from cuda.bindings import nvrtc
         from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -27,7 +29,20 @@ def nvrtc_version() -> str:
         _, major, minor = nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
         raise CompileError('NVIDIA targets need NVRTC: install the extra `cuda` (pip install ".[cuda]")') from error
+    if (major, minor) < _LEAST_VERSION:
+        raise CompileError(f"NVIDIA targets need NVRTC 12.8 or later, but {library} is {major}.{minor}; upgrade it")
+    return (major, minor), library
+
+
+@functools.cache
+def nvrtc_version() -> str:
+    (major, minor), library = _nvrtc()
     return f"NVRTC {major}.{minor} ({library.stat().st_size:,} bytes)"  # the size tells patch releases apart
+
+
+def _common_flags() -> tuple[str, ...]:
+    """The resource report is ptxas's log, which a hit in NVRTC's own cache would skip."""
+    return (*_FLAGS, "--no-cache") if _nvrtc()[0] >= _FIRST_WITH_CACHE else _FLAGS
 
 
 @dataclass(frozen=True)
@@ -40,14 +55,14 @@ class CudaCompiler:
 
     @property
     def identity(self) -> str:
-        return repr((self.version, _FLAGS, self.flags))
+        return repr((self.version, _common_flags(), self.flags))
 
     def compile(self, source: str) -> Binary:
         from cuda.bindings import nvrtc
 
         (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
         try:
-            flags = [flag.encode() for flag in (*_FLAGS, *self.flags)]
+            flags = [flag.encode() for flag in (*_common_flags(), *self.flags)]
             (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode().rstrip("\0\n")
             if status:

@@ -21,7 +21,7 @@ from ..outputs import check_output, write_output
 
 _REQUIREMENTS = ("numpy>=2.0", "ml_dtypes>=0.5")
 _DRIVER_BINDINGS = {
-    "cuda": "cuda-bindings>=13.0,<14",
+    "cuda": "cuda-bindings>=12.9,<14",
     "hip": "hip-python>=7; sys_platform == 'linux' and platform_machine == 'x86_64'",
 }
 #: Installers ignore case, so a wheel called Numpy would replace NumPy.

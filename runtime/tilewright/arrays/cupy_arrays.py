@@ -8,8 +8,13 @@ import cupy
 
 from ..devices import Place
 from ..dtypes import ITEMSIZE, numpy_dtype
+from ..errors import DeviceError
 from ..problems import Operand
 from .base import ALIGNMENT_MASK, Description, Framework, byte_strided
+
+_MAJOR = int(cupy.__version__.partition(".")[0])
+if _MAJOR < 13:
+    raise DeviceError(f"tilewright needs CuPy 13 or later, not {cupy.__version__}; upgrade it")
 
 
 class CupyArrays(Framework):
@@ -36,8 +41,13 @@ class CupyArrays(Framework):
 
     @contextmanager
     def using(self, stream: int, place: Place) -> Iterator[None]:
-        with cupy.cuda.Device(place.ordinal), cupy.cuda.Stream.from_external(_Handle(stream)):
+        with cupy.cuda.Device(place.ordinal), _foreign_stream(stream):
             yield
+
+
+def _foreign_stream(handle: int) -> Any:
+    """CuPy 14 brought `from_external`, and deprecated the class."""
+    return cupy.cuda.Stream.from_external(_Handle(handle)) if _MAJOR >= 14 else cupy.cuda.ExternalStream(handle)
 
 
 class _Handle(int):

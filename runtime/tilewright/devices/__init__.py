@@ -1,4 +1,7 @@
-"""Finds the devices of this machine. Each kind's module offers `device_count`, `current_ordinal` and `open_device`."""
+"""Finds the devices of this machine.
+
+Each kind's module offers `device_count`, `current_ordinal` and `open_device`, and a GPU's also `versions`.
+"""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -18,6 +21,7 @@ __all__ = [
     "device_at",
     "device_for",
     "devices_of",
+    "driver_versions",
     "may_exist",
     "native_targets",
 ]
@@ -53,6 +57,11 @@ def device_for(target: str, kind: str, architectures: Sequence[str] = ()) -> Dev
             return device
     found = ", ".join(f"{each.name} ({', '.join(each.targets) or 'no target'})" for each in devices) or "none"
     raise DeviceError(f"no device here runs {target}; found: {found}. `tilewright doctor` says more")
+
+
+def driver_versions(kind: str) -> str:
+    """The versions of a GPU's driver and its binding, for people to read."""
+    return str(_driver(kind).versions())
 
 
 def may_exist(kind: str) -> bool:

@@ -20,7 +20,8 @@ try:
 except ImportError as error:
     raise DeviceError("NVIDIA GPUs need the cuda-bindings package: install tilewright with its extra `cuda`") from error
 
-_LEAST_DRIVER = 13000
+_FIRST_DRIVERS = {12: 525, 13: 580}  # by the major version of CUDA that they serve
+_REFUSED_BINARY = ("CUDA_ERROR_INVALID_IMAGE", "CUDA_ERROR_INVALID_SOURCE", "CUDA_ERROR_NO_BINARY_FOR_GPU")
 _TENSOR_MAP_BYTES = 128
 _KEPT_ARGUMENTS = 512  # the layers of a model share a launch, and each has addresses of its own
 # A manifest that lists no devices has only sm_80, which runs on the later minor versions, and sm_90a.
@@ -53,15 +54,37 @@ def _started_in() -> int:
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError) as error:
-        raise DeviceError(f"no NVIDIA driver was found ({error}); install driver 580 or later") from None
+        raise DeviceError(f"no NVIDIA driver was found ({error}); install driver 525 or later") from None
     if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
         raise _forked()
     if status:
         raise DeviceError(f"no NVIDIA GPU can be used: cuInit gave {status.name}")
-    version = driver.cuDriverGetVersion()[1]
-    if version < _LEAST_DRIVER:
-        raise DeviceError(f"the NVIDIA driver serves CUDA {version // 1000}, not 13; install driver 580 or later")
+    _check_versions(_driver_version() // 1000, driver.CUDA_VERSION // 1000)
     return os.getpid()
+
+
+def _driver_version() -> int:
+    """The newest CUDA that the driver serves, as 1000 * major + 10 * minor."""
+    return int(driver.cuDriverGetVersion()[1])
+
+
+def _check_versions(served: int, bound: int) -> None:
+    """Within a major version any driver will do, and so will a later one."""
+    if served < 12:
+        raise DeviceError(f"the NVIDIA driver serves CUDA {served}; install driver {_FIRST_DRIVERS[12]} or later")
+    if bound < 12:
+        raise DeviceError(f'cuda-bindings is for CUDA {bound}; upgrade it: pip install "cuda-bindings>=12.9,<14"')
+    if served < bound:
+        newer = f"driver {_FIRST_DRIVERS[bound]} or later" if bound in _FIRST_DRIVERS else "a newer driver"
+        raise DeviceError(
+            f"the NVIDIA driver serves CUDA {served}, but cuda-bindings is for CUDA {bound}. "
+            f'Install {newer}, or pip install "cuda-bindings[all]=={served}.*"'
+        )
+
+
+def versions() -> str:
+    driven, bound = (f"{each // 1000}.{each % 1000 // 10}" for each in (_driver_version(), driver.CUDA_VERSION))
+    return f"driver for CUDA {driven}, cuda-bindings for CUDA {bound}"
 
 
 def device_count() -> int:
@@ -119,7 +142,7 @@ class CudaDevice:
         key = manifest.digest(launch.binary), launch.symbol
         if key not in self._functions:
             with self.current():
-                module = _call(driver.cuModuleLoadData, content)
+                module = _load_module(content, launch)
                 function = _call(driver.cuModuleGetFunction, module, launch.symbol.encode())
                 attribute = driver.CUfunction_attribute
                 static = _call(driver.cuFuncGetAttribute, attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
@@ -191,6 +214,17 @@ class CudaDevice:
                 return float(_call(driver.cuEventElapsedTime, start, end)) / 1000
 
             yield seconds
+
+
+def _load_module(content: bytes, launch: Launch) -> Any:
+    status, module = driver.cuModuleLoadData(content)
+    if not status:
+        return module
+    error = _failure(f"loading {launch.binary}", status)
+    if status.name in _REFUSED_BINARY and _driver_version() < 13000:
+        advice = "build the library with the extra `cuda12` and no NVRTC 13, or install driver 580 or later"
+        raise DeviceError(f"{error}. A driver for CUDA 12 cannot load what CUDA 13 compiled: {advice}")
+    raise error
 
 
 class _KernelLauncher:

@@ -12,7 +12,7 @@ from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch
 from .base import Launcher, Place
 from .hip_memory import HipMemory
-from .hip_runtime import binding, call, only_runtime
+from .hip_runtime import binding, call, only_runtime, runtime_version
 
 hip = binding()
 
@@ -23,6 +23,11 @@ def device_count() -> int:
 
 def current_ordinal() -> int:
     return int(call(hip.hipGetDevice))
+
+
+def versions() -> str:
+    version = runtime_version()
+    return f"HIP {version[0]}.{version[1]}" if version else "HIP of unknown version"
 
 
 def open_device(ordinal: int) -> "HipDevice":

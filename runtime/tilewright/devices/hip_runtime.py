@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import DeviceError, OutOfMemoryError
 
+_LEAST_RUNTIME = (6, 0)  # the first with the layout of device properties that hip-python asks for
 _DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SONAME = 1, 5, 6, 10, 14
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK = 1, 2, 0x6474E551
 
@@ -63,12 +64,24 @@ def _started_in() -> int:
             "PyTorch for ROCm first. Without an AMD GPU, use --emulate"
         ) from None
     only_runtime()
+    version = runtime_version()
+    if version and version < _LEAST_RUNTIME:
+        raise DeviceError(f"the HIP runtime is version {version[0]}.{version[1]}; install ROCm 6.0 or later")
     if int(status) or not count:
         raise DeviceError(
             f"the HIP runtime sees no AMD GPU ({status.name}). Check that `rocminfo` lists it, that you may open "
             "/dev/kfd (group `render`), and HIP_VISIBLE_DEVICES. Without an AMD GPU, use --emulate"
         )
     return os.getpid()
+
+
+def runtime_version() -> tuple[int, int] | None:
+    """HIP's major and minor version, if the runtime tells them."""
+    try:
+        status, version = binding().hipRuntimeGetVersion()
+    except RuntimeError:
+        return None
+    return None if int(status) else (version // 10_000_000, version // 100_000 % 100)
 
 
 def _name_opened_by(hip: Any) -> bytes:
