@@ -187,7 +187,8 @@ def private_runtime():
 
 
 def old_runtime():
-    hip_stand_in.StandIn(stand_in_path, folder).version = 50731921
+    hip = hip_stand_in.StandIn(stand_in_path, folder)
+    hip.version = 50731921
     with pytest.raises(tilewright.DeviceError, match=r"version 5\.7; install ROCm 6\.0"):
         multiply()
 
