@@ -34,3 +34,9 @@ dtypes:
 directions: [forward]
 tiles:
   - {m: 64, n: 64, k: 32, vector: 1}
+---
+name: conv_gpu_general_8bit_backward
+dtypes: [{in: i8, out: i32}, {in: i8, out: i8}, {in: i8, out: f32}]
+directions: [backward_data, backward_weight]
+tiles:
+  - {m: 64, n: 64, k: 32, vector: 1}

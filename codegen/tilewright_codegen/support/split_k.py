@@ -6,7 +6,7 @@ from tilewright.dtypes import ITEMSIZE
 
 from ..contract import Matrix
 from ..epilogue import Epilogue, EpilogueTerms
-from ..recipe import Argument, Launch, Pointer, Value, bit_length, ceil_div, floor, minimum
+from ..recipe import Argument, Launch, Pointer, Value, bit_length, ceil_div, minimum
 from ..targets import Target
 from .streaming import THREADS, streaming_launch
 
@@ -27,7 +27,7 @@ def reduce_launch(
 ) -> Launch:
     """Adds the dense `partials[split][batch][row][column]` in a fixed order, and applies the epilogue.
 
-    `partials` is aligned to 16 bytes.
+    `partials` is aligned to 16 bytes. Integers are added in 64 bits.
     """
     arguments = (
         Argument("partials", "pointer", partials, "const Sum*"),
@@ -43,9 +43,9 @@ def reduce_launch(
 def scale_launch(target: Target, out: Matrix, beta: Any, *, batch: Value, when: Value) -> Launch:
     """Multiplies an f32 or i32 `out` by beta: writes zeros without reading for 0, and is skipped for 1.
 
-    For i32, beta must be a whole number, and the product wraps as the atomic adds after it do.
+    For i32, beta must be 0.
     """
-    factor = Argument("beta", "f32", beta) if out.dtype == "f32" else Argument("beta", "u32", floor(beta) % 2**32)
+    factor = Argument("beta", "f32", beta)
     symbol, element_bytes = f"scale_{out.dtype}", 2 * ITEMSIZE[out.dtype]
     return _over_output(target, symbol, out, batch, (factor,), element_bytes, when & (beta != 1))
 

@@ -21,6 +21,8 @@ class DenseView:
     vector: int
     wide: bool
 
+    out_is_always_matrix = True
+
     @property
     def name(self) -> str:
         marks = {"wide": self.wide, "any_out": self.any_out}

@@ -14,7 +14,7 @@ from .cost import cost_model
 from .dense import DenseView
 from .implicit import ImplicitView
 from .indices import kernel_indices
-from .launches import has_atomics, has_dependent_launch, solve
+from .launches import Launcher, has_atomics
 from .product import View
 from .scheduler import DenseScheduler
 from .tiling import Tiling, default_vector, derive_tiling
@@ -72,7 +72,13 @@ class BlockDesign:
         if self.view.any_out and self.tiling.shuffle.vector > 1:
             aligned = Argument("out_aligned", "i32", where(product.out_is_aligned, 1, 0))
             product = replace(product, arguments=(*product.arguments, aligned))
-        return solve(Kernel(self._symbol, self._render), self.tiling, self.scheduler, self.epilogue, model, product)
+        kernel = Kernel(self._symbol, self._render)
+        return Launcher(kernel, self.tiling, self.scheduler, self.epilogue, model, product, self._gathers).solution()
+
+    @property
+    def _gathers(self) -> bool:
+        """A general instance must split a long integer sum even where the reducing kernel cannot reach the output."""
+        return self.wide and not self.view.out_is_always_matrix and self.epilogue.sum_type == "i32"
 
     @property
     def _symbol(self) -> str:
@@ -140,7 +146,8 @@ class BlockDesign:
             overlaps_steps=self._overlaps_steps,
             vector_arguments=[each.name for each in signature.arguments if self._crowds_scalars(each)],
             has_atomics=has_atomics(self.epilogue),
-            dependent_launch=has_dependent_launch(tiling),
+            gathers=self._gathers,
+            dependent_launch=target.dependent_launch,
             occupancy=self._occupancy,
             scheduler=self.scheduler,
             rounds=a.extent * b.extent // shuffle.size,

@@ -22,6 +22,7 @@ class ImplicitView:
     wide: bool
 
     any_out = True
+    out_is_always_matrix = False
 
     @cached_property
     def conv(self) -> ConvView:

@@ -1,10 +1,9 @@
 """A product as launches: the main one, and those that a split of k needs."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from tilewright.problems import BIAS_F32
-
-from ...epilogue import Epilogue, EpilogueTerms
+from ...epilogue import Epilogue
 from ...recipe import (
     BATCH_INVARIANT,
     DETERMINISTIC,
@@ -17,6 +16,8 @@ from ...recipe import (
     Pointer,
     Rule,
     Solution,
+    Term,
+    Value,
     all_of,
     ceil_div,
     either,
@@ -34,97 +35,158 @@ from .tiling import Tiling
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _LEAST_SPLIT_DEPTH = 256  # of k, for a split that the model proposes
 _MOST_PARTIAL_BYTES = 2**30
+_MOST_TERMS = (2**31 - 1) // 128**2
 
 
 def has_atomics(epilogue: Epilogue) -> bool:
     return epilogue.out_dtype in ("f32", "i32")
 
 
-def has_dependent_launch(tiling: Tiling) -> bool:
-    return tiling.a.target.dependent_launch
+@dataclass(frozen=True, eq=False)
+class Launcher:
+    """With `gathers`, the kernel can also add up the splits itself, and so reach an output that is no matrix."""
 
+    kernel: Kernel
+    tiling: Tiling
+    scheduler: DenseScheduler
+    epilogue: Epilogue
+    model: CostModel
+    product: Product
+    gathers: bool
 
-def solve(
-    kernel: Kernel, tiling: Tiling, scheduler: DenseScheduler, epilogue: Epilogue, model: CostModel, product: Product
-) -> Solution:
-    target, out, terms, batch = tiling.a.target, product.out, product.epilogue, product.batch
-    tiles_m, tiles_n = ceil_div(product.m, tiling.a.extent), ceil_div(product.n, tiling.b.extent)
-    tiles, steps = tiles_m * tiles_n * batch, ceil_div(product.k, tiling.a.depth)
-    sums = product.m * product.n * batch
+    def solution(self) -> Solution:
+        product, target = self.product, self.tiling.a.target
+        parameters = [*self.scheduler.parameters, Parameter("split_k", self._default_splits(), _SPLITS)]
+        splits = parameters[-1].term
+        rules = [*product.rules, *self.scheduler.rules, *self._split_rules(splits)]
+        atomic: Value = False
+        before = []
+        if has_atomics(self.epilogue):
+            allowed = self._atomic_rules(splits)
+            parameters.append(Parameter("atomic", where(all_of(*(rule.holds for rule in allowed)), 1, 0), (0, 1)))
+            atomic = parameters[-1].term != 0
+            rules += [rule.unless(negation(atomic)) for rule in allowed]
+            before.append(scale_launch(target, product.out, product.epilogue.beta, batch=product.batch, when=atomic))
+        if target.kind == "cuda":
+            size = self.tiling.shared_bytes
+            sentence = "it needs {size} bytes of shared memory; the device gives a block {limit}"
+            rules.append(Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT))
 
-    def reduce(splits: Any, when: Any) -> Launch:
-        return reduce_launch(target, epilogue, terms, out, product.workspace, batch=batch, splits=splits, when=when)
+        reduces = all_of(splits > 1, negation(atomic))
+        partials = either(reduces, product.workspace, Pointer(""))
+        main = self._launch(splits, ceil_div(self._steps, splits), partials, atomic=atomic)
+        after = [self._reduction(splits, reduces & product.out_is_matrix if self.gathers else reduces)]
+        if self.gathers:
+            gathering = self._launch(1, 0, partials, gathered=splits)
+            after.append(replace(gathering, when=reduces & negation(product.out_is_matrix)))
+        workspace_bytes = where(reduces, splits * self._sums * SUM_BYTES, 0)
+        return Solution(tuple(rules), (*before, main, *after), workspace_bytes, tuple(parameters), main=len(before))
 
-    # The model splits k as often as fills the device once, if that beats one block for each tile.
-    filling = minimum(UNITS * min(model.resident, 2) // tiles, product.k // _LEAST_SPLIT_DEPTH, steps, _SPLITS[-1])
-    split_time = model.time(product, tiles * filling, ceil_div(steps, filling), filling) + reduce(filling, True).cost
-    pays = all_of(filling > 1, product.out_is_matrix, ~BATCH_INVARIANT, split_time < model.time(product, tiles, steps))
-    parameters = [*scheduler.parameters, Parameter("split_k", where(pays, filling, 1), _SPLITS)]
-    splits = parameters[-1].term
-    rules = [*product.rules, *scheduler.rules, *_split_rules(product, splits, steps, sums)]
-    atomic: Any = False
-    if has_atomics(epilogue):
-        allowed = _atomic_rules(epilogue, terms, splits)
-        parameters.append(Parameter("atomic", where(all_of(*(rule.holds for rule in allowed)), 1, 0), (0, 1)))
-        atomic = parameters[-1].term != 0
-        rules += [rule.unless(~atomic) for rule in allowed]
-    if target.kind == "cuda":
-        sentence = "it needs {size} bytes of shared memory; the device gives a block {limit}"
-        rules.append(Rule(tiling.shared_bytes <= SHARED_LIMIT, sentence, size=tiling.shared_bytes, limit=SHARED_LIMIT))
+    @cached_property
+    def _tiles(self) -> tuple[Term, Term]:
+        return ceil_div(self.product.m, self.tiling.a.extent), ceil_div(self.product.n, self.tiling.b.extent)
 
-    reduces = all_of(splits > 1, negation(atomic))
-    schedule, split_steps = scheduler.schedule(tiles_m, tiles_n, batch, splits), ceil_div(steps, splits)
-    arguments = [
-        *product.arguments,
-        Argument("partials", "pointer", either(reduces, product.workspace, Pointer("")), "Sum*"),
-        Argument("partial_columns", "i64", product.n),
-        Argument("partial_batch_stride", "i64", product.m * product.n),
-        Argument("partial_split_stride", "i64", sums),
-        *schedule.arguments,
-        Argument("split_steps", "i32", split_steps),
-        *([Argument("atomic", "i32", where(atomic, 1, 0))] if has_atomics(epilogue) else []),
-        *epilogue.arguments(terms),
-    ]
-    main = Launch(
-        kernel,
-        tuple(arguments),
-        grid=schedule.grid,
-        block=(tiling.threads, 1, 1),
-        shared_bytes=tiling.shared_bytes if target.kind == "cuda" else 0,
-        attributes={"dependent_launch": 1} if has_dependent_launch(tiling) else {},
-        cost=model.time(product, schedule.blocks, split_steps, splits),
-    )
-    before = [scale_launch(target, out, terms.beta, batch=batch, when=atomic)] if has_atomics(epilogue) else []
-    launches, workspace_bytes = (*before, main, reduce(splits, reduces)), where(reduces, splits * sums * SUM_BYTES, 0)
-    return Solution(tuple(rules), launches, workspace_bytes, tuple(parameters), main=len(before))
+    @cached_property
+    def _steps(self) -> Term:
+        steps: Term = ceil_div(self.product.k, self.tiling.a.depth)
+        return steps
 
+    @cached_property
+    def _sums(self) -> Term:
+        return self.product.m * self.product.n * self.product.batch
 
-def _split_rules(product: Product, splits: Any, steps: Any, sums: Any) -> list[Rule]:
-    partial_bytes = splits * sums * SUM_BYTES
-    rules = [
-        Rule((splits > 1) & (splits <= steps), "split_k is {splits}; k has {steps} steps", splits=splits, steps=steps),
-        Rule(product.out_is_matrix, "split_k is {splits}; the output's strides are not a matrix's", splits=splits),
-        Rule(negation(BATCH_INVARIANT), "split_k is {splits}; a batch-invariant call never splits k", splits=splits),
-        Rule(
-            partial_bytes <= _MOST_PARTIAL_BYTES,
-            "split_k = {splits} makes {size} bytes of partial sums; the limit is {limit}",
-            splits=splits,
-            size=partial_bytes,
-            limit=_MOST_PARTIAL_BYTES,
-        ),
-    ]
-    return [rule.unless(splits == 1) for rule in rules]
+    @cached_property
+    def _least_splits(self) -> Value:
+        """The fewest in which no integer sum can overflow."""
+        if self.epilogue.sum_type != "i32":
+            return 1
+        least: Value = where(self.product.k > _MOST_TERMS, ceil_div(self._steps, _MOST_TERMS // self.tiling.a.depth), 1)
+        return least
 
+    def _launch(
+        self, splits: Value, split_steps: Value, partials: Pointer, *, atomic: Value = False, gathered: Value = 0
+    ) -> Launch:
+        product, tiling, target = self.product, self.tiling, self.tiling.a.target
+        schedule = self.scheduler.schedule(*self._tiles, product.batch, splits)
+        arguments = (
+            *product.arguments,
+            Argument("partials", "pointer", partials, "Sum*"),
+            Argument("partial_columns", "i64", product.n),
+            Argument("partial_batch_stride", "i64", product.m * product.n),
+            Argument("partial_split_stride", "i64", self._sums),
+            *schedule.arguments,
+            Argument("split_steps", "i32", split_steps),
+            *([Argument("atomic", "i32", where(atomic, 1, 0))] if has_atomics(self.epilogue) else []),
+            *([Argument("gathered", "i32", gathered)] if self.gathers else []),
+            *self.epilogue.arguments(product.epilogue),
+        )
+        return Launch(
+            self.kernel,
+            arguments,
+            grid=schedule.grid,
+            block=(tiling.threads, 1, 1),
+            shared_bytes=tiling.shared_bytes if target.kind == "cuda" else 0,
+            attributes={"dependent_launch": 1} if target.dependent_launch else {},
+            cost=self.model.time(product, schedule.blocks, split_steps, splits),
+        )
 
-def _atomic_rules(epilogue: Epilogue, terms: EpilogueTerms, splits: Any) -> list[Rule]:
-    rules = [
-        Rule(splits > 1, "atomic adds need split_k above 1"),
-        Rule(negation(DETERMINISTIC), "atomic adds need deterministic=False"),
-        Rule(terms.activation == 0, "atomic adds cannot apply an activation"),
-    ]
-    if epilogue.out_dtype == "i32":
-        # Each split is rounded by itself and the adds do not saturate, so nothing may scale the sums.
-        whole = all_of(terms.alpha == 1, (terms.beta == 0) | (terms.beta == 1), terms.bias_kind != BIAS_F32)
-        sentence = "atomic adds to i32 need alpha 1, beta 0 or 1, no scales and no f32 bias"
-        rules.append(Rule(whole & negation(terms.has_scales), sentence))
-    return rules
+    def _reduction(self, splits: Value, when: Value) -> Launch:
+        target, product = self.tiling.a.target, self.product
+        places = product.out, product.workspace
+        return reduce_launch(
+            target, self.epilogue, product.epilogue, *places, batch=product.batch, splits=splits, when=when
+        )
+
+    def _default_splits(self) -> Value:
+        """As many as fill the device once, if that beats one block for each tile."""
+        product, model, steps, least = self.product, self.model, self._steps, self._least_splits
+        tiles = self._tiles[0] * self._tiles[1] * product.batch
+        filling = minimum(UNITS * min(model.resident, 2) // tiles, product.k // _LEAST_SPLIT_DEPTH, steps, _SPLITS[-1])
+        split_time = model.time(product, tiles * filling, ceil_div(steps, filling), filling)
+        is_faster = split_time + self._reduction(filling, True).cost < model.time(product, tiles, steps)
+        splits: Value = where(
+            all_of(filling > least, product.out_is_matrix, ~BATCH_INVARIANT, is_faster), filling, least
+        )
+        return splits
+
+    def _split_rules(self, splits: Term) -> list[Rule]:
+        steps, least, partial_bytes = self._steps, self._least_splits, splits * self._sums * SUM_BYTES
+        # Integer sums are the same however they are split, so the splits that they need break no promise.
+        rules = [
+            Rule(
+                (splits > 1) & (splits <= steps), "split_k is {splits}; k has {steps} steps", splits=splits, steps=steps
+            ),
+            Rule(~BATCH_INVARIANT, "split_k is {splits}; a batch-invariant call never splits k", splits=splits),
+            Rule(
+                partial_bytes <= _MOST_PARTIAL_BYTES,
+                "split_k = {splits} makes {size} bytes of partial sums; the limit is {limit}",
+                splits=splits,
+                size=partial_bytes,
+                limit=_MOST_PARTIAL_BYTES,
+            ),
+        ]
+        rules = [rule.unless(splits == least) for rule in rules]
+        if isinstance(least, Term):
+            sentence = "split_k is {splits}; a sum this long could overflow i32 in fewer than {least} parts"
+            rules.insert(0, Rule(splits >= least, sentence, splits=splits, least=least))
+        if not self.gathers:
+            sentence = "split_k is {splits}; the output's strides are not a matrix's"
+            rules.append(Rule(self.product.out_is_matrix, sentence, splits=splits).unless(splits == 1))
+        return rules
+
+    def _atomic_rules(self, splits: Term) -> list[Rule]:
+        terms = self.product.epilogue
+        rules = [
+            Rule(splits > 1, "atomic adds need split_k above 1"),
+            Rule(~DETERMINISTIC, "atomic adds need deterministic=False"),
+            Rule(terms.activation == 0, "atomic adds cannot apply an activation"),
+        ]
+        if self.gathers:
+            rules.append(Rule(self.product.out_is_matrix, "atomic adds need an output whose strides are a matrix's"))
+        if self.epilogue.sum_type == "i32":
+            rules.append(Rule(self._least_splits == 1, "atomic adds cannot keep a sum this long exact"))
+        if self.epilogue.out_dtype == "i32":
+            # Each split is rounded by itself and the adds do not saturate, so only the bare sums are safe.
+            is_bare = all_of(terms.alpha == 1, terms.beta == 0, terms.bias_kind == 0, negation(terms.has_scales))
+            rules.append(Rule(is_bare, "atomic adds to i32 need alpha 1, beta 0, no scales and no bias"))
+        return rules

@@ -52,6 +52,9 @@ class View(Protocol):
         """Whether the output may have any strides, length and alignment."""
 
     @property
+    def out_is_always_matrix(self) -> bool: ...
+
+    @property
     def out_vector(self) -> int: ...
 
     def access(self, operand: str) -> Access: ...
