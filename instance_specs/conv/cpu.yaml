@@ -39,6 +39,12 @@ dtypes: [{in: i8, out: f32}, {in: i8, out: f16}, {in: i8, out: bf16}]
 tiles:
   - {m: 1024, n: 1024, k: 256}
 ---
+name: conv_cpu_i8_backward
+dtypes: [{in: i8, out: i32}, {in: i8, out: f32}]
+directions: [backward_data, backward_weight]
+tiles:
+  - {m: 1024, n: 1024, k: 256}
+---
 name: conv_cpu_depthwise
 dtypes: [f32, f16, bf16]
 directions: [forward, backward_data, backward_weight]

@@ -2,24 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ...contract import Need, Request, TileValue
-from ...epilogue import Epilogue
 from ...ops.conv.terms import ConvTerms, Tensor, result_of
 from ...ops.conv.view import ConvView
-from ...recipe import Solution, where
-from .launch import sizes
+from ...recipe import Solution, Value, where
+from .launch import ExactDesign, sizes
 from .packed import derive_panels, packed_launch, packed_tile
 from .panels import Panels
 from .sharing import share
 
-_RUN_CYCLES = 12  # to begin a run of neighbours
-_STRIDED_CYCLES = 2.0  # for each element of a run that is not contiguous
-
 
 @dataclass(frozen=True)
-class PackedConv:
+class PackedConv(ExactDesign):
     request: Request
     view: ConvView
     panels: Panels
@@ -41,20 +36,19 @@ class PackedConv:
         tensors = view.tensors(terms)
         gathers = tuple(self._gather_cycles(tensors[role], role, terms.filter[-1]) for role in view.roles.values())
         sharing = share(self.panels, gemm.batch, gemm.m, gemm.n, gemm.k, gathers)
-        arguments = [
-            *sizes(m=gemm.m, n=gemm.n, batches=gemm.batch),
-            *gemm.arguments,
-            *Epilogue(request.dtype, request.out_dtype).arguments(gemm.epilogue),
-        ]
-        return Solution(gemm.rules, (packed_launch(request, self.panels, sharing, view.name, arguments, conv=view),))
+        arguments = [*sizes(m=gemm.m, n=gemm.n, batches=gemm.batch), *gemm.arguments]
+        main = packed_launch(request, self.panels, sharing, view.name, arguments, gemm.epilogue, gemm.k, conv=view)
+        return Solution(gemm.rules, (main,))
 
-    def _gather_cycles(self, tensor: Tensor, role: str, taps: Any) -> Any:
+    def _gather_cycles(self, tensor: Tensor, role: str, taps: Value) -> Value:
         """What each element costs, beyond what it would in a dense matrix."""
         run = tensor.spatial[-1] if self.view.channels_first else tensor.channel
         # Away from the padding, the channels of neighbouring taps join into one run.
         joins = False if self.view.channels_first else tensor.spatial[-1].stride == run.size
-        beginning = _RUN_CYCLES / (run.size * where(joins, taps, 1)) if role == "image" else 0
-        return beginning + where((run.stride == 1) | (run.size == 1), 0, _STRIDED_CYCLES)
+        return self.panels.unit.prices.cycles(
+            gathered_run=1 / (run.size * where(joins, taps, 1)) if role == "image" else 0,
+            gathered_element=where((run.stride == 1) | (run.size == 1), 0, 1),
+        )
 
 
 def derive_conv(request: Request) -> PackedConv:

@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ...contract import Impossible, Need, Request, TileValue
-from ...epilogue import Epilogue
 from ...layout import Layout
 from ...ops.conv.terms import ConvTerms
 from ...ops.conv.view import ConvView
-from ...recipe import Rule, Solution, any_of, ceil_div, maximum, minimum, round_up, where
-from .launch import depth_for, launch, sizes, useful_threads
+from ...recipe import Rule, Solution, Value, any_of, ceil_div, maximum, minimum, round_up, where
+from .launch import ExactDesign, depth_for, launch, sizes
 from .panels import offset_function
-from .prices import priced
 from .vectors import LINE_WORDS, VectorUnit
 
 _GROUP_WIDTHS = (4, 8, 16)
 
 
 @dataclass(frozen=True)
-class DepthwiseConv:
+class DepthwiseConv(ExactDesign):
     """An output is a pixel, which sums over taps; or in backward-weight a tap, which sums over pixels.
 
     A channel meets `turns` features of its group at a time: one on the depthwise path, and four on the grouped one.
@@ -31,6 +28,10 @@ class DepthwiseConv:
     channels: int
     depth: int
     turns: int
+
+    @property
+    def unit(self) -> VectorUnit:
+        return VectorUnit(self.request.target, self.request.dtype)
 
     @property
     def tile(self) -> Mapping[str, TileValue]:
@@ -75,7 +76,7 @@ class DepthwiseConv:
         # Wider groups have more factors for each channel, so fewer channels fit.
         spans = ceil_div(channels, maximum(self.channels * self.turns // width // LINE_WORDS, 1) * LINE_WORDS)
         cycles = phases * self._cycles(channels, width, spans, outputs, products)
-        threads = useful_threads(cycles)
+        threads = self.unit.prices.useful_threads(cycles)
         if self.view.sums_pixels:  # few outputs, and each block packs dy again
             spans = round_up(spans, threads)
         span = round_up(ceil_div(channels, spans), LINE_WORDS)
@@ -89,13 +90,14 @@ class DepthwiseConv:
         arguments = [
             *sizes(all_channels=channels, all_outputs=outputs, span_length=span, run_length=run_length),
             *gemm.arguments,
-            *Epilogue(request.dtype, request.out_dtype).arguments(gemm.epilogue),
         ]
         main = launch(
             request,
             "depthwise",
             (view.name, f"{self.outputs}x{self.channels}x{self.depth}x{self.turns}"),
             arguments,
+            gemm.epilogue,
+            sum_length=gemm.k,
             blocks=blocks,
             scratch_words=self.factors.span + self.sums.span,
             cycles=cycles / minimum(threads, blocks),
@@ -105,11 +107,11 @@ class DepthwiseConv:
         )
         return Solution((*self._rules(terms, width), *gemm.rules), (main,))
 
-    def _cycles(self, channels: Any, width: Any, spans: Any, outputs: Any, products: Any) -> Any:
-        lanes = VectorUnit(self.request.target, self.request.dtype).lanes
+    def _cycles(self, channels: Value, width: Value, spans: Value, outputs: Value, products: Value) -> Value:
+        lanes = self.unit.lanes
         vectors = ceil_div(channels, lanes)
         sums = outputs * vectors * width
-        return priced(
+        return self.unit.prices.cycles(
             **{"direct_multiply_add" if self.turns > 1 else "lone_multiply_add": sums * products},
             direct_sum=sums * ceil_div(products, self.depth),
             ragged_line=where(channels % lanes != 0, outputs * products * ceil_div(width, self.turns), 0),
@@ -119,7 +121,7 @@ class DepthwiseConv:
             span_term=outputs * spans * products if self.view.sums_pixels else 0,
         )
 
-    def _rules(self, terms: ConvTerms, width: Any) -> tuple[Rule, ...]:
+    def _rules(self, terms: ConvTerms, width: Value) -> tuple[Rule, ...]:
         image, path = self.view.tensors(terms)["image"], self.request.tile["path"]
         widths = _GROUP_WIDTHS if self.turns > 1 else (1,)
         wanted = "a depthwise one has one of each" if self.turns == 1 else "the grouped path takes 4, 8 or 16 of each"

@@ -1,28 +1,28 @@
-"""What the family's designs share: how many threads a problem is worth, and a launch of one template."""
+"""What the family's designs share: the depth of a step, and a launch of one template with its epilogue."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from ...contract import Request
-from ...epilogue import Epilogue
-from ...recipe import UNITS, Argument, Kernel, Launch, Signature, Value, floor, maximum, minimum
+from ...epilogue import Epilogue, EpilogueTerms
+from ...recipe import Argument, Kernel, Launch, Signature, Value, where
 from ...source import render
 from .vectors import WORD_BYTES, VectorUnit
 
 #: Products are added in chains of this length, and then the chains are. Equal chains give equal bits.
 CHAIN = 256
-_THREAD_CYCLES = 8000  # less work than this does not repay handing it to another thread
-_CALL_US = 1.0
+_MOST_I32_TERMS = (2**31 - 1) // 128**2
+
+
+class ExactDesign:
+    """Every path carries what an integer sum has beyond an i32: see `Finisher` in finish.j2."""
+
+    sums_exactly = True
 
 
 def depth_for(request: Request, wanted: int = CHAIN) -> int:
     """How much of k is packed at a time: as given, or the most whole steps that are no more than `wanted`."""
     step = request.tile["k"]
     return int(request.tile.get("depth", step * max(1, wanted // step)))
-
-
-def useful_threads(cycles: Value) -> Any:
-    return maximum(1, minimum(UNITS, floor(cycles / _THREAD_CYCLES)))
 
 
 def sizes(**values: Value) -> list[Argument]:
@@ -34,7 +34,9 @@ def launch(
     template: str,
     traits: Iterable[object],
     arguments: Iterable[Argument],
+    epilogue_terms: EpilogueTerms,
     *,
+    sum_length: Value,
     blocks: Value,
     scratch_words: Value,
     cycles: Value,
@@ -43,6 +45,11 @@ def launch(
     """`traits` set the source apart, beside its template and types; `cycles` is the slowest thread's time."""
     unit, epilogue = VectorUnit(request.target, request.dtype), Epilogue(request.dtype, request.out_dtype)
     symbol = "_".join(map(str, (request.op, template, request.dtype, request.out_dtype, *traits)))
+    arguments = [*arguments, *epilogue.arguments(epilogue_terms)]
+    if unit.sums_integers:  # long sums get a second copy of the scratch memory, for their carries
+        carries = where(sum_length > _MOST_I32_TERMS, scratch_words, 0)
+        arguments += sizes(carries=carries)
+        scratch_words += carries
 
     def source(signature: Signature) -> str:
         names = {"symbol": symbol, "signature": signature, "unit": unit, "epilogue": epilogue}
@@ -52,6 +59,6 @@ def launch(
         Kernel(symbol, source),
         tuple(arguments),
         grid=(blocks, 1, 1),
-        cost=_CALL_US + cycles * unit.cycle_us,
+        cost=unit.prices.rates["call_us"] + cycles * unit.cycle_us,
         shared_bytes=scratch_words * WORD_BYTES,
     )

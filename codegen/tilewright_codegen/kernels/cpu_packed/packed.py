@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...contract import Impossible, Need, Request, TileValue
-from ...epilogue import Epilogue
+from ...epilogue import EpilogueTerms
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import Argument, Launch, Solution, ceil_div, round_up
-from .launch import depth_for, launch, sizes
+from ...recipe import Argument, Launch, Solution, Value, ceil_div, round_up
+from .launch import ExactDesign, depth_for, launch, sizes
 from .panels import Panels, offset_function
 from .sharing import Sharing, share
 from .vectors import WORD_BYTES, VectorUnit
@@ -46,7 +46,14 @@ def packed_tile(request: Request, panels: Panels) -> dict[str, TileValue]:
 
 
 def packed_launch(
-    request: Request, panels: Panels, sharing: Sharing, view: str, arguments: list[Argument], **context: object
+    request: Request,
+    panels: Panels,
+    sharing: Sharing,
+    view: str,
+    arguments: list[Argument],
+    epilogue: EpilogueTerms,
+    k: Value,
+    **context: object,
 ) -> Launch:
     shape = f"{panels.rows}x{panels.columns}x{panels.depth}_{panels.mr}x{panels.nr}_{panels.group_n}"
     return launch(
@@ -54,6 +61,8 @@ def packed_launch(
         "packed",
         (view, shape),
         [*arguments, *sizes(band_cols=sharing.band_columns, blocks=sharing.blocks)],
+        epilogue,
+        sum_length=k,
         blocks=sharing.blocks,
         scratch_words=panels.scratch_words,
         cycles=sharing.cycles,
@@ -64,7 +73,7 @@ def packed_launch(
 
 
 @dataclass(frozen=True)
-class PackedGemm:
+class PackedGemm(ExactDesign):
     request: Request
     panels: Panels
 
@@ -78,15 +87,16 @@ class PackedGemm:
 
     def solution(self, terms: GemmTerms) -> Solution:
         request = self.request
-        epilogue = Epilogue(request.dtype, request.out_dtype)
         arguments = sizes(m=terms.m, n=terms.n, k=terms.k, batches=terms.batch)
         for name, order in zip(("a", "b", "out"), request.layout, strict=True):
             lines = getattr(terms, name).as_rows(order)
             arguments.append(Argument(name, "pointer", lines.pointer, "Out*" if name == "out" else "const In*"))
             arguments += sizes(**{f"{name}_stride": lines.row_stride, f"{name}_stride_batch": lines.batch_stride})
-        arguments += epilogue.arguments(terms.epilogue)
         sharing = share(self.panels, terms.batch, terms.m, terms.n, terms.k)
-        return Solution((), (packed_launch(request, self.panels, sharing, request.layout, arguments, conv=None),))
+        main = packed_launch(
+            request, self.panels, sharing, request.layout, arguments, terms.epilogue, terms.k, conv=None
+        )
+        return Solution((), (main,))
 
 
 def derive_packed(request: Request) -> PackedGemm:

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...contract import Impossible, Need, Request, TileValue
-from ...epilogue import Epilogue
 from ...ops.conv.terms import SPATIAL, ConvTerms
 from ...ops.conv.view import ConvView
-from ...recipe import Rule, Solution, ceil_div, maximum, minimum, round_up, where
-from .launch import launch, sizes, useful_threads
-from .prices import priced
+from ...recipe import Rule, Solution, Value, ceil_div, maximum, minimum, round_up, where
+from .launch import ExactDesign, launch, sizes
 from .vectors import LINE_WORDS, WORD_BYTES, VectorUnit
 
 _IMAGE_SHARE_OF_L2 = 0.25
@@ -22,15 +20,15 @@ _BLOCK_SUMS = 2**15  # enough to repay listing a band, and few enough that the p
 class _Bands:
     """How the map of one plane is cut. It never depends on the threads, since backward-weight's bits follow it."""
 
-    rows: Any
-    columns: Any
-    count: Any
-    pitch: Any
-    packed_rows: Any  # of the image, over all copies
+    rows: Value
+    columns: Value
+    count: Value
+    pitch: Value
+    packed_rows: Value  # of the image, over all copies
 
 
 @dataclass(frozen=True)
-class PlanarConv:
+class PlanarConv(ExactDesign):
     """A group has at most `features` outputs and a filter of `window` elements; a band has at most `pixels`."""
 
     request: Request
@@ -75,12 +73,13 @@ class PlanarConv:
         bands, phases = self._bands(given), gemm.batch // terms.g
         image_words = round_up(bands.packed_rows * bands.pitch + self.unit.lanes, LINE_WORDS)
         cycles = phases * bands.count * self._band_cycles(terms, given, bands, window)
-        threads = useful_threads(cycles)
+        threads = self.unit.prices.useful_threads(cycles)
 
         if self.view.sums_pixels:
-            planes, layers, plane_sums = terms.g, 1, features * window
+            planes, plane_sums = terms.g, features * window
         else:
-            planes, layers, plane_sums = terms.g * terms.n, bands.count, phases * features * bands.rows * bands.columns
+            planes, plane_sums = terms.g * terms.n, phases * features * bands.rows * bands.columns
+        layers = 1 if self.view.sums_pixels else bands.count
         runs = ceil_div(round_up(layers * ceil_div(planes * plane_sums, _BLOCK_SUMS), threads), layers)
         run_length = ceil_div(planes, runs)
         blocks = layers * ceil_div(planes, run_length)
@@ -90,13 +89,14 @@ class PlanarConv:
             *sizes(planes=planes, run_length=run_length, phases=phases, image_words=image_words),
             *sizes(bands=bands.count, band_rows=bands.rows, band_cols=bands.columns),
             *gemm.arguments,
-            *Epilogue(request.dtype, request.out_dtype).arguments(gemm.epilogue),
         ]
         main = launch(
             request,
             "planar",
             (self.view.name, f"{self.pixels}x{self.window}"),
             arguments,
+            gemm.epilogue,
+            sum_length=gemm.k,
             blocks=blocks,
             scratch_words=image_words + self.register_tile[0] * self.pixels + rest,
             cycles=cycles / minimum(threads, blocks),
@@ -135,7 +135,7 @@ class PlanarConv:
         count = slices * ceil_div(height, rows) * ceil_div(width, columns)
         return _Bands(rows, columns, count, pitch, copies * ((rows - 1) * step_h + reach_h + 1))
 
-    def _band_cycles(self, terms: ConvTerms, given: Mapping[str, Any], bands: _Bands, window: Any) -> Any:
+    def _band_cycles(self, terms: ConvTerms, given: Mapping[str, Any], bands: _Bands, window: Value) -> Value:
         """One band of one phase of the stride, over all planes."""
         features, row_vectors = given["features"], ceil_div(bands.columns, self.unit.lanes)
         vectors, stride = bands.rows * row_vectors, terms.stride[-1]
@@ -144,7 +144,7 @@ class PlanarConv:
         image_step = given["image_stride_w"] * (1 if self.view.phased else stride)
         map_step = given["map_stride_w"] * (stride if self.view.phased else 1)
         is_gathered = ((image_step != 1) & (image_step != 2)) | (bands.columns < self.piece_sizes[-1])
-        plane = priced(
+        plane = self.unit.prices.cycles(
             direct_multiply_add=(features - lone) * round_up(places, self.register_tile[1]) * steps,
             lone_multiply_add=lone * round_up(places, self.lone_places) * steps,
             direct_sum=features * places * (3 if self.view.sums_pixels else 1),
@@ -154,12 +154,14 @@ class PlanarConv:
             + where(map_step == 1, 0, features * bands.rows * bands.columns * _spread(map_step)),
             filter_element=features * window,
         )
-        return terms.n * terms.g * plane + priced(band_term=window + vectors + 8)
+        planes: Value = terms.n * terms.g
+        return planes * plane + self.unit.prices.cycles(band_term=window + vectors + 8)
 
 
-def _spread(step: Any) -> Any:
+def _spread(step: Value) -> Value:
     """Elements cost more the fewer of them share a cache line."""
-    return 1 + minimum(abs(step), LINE_WORDS) / 8
+    distance: Value = minimum(maximum(step, -step), LINE_WORDS)
+    return 1 + distance / 8
 
 
 def derive_planar(request: Request) -> PlanarConv:

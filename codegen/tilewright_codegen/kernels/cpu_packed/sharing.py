@@ -1,36 +1,33 @@
 """How the packed path shares a problem among threads, and what that costs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
-from ...recipe import ceil_div, floor, maximum, minimum, round_up, where
-from .launch import useful_threads
+from ...recipe import Value, ceil_div, floor, maximum, minimum, round_up, where
 from .panels import Panels
-from .prices import far_share, priced
 from .vectors import WORD_BYTES
-
-_SEAM_DEPTH = 600  # a row that two threads write costs as much as packing this many elements of it
 
 
 @dataclass(frozen=True, eq=False)
 class Sharing:
     """The columns fall into bands, and each band into strips of one panel of A. Blocks take equal runs of strips."""
 
-    band_columns: Any
-    blocks: Any
-    cycles: Any  # of the slowest thread
+    band_columns: Value
+    blocks: Value
+    cycles: Value  # of the slowest thread
 
 
-def share(panels: Panels, batches: Any, m: Any, n: Any, k: Any, gathers: tuple[Any, ...] = (0, 0, 0)) -> Sharing:
+def share(
+    panels: Panels, batches: Value, m: Value, n: Value, k: Value, gathers: tuple[Value, ...] = (0, 0, 0)
+) -> Sharing:
     """`gathers` are the cycles that a view adds to each element of A, of B and of the output."""
-    unit = panels.unit
+    unit, prices = panels.unit, panels.unit.prices
     products = (m + 2) * round_up(n, unit.lanes) * k / (2 * unit.lanes * unit.k_pack)
-    threads = useful_threads(batches * (products + m * n * (0.25 + gathers[2]) + m * k * (0.25 + gathers[0])))
+    threads = prices.useful_threads(batches * (products + m * n * (0.25 + gathers[2]) + m * k * (0.25 + gathers[0])))
     parts = ceil_div(threads, batches)
     # Square pieces pack the least for their area, but threads side by side contend for each row where they meet.
-    abreast = maximum(1, minimum(parts, floor((parts * n * k / (m * (k + _SEAM_DEPTH))) ** 0.5 + 0.7)))
+    abreast = maximum(1, minimum(parts, floor((parts * n * k / (m * (k + prices.rates["seam_depth"]))) ** 0.5 + 0.7)))
     bands = round_up(ceil_div(n, panels.columns), abreast)
     band_columns = round_up(ceil_div(n, bands), panels.nr)
     bands = ceil_div(n, band_columns)
@@ -45,7 +42,7 @@ def share(panels: Panels, batches: Any, m: Any, n: Any, k: Any, gathers: tuple[A
     return Sharing(band_columns, blocks, cycles / minimum(threads, blocks))
 
 
-def _matrix_cycles(panels: Panels, m: Any, n: Any, k: Any, bands: Any, layers: Any) -> Any:
+def _matrix_cycles(panels: Panels, m: Value, n: Value, k: Value, bands: Value, layers: Value) -> Value:
     """One product, on one thread. A is packed once for each of the `bands`, and B for each of the `layers` of rows."""
     unit, lanes = panels.unit, panels.unit.lanes
     words, steps, strips = k / unit.k_pack, ceil_div(k, panels.depth), ceil_div(m, panels.mr)
@@ -58,8 +55,8 @@ def _matrix_cycles(panels: Panels, m: Any, n: Any, k: Any, bands: Any, layers: A
     a_vectors = bands * strips * panels.a[0].size * words / lanes
     b_vectors = layers * vectors * words
     itemsize = ITEMSIZE[unit.dtype]
-    far = far_share(unit.target, (m + n) * k * itemsize + m * n * WORD_BYTES)
-    return priced(
+    far = unit.prices.far_share((m + n) * k * itemsize + m * n * WORD_BYTES)
+    return unit.prices.cycles(
         multiply_add=rows * vectors * words,
         narrow_multiply_add=rows * narrow * words,
         register_tile=strips * ceil_div(n, panels.nr) * steps,

@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Impossible, Need, Request, TileValue
-from ...epilogue import Epilogue
 from ...layout import Layout, pad
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, ceil_div, minimum, round_up, where
-from .launch import CHAIN, depth_for, launch, sizes, useful_threads
+from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div, minimum, round_up, where
+from .launch import CHAIN, ExactDesign, depth_for, launch, sizes
 from .panels import offset_function
-from .prices import far_share, priced
 from .vectors import LINE_WORDS, VectorUnit
 
 MOST_FEW = 16  # the thinner side of a tile that is streamed unless the spec says otherwise
@@ -22,7 +19,7 @@ _DOT_DEPTH = 4096
 
 
 @dataclass(frozen=True)
-class StreamedGemm:
+class StreamedGemm(ExactDesign):
     """Sums are `few` x `wide`. Where the few are columns, the kernel computes the transpose and turns it at the end."""
 
     request: Request
@@ -75,7 +72,7 @@ class StreamedGemm:
         few, wide, k = turned.m, turned.n, terms.k
         groups = terms.batch * ceil_div(few, self.few)
         cycles = terms.batch * self._matrix_cycles(turned)
-        threads = useful_threads(cycles)
+        threads = self.unit.prices.useful_threads(cycles)
         spans = ceil_div(round_up(groups * ceil_div(wide, self.wide), threads), groups)
         span = round_up(ceil_div(wide, spans), LINE_WORDS)
         blocks = groups * ceil_div(wide, span)
@@ -90,7 +87,6 @@ class StreamedGemm:
             *sizes(lines_stride=lines.row_stride, lines_stride_batch=lines.batch_stride),
             Argument("out", "pointer", terms.out.pointer, "Out*"),
             *sizes(out_stride=terms.out.row_stride, out_stride_batch=terms.out.batch_stride),
-            *Epilogue(request.dtype, request.out_dtype).arguments(terms.epilogue),
         ]
         traits = "columns" if self.few_columns else "rows", "along" if self.along_k else "across"
         main = launch(
@@ -98,6 +94,8 @@ class StreamedGemm:
             "streamed",
             (*traits, f"{self.few}x{self.wide}x{self.depth}"),
             arguments,
+            terms.epilogue,
+            sum_length=k,
             blocks=blocks,
             scratch_words=self.starts[-1],
             cycles=cycles / minimum(threads, blocks),
@@ -108,7 +106,7 @@ class StreamedGemm:
         rule = Rule(~BATCH_INVARIANT, "it adds in another order than the instances for more rows do")
         return Solution((rule,) if reorders else (), (main,))
 
-    def _matrix_cycles(self, turned: GemmTerms) -> Any:
+    def _matrix_cycles(self, turned: GemmTerms) -> Value:
         """One product, on one thread."""
         unit, lanes, few, wide, k = self.unit, self.unit.lanes, turned.m, turned.n, turned.k
         groups, spans, steps = ceil_div(few, self.few), ceil_div(wide, self.wide), ceil_div(k, self.depth)
@@ -117,14 +115,18 @@ class StreamedGemm:
             vectors = round_up(wide, self.held[1]) * ceil_div(words, lanes)
             passes = ceil_div(few, self.held[0])
             ragged = where(k % lanes != 0, passes * wide, 0)
-            cycles = priced(dot_multiply_add=few * vectors, dot=few * round_up(wide, self.held[1]) * steps)
+            cycles = self.unit.prices.cycles(
+                dot_multiply_add=few * vectors, dot=few * round_up(wide, self.held[1]) * steps
+            )
         else:
             vectors, passes = ceil_div(wide, lanes) * words, groups
             ragged = where(wide % lanes != 0, groups * k, 0)
             row_steps = few * (words / self.held[0]) * (ceil_div(wide, self.held[1] * lanes) + spans)
-            cycles = priced(row_multiply_add=few * vectors, row_step=row_steps, streamed_line=groups * spans * k)
-        far = far_share(unit.target, wide_bytes + few * k * ITEMSIZE[unit.dtype])
-        return cycles + priced(
+            cycles = self.unit.prices.cycles(
+                row_multiply_add=few * vectors, row_step=row_steps, streamed_line=groups * spans * k
+            )
+        far = unit.prices.far_share(wide_bytes + few * k * ITEMSIZE[unit.dtype])
+        return cycles + self.unit.prices.cycles(
             streamed_vector=passes * vectors,
             streamed_far_byte=far * groups * wide_bytes,
             ragged_line=ragged + where(k % lanes != 0, spans * few, 0),

@@ -1,9 +1,11 @@
 """A CPU's vector unit, as the kernels for one input type use it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ...targets import Target
+from .prices import Prices
 
 WORD_BYTES = 4
 LINE_WORDS = 16  # in a cache line
@@ -26,6 +28,14 @@ class VectorUnit:
     @property
     def lanes(self) -> int:
         return self.target.vector_bytes // WORD_BYTES
+
+    @cached_property
+    def prices(self) -> Prices:
+        return Prices(self.target)
+
+    @property
+    def sums_integers(self) -> bool:
+        return self.dtype == "i8"
 
     @property
     def k_pack(self) -> int:
