@@ -85,6 +85,7 @@ def test_a_spec_reads_the_same_however_it_is_saved(names, variant):
         ("m: 256, ", "", 10, "lacks m"),
         ("version: 1\n", "", 1, "lacks version"),
         ("version: 1", "version: 2", 1, "reads version 1"),
+        ("version: 1", "version: '1'", 1, "Leave the quotes out"),
         ("m: 256", "m: big", 10, "m has 'big', where it needs a whole number"),
         ("m: 256", "m: true", 10, "needs a whole number"),
         ("m: 256", "m: 0", 10, "the minimum is 1"),

@@ -103,7 +103,7 @@ def test_a_file_reads_the_same_however_it_is_saved(add, tmp_path, saved):
         ("= 6", "= 0", 3, "units is 0"),
         ("= 6", "= true", 3, "needs a whole number"),
         ('"gfx1102"', "gfx1102", 1, "text in quotes"),
-        ('"Radeon 780M"', "\u201cRadeon\u201d", 1, "Line 2 has the character '\\u201c'"),
+        ('"Radeon 780M"', "\u201cRadeon\u201d", 2, "Line 2 has the character '\\u201c'"),
         ("gfx1102", "gfx1104", 1, "the base 'gfx1104' is no target"),
         ('base = "gfx1102"', "", 1, "it lacks kind, bandwidth, l2_bytes"),
         ("units = 6", 'kind = "cuda"', 3, "that of its base gfx1102 is hip"),

@@ -155,6 +155,8 @@ def _broken_rule(key: str, error: "ValidationError") -> str:
             return f"{given}, which does not match the form of {error.schema['examples'][0]}."
         case "minItems":
             return f"{given}; give at least one value."
+        case "const" if value == str(rule):
+            return f"{given}. Leave the quotes out."
         case "const":
             return f"{given}; this tilewright reads {key} {rule}."
         case "minimum" | "maximum":

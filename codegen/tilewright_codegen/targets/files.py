@@ -68,7 +68,8 @@ class _File:
         except UnicodeDecodeError as error:
             self.refuse(f"this is not UTF-8 text: {error.reason}. Save the file as UTF-8.")
         except (ValueError, RecursionError) as error:
-            self.refuse(f"this is not TOML: {error}.{self._hidden_cause()}")
+            place = re.search(r"at line (\d+)", str(error))  # the error has no attribute for it before Python 3.14
+            self._refuse_at(int(place[1]) if place else 1, f"this is not TOML: {error}.{self._hidden_cause()}")
         except Fault as fault:
             self.refuse(*fault.args)
         self.base = target_name(self._values.pop("base", "").strip())
@@ -82,7 +83,9 @@ class _File:
 
     def refuse(self, message: str, key: str = "") -> NoReturn:
         given = key and re.search(rf"(?m)^[ \t\[]*{re.escape(key)}[ \t]*[=\]]", self._text)
-        line = self._text.count("\n", 0, given.start()) + 1 if given else 1
+        self._refuse_at(self._text.count("\n", 0, given.start()) + 1 if given else 1, message)
+
+    def _refuse_at(self, line: int, message: str) -> NoReturn:
         raise TargetFileError(f"{self.path}:{line}: {message}") from None
 
     def target(self, bases: Mapping[str, Target], trusted: bool) -> Target:
