@@ -1,50 +1,55 @@
 """How many clusters run at once, and which blocks of one share their loads by default."""
 
-from typing import Any
+from types import SimpleNamespace
 
-from ...recipe import UNITS, Parameter, ceil_div, maximum, minimum, where
+from ...recipe import UNITS, Parameter, Value, ceil_div, floor, maximum, minimum, where
+from ...targets.rates import fitted_rates
 from .panels import CORE_LINES, Operand
-from .product import Product, Source
+from .product import Source, TiledProduct
 from .tile import MAX_CLUSTER, Tile
 
-# In cycles of one step, as they chose best in a sweep on an H100.
-_STEP_CYCLES = 100  # Beside the multiplying.
-_LINE_CYCLES = 0.007  # For each line that any block asks of L2.
-_STRADDLING, _GATHERED = 1.8, 1.5  # The extra for a line across two cache lines, and for a pixel of a window.
-_START_CYCLES = {1: 0, 2: 100, 4: 150}  # Once, by the blocks that share.
 _NEVER = 1e40
 
 
-def clusters_at_once(size: Any, resident: int) -> Any:
-    """A cluster stays inside one GPC, so past two blocks some multiprocessors go unused. Measured on an H100 SXM."""
-    usable = where(size <= 2, 132, where(size == 3, 117, where(size % 4 == 0, 120, 105)))
-    return maximum(UNITS * usable * resident // (132 * size), 1)
+def cluster_rates(tile: Tile) -> SimpleNamespace:
+    return fitted_rates(tile.target, "hopper_clusters")
 
 
-def can_share(blocks: Any, operand: Operand) -> Any:
+def clusters_at_once(size: Value, tile: Tile) -> Value:
+    """A cluster stays inside one GPC, so past two blocks some multiprocessors go unused."""
+    rates = cluster_rates(tile)
+    larger = where(size == 3, rates.usable_by_3, where(size % 4 == 0, rates.usable_by_4, rates.usable_by_5))
+    clusters: Value = maximum(floor(UNITS * where(size <= 2, 1, larger)) * tile.resident // size, 1)
+    return clusters
+
+
+def can_share(blocks: Value, operand: Operand) -> Value:
     """Whether so many blocks can each load a share of the lines of a panel."""
-    return operand.panels.lines % (blocks * CORE_LINES) == 0
+    return operand.box_lines % (blocks * CORE_LINES) == 0
 
 
 def sharing_parameters(
-    product: Product, tile: Tile, grid: tuple[Any, Any, Any], split: Any
+    product: TiledProduct, tile: Tile, grid: tuple[Value, Value, Value], split: Value
 ) -> tuple[Parameter, Parameter]:
     """`cluster_m` and `cluster_n`, for a grid of rows, columns and batches of tiles.
 
     Sharing spares L2, but rounds the grid up and can leave multiprocessors idle, which may cost a wave.
     """
     rows, columns, batches = grid
-    busy = tile.step_cycles * tile.resident + _STEP_CYCLES
-    a, b = _load_cycles(product.a, tile.a) * split, _load_cycles(product.b, tile.b) * split
+    rates = cluster_rates(tile)
+    busy = tile.step_cycles * tile.resident + rates.step_cycles
+    start_cycles = {1: 0, 2: rates.start_cycles_2, 4: rates.start_cycles_4}
+    a, b = _load_cycles(product.a, tile.a, rates) * split, _load_cycles(product.b, tile.b, rates) * split
 
-    def cycles(along_m: int, along_n: int) -> Any:
+    def cycles(along_m: int, along_n: int) -> Value:
         size = _times(along_m * along_n, split)
         clusters = _groups(rows, along_m) * (_groups(columns, along_n) * batches)
-        waves = ceil_div(clusters, clusters_at_once(size, tile.resident))
+        waves = ceil_div(clusters, clusters_at_once(size, tile))
         possible = can_share(along_m, tile.b) and can_share(along_n, tile.a)
-        start = (_START_CYCLES[along_m * along_n] if possible else _NEVER) * (split / product.steps)
+        start = (start_cycles[along_m * along_n] if possible else _NEVER) * (split / product.steps)
         loads = clusters * (_times(along_m, a) + _times(along_n, b))
-        return waves * busy + (loads + where(size <= MAX_CLUSTER, start, _NEVER))
+        total: Value = waves * busy + (loads + where(size <= MAX_CLUSTER, start, _NEVER))
+        return total
 
     alone, wide, widest, tall, square, tallest = (
         cycles(*shape) for shape in ((1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (4, 1))
@@ -58,16 +63,17 @@ def sharing_parameters(
     return cluster_m, Parameter("cluster_n", along_n, (1, 2, 4))
 
 
-def _times(blocks: int, value: Any) -> Any:
+def _times(blocks: int, value: Value) -> Value:
     """Each operator that is spared here is spared six times for every instance that selection ranks."""
     return value if blocks == 1 else blocks * value
 
 
-def _groups(tiles: Any, blocks: int) -> Any:
+def _groups(tiles: Value, blocks: int) -> Value:
     return tiles if blocks == 1 else ceil_div(tiles, blocks)
 
 
-def _load_cycles(source: Source, operand: Operand) -> Any:
-    lines = _LINE_CYCLES * operand.panels.lines * operand.panels.count
-    usual = 1 + _GATHERED * source.windows
-    return where(source.straddles, lines * (usual + _STRADDLING), lines * usual)
+def _load_cycles(source: Source, operand: Operand, rates: SimpleNamespace) -> Value:
+    lines = rates.line_cycles * operand.panels.lines * operand.panels.count
+    usual = 1 + rates.gathered * source.windows
+    cycles: Value = where(source.straddles, lines * (usual + rates.straddling), lines * usual)
+    return cycles

@@ -17,7 +17,7 @@ from ...recipe import Argument, Rule, TensorMap, all_of, any_of, ceil_div, maxim
 from ...targets import Target
 from .folding import fold_width
 from .panels import Operand, Panels
-from .product import TMA_ALIGNMENT, Product, Source, map_inputs, matrix_source, reciprocal, strides_rule
+from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs, matrix_source, reciprocal, strides_rule
 from .tile import Tile
 
 # What a five-axis im2col map can hold.
@@ -27,7 +27,7 @@ _LARGEST_STRIDE = 8
 _K_MAJOR = {"forward": (True, True), "backward_data": (True, False), "backward_weight": (False, False)}
 
 
-def conv_view(request: Request) -> "ConvView":
+def conv_view(request: Request) -> "Im2colView":
     if request.layout == "nchw":
         message = "TMA's im2col mode needs channels last. Layout nhwc with `repack: true` takes nchw"
         raise Impossible("the family lacks the layout", message)
@@ -38,7 +38,7 @@ def conv_view(request: Request) -> "ConvView":
     if folds and (request.direction == "backward_data" or any(ITEMSIZE[dtype] != 2 for dtype in copied)):
         message = "hopper has odd_c only forward and backward_weight, where x and w have 16-bit types"
         raise Impossible("the family lacks the specialization", message)
-    return ConvView(request.target, request.direction, request.dtype, request.out_dtype, folds, request.repack)
+    return Im2colView(request.target, request.direction, request.dtype, request.out_dtype, folds, request.repack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class _Walk:
 
 
 @dataclass(frozen=True)
-class ConvView:
+class Im2colView:
     target: Target
     direction: str
     dtype: str
@@ -92,7 +92,7 @@ class ConvView:
 
         return {name: need(name) for name in "xwy"}
 
-    def product(self, terms: ConvTerms, tile: Tile) -> Product:
+    def product(self, terms: ConvTerms, tile: Tile) -> TiledProduct:
         rules = [
             Rule(terms.g == 1, "it takes one group, not {groups}", groups=terms.g),
             Rule(terms.x.elements * terms.w.elements > 0, "TMA cannot describe an empty tensor"),
@@ -108,17 +108,17 @@ class ConvView:
         )
 
 
-def _forward(terms: ConvTerms, tile: Tile) -> Product:
+def _forward(terms: ConvTerms, tile: Tile) -> TiledProduct:
     """Rows are output pixels, and k runs over the taps and, within each, the channels."""
     walks, out = _windows(terms), _pixel_rows(terms.y)
     steps = math.prod(terms.filter) * ceil_div(terms.c, tile.k)
     a, b = _walked(terms.x, walks, tile.a), _weights(terms.w, tile.b.panels)
     arguments = [Argument("channels", "i32", terms.c), *_axis_arguments(terms, walks, "filter", "stride", "dilation")]
     rules = _walk_rules(terms.x, walks)
-    return Product(out.rows, terms.k, steps, 1, a, b, out, True, terms.epilogue, arguments, rules)
+    return TiledProduct(out.rows, terms.k, steps, 1, a, b, out, True, terms.epilogue, arguments, rules)
 
 
-def _backward_data(terms: ConvTerms, tile: Tile) -> Product:
+def _backward_data(terms: ConvTerms, tile: Tile) -> TiledProduct:
     """Each phase of the stride is a batch: its pixels of dx meet their own share of the taps, one pixel of dy apart."""
     walks, rules = [], []
     for image, size, stride, dilation, pad in zip(
@@ -137,10 +137,12 @@ def _backward_data(terms: ConvTerms, tile: Tile) -> Product:
         *_axis_arguments(terms, walks, "filter", "stride", "dilation", "pad", "image"),
     ]
     rules += _walk_rules(terms.y, walks)
-    return Product(m, terms.c, steps, phases, a, b, out, phases == 1, terms.epilogue, arguments, rules, phases == 1)
+    return TiledProduct(
+        m, terms.c, steps, phases, a, b, out, phases == 1, terms.epilogue, arguments, rules, phases == 1
+    )
 
 
-def _backward_weight(terms: ConvTerms, tile: Tile) -> Product:
+def _backward_weight(terms: ConvTerms, tile: Tile) -> TiledProduct:
     """Rows are filters, columns are the taps with their channels, and k runs over the output pixels."""
     walks, dy, dw = _windows(terms), _pixel_rows(terms.y), terms.w
     channels = round_up(terms.c, tile.b.panels.width)
@@ -149,7 +151,7 @@ def _backward_weight(terms: ConvTerms, tile: Tile) -> Product:
     a, b = matrix_source(dy, 1, tile.a.panels), _walked(terms.x, walks, tile.b)
     arguments = [Argument("channels", "i32", channels), *_axis_arguments(terms, walks, "filter", "stride", "dilation")]
     rules = _walk_rules(terms.x, walks)
-    return Product(terms.k, n, ceil_div(dy.rows, tile.k), 1, a, b, out, True, terms.epilogue, arguments, rules)
+    return TiledProduct(terms.k, n, ceil_div(dy.rows, tile.k), 1, a, b, out, True, terms.epilogue, arguments, rules)
 
 
 _PRODUCTS = {"forward": _forward, "backward_data": _backward_data, "backward_weight": _backward_weight}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
@@ -16,8 +17,9 @@ from .conv_view import conv_view
 from .cost import estimate_us
 from .fragments import Fragments
 from .gemm_view import GemmView, takes_tma_stores
-from .product import Product, View, input_maps, matrix_map, used_if
+from .product import OperationView, TiledProduct, input_maps, matrix_map, used_if
 from .schedule import Schedule, plan_schedule
+from .scheduler import DenseScheduler
 from .tile import INSTRUCTION_TYPES, SUM_BYTES, Tile, derive_tile
 
 _TARGET = "sm_90a"
@@ -40,7 +42,7 @@ def derive_design(request: Request) -> "HopperDesign":
     return HopperDesign(request, view, derive_tile(request.tile, stored, request.target, view.k_major), sliced)
 
 
-def _gemm_view(request: Request) -> View:
+def _gemm_view(request: Request) -> OperationView:
     layout = request.layout[:2]
     if ITEMSIZE[request.dtype] == 1 and layout != "rc":
         message = (
@@ -54,7 +56,7 @@ def _gemm_view(request: Request) -> View:
 @dataclass(frozen=True)
 class HopperDesign:
     request: Request
-    view: View
+    view: OperationView
     shape: Tile
     sliced: bool
 
@@ -85,7 +87,7 @@ class HopperDesign:
         launches = [*product.before, *launches, *product.after]
         return Solution(tuple(rules), tuple(launches), used, schedule.parameters, len(product.before))
 
-    def _sliced_launches(self, product: Product, schedule: Schedule, workspace: Pointer) -> list[Launch]:
+    def _sliced_launches(self, product: TiledProduct, schedule: Schedule, workspace: Pointer) -> list[Launch]:
         """Each slice is a batch of its own in the workspace."""
         m, n, slices = product.m, product.n, schedule.slices
         partials = Matrix("workspace", workspace, self.shape.epilogue.out_dtype, m, n, n, 1, m * n, FULL_ALIGNMENT)
@@ -98,11 +100,11 @@ class HopperDesign:
         )
         return [self._launch(stored, schedule), add]
 
-    def _launch(self, product: Product, schedule: Schedule) -> Launch:
+    def _launch(self, product: TiledProduct, schedule: Schedule) -> Launch:
         tile, out = self.shape, product.out
         maps: dict[str, TensorMap] = {
-            **input_maps(product.a, tile.a, product.m, schedule.cluster_n),
-            **input_maps(product.b, tile.b, product.n, schedule.cluster_m),
+            **input_maps(product.a, tile.feeds[0], product.m, schedule.cluster_n),
+            **input_maps(product.b, tile.feeds[1], product.n, schedule.cluster_m),
             "out_map": used_if(product.tma_out, matrix_map(out, product.batch, tile.staging, tile.staging.lines)),
         }
         arguments = (
@@ -119,7 +121,7 @@ class HopperDesign:
             *(tile.epilogue.arguments(product.epilogue) if self.has_epilogue else ()),
         )
         return Launch(
-            Kernel(self._symbol, self._render),
+            Kernel(self._symbol, partial(self._render, schedule.scheduler, bool(product.b.later_parts))),
             arguments,
             grid=schedule.grid,
             block=(tile.threads, 1, 1),
@@ -141,7 +143,22 @@ class HopperDesign:
             )
         )
 
-    def _render(self, signature: Signature) -> str:
-        context = {"design": self, "view": self.view, "tile": self.shape, "e": self.shape.epilogue}
-        index = Fragments(self.shape).in_c()
-        return render("hopper/kernel.j2", _TARGET, symbol=self._symbol, signature=signature, index=index, **context)
+    def _render(self, scheduler: DenseScheduler, reads_parts: bool, signature: Signature) -> str:
+        members = [
+            f"const TensorMap& {each.name};" if each.type == "tensor_map" else f"{each.declaration};"
+            for each in signature.arguments
+        ]
+        return render(
+            "hopper/kernel.j2",
+            _TARGET,
+            symbol=self._symbol,
+            signature=signature,
+            members=members,
+            design=self,
+            view=self.view,
+            tile=self.shape,
+            e=self.shape.epilogue,
+            scheduler=scheduler,
+            reads_parts=reads_parts,
+            index=Fragments(self.shape).in_c(),
+        )

@@ -9,7 +9,7 @@ from tilewright.dtypes import ITEMSIZE
 from ...contract import Matrix, Need
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Rule, all_of, ceil_div, either, maximum, where
-from .product import TMA_ALIGNMENT, Product, Source, matrix_source, strides_rule
+from .product import TMA_ALIGNMENT, Source, TiledProduct, matrix_source, strides_rule
 from .tile import Tile
 
 
@@ -34,7 +34,7 @@ class GemmView:
         read = Need(TMA_ALIGNMENT // ITEMSIZE[self.dtype], whole_vectors=False, further=_reachable)
         return {"a": read, "b": read, "out": Need(contiguous=False)}
 
-    def product(self, terms: GemmTerms, tile: Tile) -> Product:
+    def product(self, terms: GemmTerms, tile: Tile) -> TiledProduct:
         empty = terms.k == 0
 
         def source(matrix: Matrix, order: str, panels: Any) -> Source:
@@ -42,7 +42,7 @@ class GemmView:
             pointer = either(empty, terms.workspace, matrix.pointer)
             return matrix_source(replace(matrix.as_rows(order), pointer=pointer), terms.batch, panels)
 
-        return Product(
+        return TiledProduct(
             terms.m,
             terms.n,
             maximum(ceil_div(terms.k, tile.k), 1),

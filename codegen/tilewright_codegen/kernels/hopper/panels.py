@@ -23,10 +23,11 @@ class Panels:
     lines: int
     length: int
     element_bytes: int
+    run: int = 0  # Where given, no panel spans two runs of this length.
 
     @property
     def line_bytes(self) -> int:
-        return math.gcd(self.length * self.element_bytes, LINE_BYTES)
+        return math.gcd((self.run or self.length) * self.element_bytes, LINE_BYTES)
 
     @property
     def width(self) -> int:
@@ -63,18 +64,32 @@ class Panels:
 
 @dataclass(frozen=True)
 class Operand:
-    """One input's share of a pipeline stage: `extent` rows of A or columns of B, by `depth` of k."""
+    """One input's share of a pipeline stage: `extent` rows of A or columns of B, by `depth` of k.
+
+    They come in `runs` of equal length, each from one matrix.
+    """
 
     name: str
     extent: int
     depth: int
     element_bytes: int
     k_major: bool
+    runs: int = 1
+
+    @property
+    def run(self) -> int:
+        return self.extent // self.runs
 
     @property
     def panels(self) -> Panels:
-        shape = (self.extent, self.depth) if self.k_major else (self.depth, self.extent)
-        return Panels(*shape, self.element_bytes)
+        if self.k_major:
+            return Panels(self.extent, self.depth, self.element_bytes)
+        return Panels(self.depth, self.extent, self.element_bytes, self.run)
+
+    @property
+    def box_lines(self) -> int:
+        """The lines of a panel that one load takes, unless blocks share them out."""
+        return self.run if self.k_major else self.depth
 
     def offset(self, outer: int, k: int) -> int:
         """The byte at which a wgmma that starts at this element reads, before the swizzle."""

@@ -1,15 +1,29 @@
 """What an operation looks like to the kernel: a product of two operands that tensor maps describe."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
-from ...recipe import Argument, Launch, Pointer, Rule, TensorMap, all_of, maximum, multiplier_and_shift, where
-from .panels import LINE_BYTES, Operand, Panels
+from ...recipe import (
+    Argument,
+    Launch,
+    Pointer,
+    Rule,
+    TensorMap,
+    Term,
+    Value,
+    all_of,
+    maximum,
+    multiplier_and_shift,
+    where,
+)
+from .feeds import Feed
+from .panels import LINE_BYTES, Panels
+from .tile import Tile
 
 TMA_ALIGNMENT = 16
 _STRIDE_LIMIT = 2**40
@@ -20,44 +34,49 @@ _PROMOTE_128_BYTES = 2  # CUtensorMapL2promotion; 256 bytes was slower on every 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One input. `tensor_map` takes the lines of a panel that one block loads; `pitch` is their distance in bytes."""
+    """One input. `tensor_map` takes the lines of a panel that one block loads; `pitch` is their distance in bytes.
 
-    tensor_map: Callable[[Any], TensorMap]
-    pitch: Any
-    total_bytes: Any
+    An input that is several matrices also has the maps of its `later_parts`, and that of the last which is not empty.
+    """
+
+    tensor_map: Callable[[Value], TensorMap]
+    pitch: Value
+    total_bytes: Value
     windows: bool = False  # Whether each block gathers windows of its own, which L2 serves more slowly.
+    later_parts: Mapping[str, Callable[[Value], TensorMap]] = field(default_factory=dict)
+    last_part: Callable[[Value], TensorMap] | None = None
 
     @property
-    def straddles(self) -> Any:
+    def straddles(self) -> Value:
         """Whether a line of a panel lies across two cache lines."""
         return self.pitch % LINE_BYTES != 0
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class TiledProduct:
     """`batch` products of m x n, each of `steps` steps of k on average.
 
     `before` and `after` are launches that copy operands into and out of the first `workspace_bytes` of the workspace.
     """
 
-    m: Any
-    n: Any
-    steps: Any
-    batch: Any
+    m: Value
+    n: Value
+    steps: Value
+    batch: Value
     a: Source
     b: Source
     out: Matrix
-    tma_out: Any
+    tma_out: Value
     epilogue: EpilogueTerms
     arguments: Sequence[Argument] = ()
     rules: Sequence[Rule] = ()
-    can_split: Any = True
+    can_split: Value = True
     before: Sequence[Launch] = ()
     after: Sequence[Launch] = ()
-    workspace_bytes: Any = 0
+    workspace_bytes: Value = 0
 
 
-class View(Protocol):
+class OperationView(Protocol):
     """An operation's half of a kernel. `template` has the macros that the shared pipeline calls."""
 
     @property
@@ -73,24 +92,24 @@ class View(Protocol):
     @property
     def has_epilogue(self) -> bool: ...
 
-    def needs(self, tile: Any) -> Mapping[str, Need]: ...
+    def needs(self, tile: Tile) -> Mapping[str, Need]: ...
 
-    def product(self, terms: Any, tile: Any) -> Product: ...
+    def product(self, terms: Any, tile: Tile) -> TiledProduct: ...
 
 
-def reciprocal(name: str, divisor: Any) -> Argument:
+def reciprocal(name: str, divisor: Value) -> Argument:
     """What the kernel's `take_digit` divides by a positive number with: a shift above a 32-bit multiplier."""
     multiplier, shift = multiplier_and_shift(divisor)
     return Argument(name, "i64", shift * 2**32 + multiplier)
 
 
-def strides_rule(name: Any, dtype: str, strides: Sequence[Any]) -> Rule:
+def strides_rule(name: Term | str, dtype: str, strides: Sequence[Value]) -> Rule:
     limit = _STRIDE_LIMIT // ITEMSIZE[dtype]
     holds = all_of(*((stride >= 0) & (stride < limit) for stride in strides))
     return Rule(holds, "a stride of {name} is negative or past 2^40 bytes, which TMA cannot follow", name=name)
 
 
-def map_inputs(panels: Panels, sizes: Sequence[Any], strides: Sequence[Any]) -> dict[str, Any]:
+def map_inputs(panels: Panels, sizes: Sequence[Value], strides: Sequence[Value]) -> dict[str, Any]:
     """What tiled and im2col maps share. The driver takes no empty axis; `strides` count elements."""
     return {
         "data_type": _UNSIGNED_TYPES[panels.element_bytes],
@@ -101,30 +120,30 @@ def map_inputs(panels: Panels, sizes: Sequence[Any], strides: Sequence[Any]) -> 
     }
 
 
-def matrix_map(matrix: Matrix, batch: Any, panels: Panels, lines: Any) -> TensorMap:
+def matrix_map(matrix: Matrix, batch: Value, panels: Panels, lines: Value) -> TensorMap:
     """Boxes of `lines` rows by one panel's width. The rows of `matrix` are contiguous."""
     sizes = matrix.columns, matrix.rows, where(matrix.batch_stride == 0, 1, batch)
     inputs = map_inputs(panels, sizes, (matrix.row_stride, matrix.batch_stride))
     return TensorMap(matrix.pointer, {**inputs, "box": (panels.width, lines, 1)})
 
 
-def used_if(condition: Any, tensor_map: TensorMap) -> TensorMap:
+def used_if(condition: Value, tensor_map: TensorMap) -> TensorMap:
     """A map with no buffer is not encoded."""
     pointer = tensor_map.pointer
     return replace(tensor_map, pointer=Pointer(where(condition, pointer.buffer, ""), pointer.byte_offset))
 
 
-def input_maps(source: Source, operand: Operand, size: Any, sharers: Any) -> dict[str, TensorMap]:
-    """A block's share of a panel. Where lines are rows of A or columns of B, the last of `size` get a shorter box."""
-    lines = operand.panels.lines // sharers
-    maps = {f"{operand.name}_map": source.tensor_map(lines)}
-    if operand.k_major:
-        edge = source.tensor_map((size - 1) % lines + 1)
-        maps[f"{operand.name}_edge_map"] = used_if(size % operand.extent != 0, edge)
-    return maps
+def input_maps(source: Source, feed: Feed, size: Value, sharers: Value) -> dict[str, TensorMap]:
+    """A block's share of a box. Where lines are rows of A or columns of B, the last of `size` get a shorter one."""
+    lines = feed.operand.box_lines // sharers
+    maps = {f"{feed.name}_map": source.tensor_map(lines)}
+    if feed.operand.k_major:
+        edge = (source.last_part or source.tensor_map)((size - 1) % lines + 1)
+        maps[f"{feed.name}_edge_map"] = used_if(size % feed.extent != 0, edge)
+    return maps | {f"{feed.name}_{name}_map": part(lines) for name, part in source.later_parts.items()}
 
 
-def matrix_source(matrix: Matrix, batch: Any, panels: Panels) -> Source:
+def matrix_source(matrix: Matrix, batch: Value, panels: Panels) -> Source:
     copies = where(matrix.batch_stride == 0, 1, batch)
     return Source(
         lambda lines: matrix_map(matrix, batch, panels, lines),

@@ -1,7 +1,6 @@
 """How a product's tiles and steps of k are dealt out to clusters of blocks."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from ...recipe import (
     BATCH_INVARIANT,
@@ -9,6 +8,8 @@ from ...recipe import (
     Argument,
     Parameter,
     Rule,
+    Term,
+    Value,
     all_of,
     ceil_div,
     floor,
@@ -16,8 +17,9 @@ from ...recipe import (
     minimum,
     where,
 )
-from .clusters import can_share, clusters_at_once, sharing_parameters
-from .product import Product, reciprocal
+from .clusters import can_share, cluster_rates, clusters_at_once, sharing_parameters
+from .product import TiledProduct
+from .scheduler import DenseScheduler
 from .tile import MAX_CLUSTER, Tile
 
 _INDEX_LIMIT = 2**31 - 2**16  # TMA's coordinates are i32, and a cluster's tiles overhang.
@@ -32,19 +34,20 @@ class Schedule:
     parameters: tuple[Parameter, ...]
     rules: tuple[Rule, ...]
     arguments: tuple[Argument, ...]
-    slices: Any
-    split: Any
-    cluster_m: Any
-    cluster_n: Any
-    tiles: Any
-    steps: Any
-    waves: Any
-    grid: tuple[Any, Any, Any]
-    shared_bytes: Any
-    starts_early: Any
+    scheduler: DenseScheduler
+    slices: Value
+    split: Value
+    cluster_m: Value
+    cluster_n: Value
+    tiles: Value
+    steps: Value
+    waves: Value
+    grid: tuple[Value, Value, Value]
+    shared_bytes: Value
+    starts_early: Value
 
 
-def plan_schedule(product: Product, tile: Tile, *, sliced: bool) -> Schedule:
+def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedule:
     rows, columns = ceil_div(product.m, tile.m), ceil_div(product.n, tile.n)
     parameters = _parameters(product, tile, rows, columns, sliced=sliced)
     chosen = {parameter.name: parameter.term for parameter in parameters}
@@ -52,10 +55,15 @@ def plan_schedule(product: Product, tile: Tile, *, sliced: bool) -> Schedule:
     cluster_m, cluster_n = chosen["cluster_m"], chosen["cluster_n"]
 
     size = cluster_m * cluster_n * split
-    tiles_m, tiles_n = ceil_div(rows, cluster_m), ceil_div(columns, cluster_n)
-    tiles = tiles_m * tiles_n * (slices if sliced else product.batch)
+    scheduler = DenseScheduler(
+        ceil_div(rows, cluster_m),
+        ceil_div(columns, cluster_n),
+        batches=slices if sliced else product.batch,
+        band_rows=ceil_div(chosen["block_order"], cluster_m),
+    )
+    tiles = scheduler.tiles
     steps = ceil_div(product.steps, split * slices)
-    at_once = clusters_at_once(size, tile.resident)
+    at_once = clusters_at_once(size, tile)
     # A block that splits k gives its stages up to the others' sums, so it takes one tile only.
     clusters = where(split > 1, tiles, minimum(tiles, at_once))
     # A short kernel asks for less shared memory, which lets the next one start beside it.
@@ -64,27 +72,18 @@ def plan_schedule(product: Product, tile: Tile, *, sliced: bool) -> Schedule:
     read_bytes, blocks = product.a.total_bytes + product.b.total_bytes, clusters * size
     # Started early, these would crowd onto the units that the previous kernel leaves idle, and share their bandwidth.
     crowds = all_of(read_bytes > _STREAMED_BYTES, 2 * blocks > UNITS, 3 * blocks <= 2 * UNITS, tile.resident == 1)
-    band = minimum(ceil_div(chosen["block_order"], cluster_m), tiles_m)
-    last_height = (tiles_m - 1) % band + 1
-    divisors = {"batch": tiles_m * tiles_n, "band": band * tiles_n, "height": band, "last_height": last_height}
     arguments = {
         "steps": steps,
         "prefetch_steps": where(read_bytes <= _PREFETCHED_BYTES, steps, minimum(steps, tile.prefetch_steps)),
         "stages": stages,
-        "tiles": tiles,
-        "tiles_m": tiles_m,
-        "tiles_n": tiles_n,
-        "band": band,
         "cluster_m": cluster_m,
         "landing_bytes": landing_bytes,
     }
     return Schedule(
         parameters,
         _rules(product, tile, chosen, tiles),
-        (
-            *(Argument(name, "u32", value) for name, value in arguments.items()),
-            *(reciprocal(f"{name}_reciprocal", value) for name, value in divisors.items()),
-        ),
+        (*(Argument(name, "u32", value) for name, value in arguments.items()), *scheduler.arguments),
+        scheduler,
         slices,
         split,
         cluster_m,
@@ -98,7 +97,9 @@ def plan_schedule(product: Product, tile: Tile, *, sliced: bool) -> Schedule:
     )
 
 
-def _parameters(product: Product, tile: Tile, rows: Any, columns: Any, *, sliced: bool) -> tuple[Parameter, ...]:
+def _parameters(
+    product: TiledProduct, tile: Tile, rows: Value, columns: Value, *, sliced: bool
+) -> tuple[Parameter, ...]:
     """The defaults follow measurements; the tuner tries the rest."""
     count = rows * (columns * product.batch)
     room = UNITS * tile.resident / count  # Blocks that the device has for each tile.
@@ -113,16 +114,18 @@ def _parameters(product: Product, tile: Tile, rows: Any, columns: Any, *, sliced
     return (*parameters, Parameter("slices", slices, (2, 4, 8, 16, 32, 64, 128)))
 
 
-def _default_split(product: Product, tile: Tile, room: Any) -> Any:
+def _default_split(product: TiledProduct, tile: Tile, room: Value) -> Value:
     """As many blocks as run at once, while each keeps enough of k to pay for exchanging the sums."""
     depth_bytes = 512 + 8 * min(tile.m, tile.n)
     allowed = where(all_of(product.can_split, BATCH_INVARIANT == 0), tile.max_split, 0)
     worthwhile = minimum(product.steps // max(depth_bytes / tile.depth_bytes, 1), allowed)
-    fitting = maximum(maximum(minimum(room, 2), minimum(room * 0.88, 4)), room * 0.77)  # See `clusters_at_once`.
-    return maximum(floor(minimum(fitting, worthwhile)), 1)
+    rates = cluster_rates(tile)
+    fitting = maximum(minimum(room, 2), minimum(room * rates.split_share_4, 4), room * rates.split_share_8)
+    split: Value = maximum(floor(minimum(fitting, worthwhile)), 1)
+    return split
 
 
-def _rules(product: Product, tile: Tile, chosen: dict[str, Any], tiles: Any) -> tuple[Rule, ...]:
+def _rules(product: TiledProduct, tile: Tile, chosen: dict[str, Term], tiles: Value) -> tuple[Rule, ...]:
     split, slices = chosen["split_k"], chosen.get("slices", 1)
     cluster_m, cluster_n = chosen["cluster_m"], chosen["cluster_n"]
     most = maximum(where(product.can_split, tile.max_split, 0), 1)
@@ -144,7 +147,7 @@ def _rules(product: Product, tile: Tile, chosen: dict[str, Any], tiles: Any) -> 
                 "{name} is {blocks}, but 1, 2 or 4 blocks must share {lines} lines in groups of 8",
                 name=name,
                 blocks=blocks,
-                lines=operand.panels.lines,
+                lines=operand.box_lines,
             )
             for name, blocks, operand in (
                 ("cluster_m", cluster_m, tile.b),

@@ -11,6 +11,7 @@ from tilewright.dtypes import ITEMSIZE
 from ...contract import Impossible
 from ...epilogue import Epilogue
 from ...targets import Target
+from .feeds import Feed
 from .panels import CORE_LINES, INSTRUCTION_K_BYTES, LINE_BYTES, Operand, Panels
 
 INSTRUCTION_TYPES = {
@@ -38,6 +39,7 @@ class Tile:
     A and B, or B and A under `swap`.
     """
 
+    target: Target
     epilogue: Epilogue
     a: Operand
     b: Operand
@@ -76,6 +78,12 @@ class Tile:
     @property
     def right(self) -> Operand:
         return self.a if self.swap else self.b
+
+    @property
+    def feeds(self) -> tuple[Feed, ...]:
+        if self.b.runs == 1:
+            return Feed("a", self.a), Feed("b", self.b)
+        return Feed("a", self.a), Feed("gate", self.b, 0, 2), Feed("up", self.b, 1, 2)
 
     @property
     def sharers(self) -> int:
@@ -209,6 +217,7 @@ def derive_tile(keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_m
     pingpong = keys.get("pingpong", False)
     left = b if swap else a
     tile = Tile(
+        target,
         epilogue,
         a,
         b,
@@ -219,7 +228,7 @@ def derive_tile(keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_m
     )
     _check_shape(tile)
     _check_registers(tile)
-    return _fill_shared_memory(tile, keys.get("stages"), target)
+    return _fill_shared_memory(tile, keys.get("stages"))
 
 
 def _check_multiple(key: str, value: int, step: int, why: str) -> None:
@@ -255,9 +264,9 @@ def _check_registers(tile: Tile) -> None:
         raise Impossible("the sums do not fit in registers", message, ("n", "m", "resident"))
 
 
-def _fill_shared_memory(tile: Tile, stages: int | None, target: Target) -> Tile:
+def _fill_shared_memory(tile: Tile, stages: int | None) -> Tile:
     """Gives the pipeline its stages, and the output what is left."""
-    budget = target.unit_shared_bytes // tile.resident - target.reserved_shared_bytes
+    budget = tile.target.unit_shared_bytes // tile.resident - tile.target.reserved_shared_bytes
     stages = stages or max(min((budget - tile.ring_offset) // tile.stage_bytes, MAX_STAGES), 2)
     needed = tile.ring_offset + stages * tile.stage_bytes
     if needed > budget:
