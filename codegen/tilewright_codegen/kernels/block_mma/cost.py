@@ -10,7 +10,7 @@ from typing import Any
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Request
-from ...recipe import UNITS, ceil_div, maximum, where
+from ...recipe import UNITS, ceil_div, maximum, minimum, where
 from ...targets.rates import fitted_rates
 from .product import Product
 from .shuffle import SUM_BYTES
@@ -50,15 +50,15 @@ def cost_model(request: Request, tiling: Tiling, wide: bool) -> CostModel:
     sums, waves = a.extent * b.extent, tiling.threads // target.wave_size
     multiply = 2e6 * sums * a.depth * target.units / peak
     fragments = (a.fragment_bytes + b.fragment_bytes) * a.slices * tiling.threads
-    move = max(tiling.stage_bytes / rates.load_rate, (fragments + tiling.stage_bytes) / rates.shared_rate)
+    move = maximum(tiling.stage_bytes / rates.load_rate, (fragments + tiling.stage_bytes) / rates.shared_rate)
     issue = sum(x.outers * x.depths * (rates.access + rates.through_registers * (not x.is_async)) for x in (a, b))
     decode = (a.depths + b.depths) * rates.decode if request.op == "conv" else 0
-    busy = max(multiply, move) + rates.unhidden * min(multiply, move) + waves * (issue + decode)
+    busy = maximum(multiply, move) + rates.unhidden * minimum(multiply, move) + waves * (issue + decode)
     busy *= (rates.wide if wide else 1) * (rates.over_pixels if request.direction == "backward_weight" else 1)
     in_flight = tiling.ahead if a.is_async and b.is_async else 1
     return CostModel(
         step_busy=busy,
-        step_alone=max(busy * (1 + rates.lone_wave / waves) + rates.barrier, rates.load_latency / in_flight),
+        step_alone=maximum(busy * (1 + rates.lone_wave / waves) + rates.barrier, rates.load_latency / in_flight),
         finish_busy=sums * rates.finish_sum,
         finish_alone=rates.start + sums / (tiling.threads * tiling.shuffle.vector) * rates.finish_turn,
         resident=max(1, tiling.resident_blocks),
