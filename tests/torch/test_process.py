@@ -261,7 +261,8 @@ def test_compiled_code_arrives(lib, device, backend):
     with enable(lib) as routing:
         for _ in range(2):
             torch.testing.assert_close(gradients(*inputs), expected)
-    assert (routing.taken, routing.left) == ({"convolution": 2, "convolution_backward": 2, "mm": 12}, {})
+    assert routing.taken.pop("mm") + routing.taken.pop("addmm", 0) == 12  # Inductor fuses a sum of gradients
+    assert (routing.taken, routing.left) == ({"convolution": 2, "convolution_backward": 2}, {})
 
 
 @pytest.mark.parametrize("route", [enable, Routing])

@@ -33,13 +33,14 @@ def inner_layers(model: Module) -> list[Module]:
 def enter_layers(layers: Iterable[Module], routing: Any) -> None:
     for layer in layers:
         if layer._compiled_call_impl is None or _routing_of(layer) is not None:
-            layer._compiled_call_impl = functools.partial(_call, routing, layer)
+            # Not by `setattr`, which a compiled module passes on to the module inside it.
+            vars(layer)["_compiled_call_impl"] = functools.partial(_call, routing, layer)
 
 
 def restore_layers(layers: Iterable[Module], routing: Any) -> None:
     for layer in layers:
         if _routing_of(layer) is routing:
-            del layer._compiled_call_impl
+            del vars(layer)["_compiled_call_impl"]
 
 
 def _routing_of(layer: Module) -> Any:

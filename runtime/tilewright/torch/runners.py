@@ -19,8 +19,8 @@ _TENSORS_HAVE_NAMES = hasattr(Tensor, "has_names")  # before PyTorch 2.13
 
 def run(library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The operator's result or, as a string, the reason why the call stays with PyTorch."""
-    parts: list[Hashable] = [replacement.prepare, replacement.settings(), *keywords]
-    for value in (*arguments, *keywords.values()) if keywords else arguments:
+    parts: list[Hashable] = [replacement.prepare, replacement.settings()]
+    for value in (*arguments, *keywords, *keywords.values()) if keywords else arguments:
         if type(value) in PLAIN_TYPES:
             if _TENSORS_HAVE_NAMES and value.has_names():
                 return "a tensor has named axes"
@@ -33,10 +33,10 @@ def run(library: Library, replacement: Replacement, arguments: tuple[Any, ...], 
             parts.append(value)
     key = tuple(parts)
     try:
-        runner = library.shortcuts.get(key) or remember(
-            library.shortcuts, key, _prepare(library, replacement, arguments, keywords)
-        )
-        return runner(*arguments, **keywords)
+        runner = library.shortcuts.get(key)
+        if runner is None:
+            runner = remember(library.shortcuts, key, _prepare(library, replacement, arguments, keywords))
+        return runner(*arguments, **keywords) if keywords else runner(*arguments)
     except Exception as error:
         runtime, reason = runtime_of(library), str(error)
         if isinstance(error, Declined | runtime.UnservedError):  # the same will hold next time
