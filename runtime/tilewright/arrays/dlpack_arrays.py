@@ -116,7 +116,8 @@ class DlpackArrays(Framework):
     """Works on `Borrowed` arrays, so that each is exported once in a call."""
 
     def probe(self, array: Borrowed) -> tuple[Hashable, int]:
-        return (array.description, type(array.array), array.new), array.address
+        kind: Any = type(array.array)
+        return (array.description, kind, array.new), array.address
 
     def describe(self, name: str, array: Borrowed) -> Description:
         if name == "out" and not array.new and _is_immutable(array.array):

@@ -33,7 +33,7 @@ def thread_count() -> int:
 
 def cpu_quota(membership: Path = Path("/proc/self/cgroup"), mounts: Path = Path("/sys/fs/cgroup")) -> int:
     """The CPUs' worth of time that the process's control groups allow, rounded up, or 0 for no limit."""
-    quotas = []
+    quotas: list[int] = []
     with suppress(OSError):
         for line in os.fsdecode(membership.read_bytes()).splitlines():
             _, controllers, group = line.split(":", 2)

@@ -71,7 +71,7 @@ class Routing(Counts, TorchFunctionMode):  # type: ignore[misc]
         return {**vars(self), "_lease": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_layers": [], "_lease": None} | state)  # an older pickle has neither
+        self.__dict__.update({"_layers": [], "_lease": None} | state)  # an older pickle has neither
         enter_layers(self._layers, self)
 
     def __torch_function__(

@@ -20,7 +20,8 @@ _TENSORS_HAVE_NAMES = hasattr(Tensor, "has_names")  # before PyTorch 2.13
 def run(library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The operator's result or, as a string, the reason why the call stays with PyTorch."""
     parts: list[Hashable] = [replacement.prepare, replacement.settings()]
-    for value in (*arguments, *keywords, *keywords.values()) if keywords else arguments:
+    values: tuple[Any, ...] = (*arguments, *keywords, *keywords.values()) if keywords else arguments
+    for value in values:
         if type(value) in PLAIN_TYPES:
             if _TENSORS_HAVE_NAMES and value.has_names():
                 return "a tensor has named axes"
