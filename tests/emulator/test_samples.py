@@ -10,11 +10,10 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import GEMM_LAYOUTS
 from tilewright_codegen.measure.opening import Source
 from tilewright_codegen.measure.verification import Options, verify
-from tilewright_codegen.targets import all_targets
+from tilewright_codegen.targets import all_targets, find_target
 from tilewright_codegen.targets.atoms import target_atoms
 
-GPUS = [target for target in all_targets() if target.is_gpu]
-# The others share the code for layouts and specializations with one of these.
+# The others share the code for layouts, specializations and plain FMA with one of these.
 THOROUGH = ("gfx906", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_90a")
 CONVOLUTIONS = (
     ("default", "nhwc", "backward_data"),
@@ -30,9 +29,10 @@ def sample_specs(target):
     head = {"version": 1, "kernel": "block_mma", "targets": [target.name]}
     choices = zip(*map(itertools.cycle, (atoms, GEMM_LAYOUTS, ("default", "mnk_padding", "mnk_padding"))), strict=False)
     thorough = target.name in THOROUGH
-    for (atom, dtype), layout, specialization in itertools.islice(
-        choices, max(len(atoms), len(GEMM_LAYOUTS) * thorough)
-    ):
+    count = max(len(atoms), len(GEMM_LAYOUTS)) if thorough else len(atoms)
+    for (atom, dtype), layout, specialization in itertools.islice(choices, count):
+        if not thorough and atom.name not in target.atoms:  # plain FMA
+            continue
         tile = {"m": 64, "n": 32, "k": 64 // ITEMSIZE[dtype], "atom": atom.shape}
         yield head | {
             "op": "gemm",
@@ -41,21 +41,28 @@ def sample_specs(target):
             "specializations": [specialization],
             "tiles": [tile],
         }
-    for specialization, layout, direction in CONVOLUTIONS if thorough else CONVOLUTIONS[: not target.bases]:
+    for specialization, layout, direction in CONVOLUTIONS if thorough else ():
         lists = {"dtypes": ["f16"], "layouts": [layout], "specializations": [specialization], "directions": [direction]}
         yield head | {"op": "conv", **lists, "tiles": [{"m": 64, "n": 32, "k": 32}]}
 
 
-@pytest.mark.parametrize("target", GPUS, ids=lambda target: target.name)
-def test_a_sample_passes(target, tmp_path):
-    specs = [json.dumps({"name": f"sample_{index}", **spec}) for index, spec in enumerate(sample_specs(target))]
-    (tmp_path / "sample.yaml").write_text("\n---\n".join(specs))
-    source = Source(tilewright_codegen.generate(tmp_path / "sample.yaml", tmp_path / "lib").folder, emulate=True)
+def verify_samples(targets, folder, stride):
+    specs = [json.dumps(spec) for target in targets for spec in sample_specs(target)]
+    (folder / "sample.yaml").write_text("\n---\n".join(specs))
+    source = Source(tilewright_codegen.generate(folder / "sample.yaml", folder / "lib").folder, emulate=True)
     lib = source.open()
     assert len(lib.instances()) == len(specs)
-    sources = "".join(lib.manifest.read(instance.source).decode() for instance in lib.instances())
-    assert all(atom in sources for atom in target.atoms)
-    reports = verify(
-        source, [instance.name for instance in lib.instances()], Options(stride=5 if target.name in THOROUGH else 11)
-    )
+    for target in targets:
+        sources = "".join(lib.manifest.read(each.source).decode() for each in lib.instances(target=target.name))
+        assert all(atom in sources for atom in target.atoms)
+    reports = verify(source, [instance.name for instance in lib.instances()], Options(stride=stride))
     assert {report.instance: list(map(str, report.failures)) for report in reports if not report.correct} == {}
+
+
+@pytest.mark.parametrize("target", THOROUGH)
+def test_a_sample_passes(target, tmp_path):
+    verify_samples([find_target(target)], tmp_path, stride=5)
+
+
+def test_each_atom_of_the_other_targets_passes(tmp_path):
+    verify_samples([each for each in all_targets() if each.is_gpu and each.name not in THOROUGH], tmp_path, stride=11)

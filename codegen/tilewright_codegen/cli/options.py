@@ -41,7 +41,7 @@ TargetOption = Annotated[
 ]
 TargetsOption = Annotated[
     list[str] | None,
-    typer.Option("--target", metavar="T", help="A target, such as cpu, gfx942, sm_90a, native or all. Repeats."),
+    typer.Option("--target", metavar="T", help="A target, such as cpu, gfx942, h100, amd, native or all. Repeats."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SchedulerOption = Annotated[

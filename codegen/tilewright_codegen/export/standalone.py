@@ -98,7 +98,7 @@ def export(
 
 def _compiler_command(target: Target) -> str:
     if target.kind == "cuda":
-        number = target.name.removeprefix("sm_")
+        number = target.architecture.removeprefix("sm_")
         return f"nvcc -std=c++17 -O3 --fmad=false -gencode arch=compute_{number},code=sm_{number}"
     flags = " ".join(flag for flag in target.flags if not flag.startswith("--target="))
     compiler = "hipcc" if target.is_gpu else "c++ -fopenmp"

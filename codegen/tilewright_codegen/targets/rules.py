@@ -25,7 +25,7 @@ _GPU_RANGES = {
     "max_registers": (64, 1024),
     "unit_registers": (16_384, 2**24),
 }
-_CHOICES = {
+_CHOICES: dict[str, dict[str, tuple[int, ...]]] = {
     "cpu": {"vector_bytes": (16, 32, 64), "vector_registers": (16, 32)},
     "cuda": {"wave_size": (32,), "banks": (32,)},
     "hip": {"wave_size": (32, 64), "banks": (32, 64)},
@@ -94,7 +94,7 @@ def _check_peak(rates: Mapping[str, Any]) -> None:
 
 
 def _is_rate(value: object) -> bool:
-    return type(value) in (int, float) and isinstance(value, int | float) and 0 < value < 1e30
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 1e30
 
 
 def _suggestion(word: str, choices: Iterable[str]) -> str:
