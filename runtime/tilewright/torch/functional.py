@@ -70,7 +70,7 @@ def conv(
         raise ArgumentError(f"padding {padding!r} is neither 'valid' nor, at stride 1, 'same'")
     else:
         pads = _per_axis("padding", 0 if padding == "valid" else padding, rank)
-        pairs = [(pad[0], pad[1]) if isinstance(pad, tuple | list) and len(pad) == 2 else (pad, pad) for pad in pads]
+        pairs = [(pad[0], pad[1]) if isinstance(pad, (tuple, list)) and len(pad) == 2 else (pad, pad) for pad in pads]
     window = (strides, [pair[0] for pair in pairs], [pair[1] for pair in pairs], dilations, groups, handle_of(library))
     if x.dim() == rank + 1:
         return operators.call(operators.conv, x.unsqueeze(0), weight, bias, *window).squeeze(0)
@@ -92,7 +92,7 @@ def _operands(*tensors: Any) -> Sequence[Any]:
 
 
 def _per_axis(name: str, value: Any, rank: int) -> list[Any]:
-    values = list(value) if isinstance(value, tuple | list) else [value]
+    values = list(value) if isinstance(value, (tuple, list)) else [value]
     if len(values) not in (1, rank):
         raise ArgumentError(f"{name} has {len(values)} values, for {rank} axes")
     return values * (rank // len(values))

@@ -113,7 +113,7 @@ def multiply_add_activate(library: Library, *tensors: Tensor, use_gelu: bool = F
 
 def is_ordinary(scalar: Any) -> bool:
     """Whether a factor is a real number that f32 holds, and not zero, at which BLAS may skip the matrices."""
-    return isinstance(scalar, int | float) and _F32.tiny <= abs(scalar) <= _F32.max
+    return isinstance(scalar, (int, float)) and _F32.tiny <= abs(scalar) <= _F32.max
 
 
 def _result_shape(ranks: Ranks, a: Tensor, b: Tensor) -> tuple[int, ...]:
