@@ -108,6 +108,10 @@ def test_other_nvidia_generations_compile(blueprint, target, dtype, instruction)
     binary, _ = compiled(blueprint(target, dtype, "rcr", "32x32x64"))
     assert instruction in binary.assembly
     assert ("cp.async" in binary.assembly) == (target != "sm_75")
+    if instruction == "e4m3":  # no sum passes from one of these to the next, since each may cut it to 14 bits
+        results = re.findall(r"e4m3\.f32 \{(%\w+),.*\n", binary.assembly)
+        assert results
+        assert all(re.search(rf"add\.rn\.f32.*{result}\b", binary.assembly) for result in results)
 
 
 @pytest.mark.parametrize(
