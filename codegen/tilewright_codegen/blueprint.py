@@ -1,11 +1,13 @@
 """How a point of a spec becomes an instance: its operation's lowering asks its family for a design."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from .contract import Design, Request, TileValue
+from tilewright.dtypes import DTYPES
+
+from .contract import Design, Impossible, Request, TileValue
 from .kernels import find_family
 from .ops import lowering_of
-from .recipe import Solution, static_solution
+from .recipe import Rule, Solution, field, static_solution
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,15 @@ class Blueprint:
 
     def solution(self) -> Solution:
         solution = lowering_of(self.request.op).solution(self.request, self.design)
+        most_terms = DTYPES[self.request.dtype].most_terms
+        if most_terms and not getattr(self.design, "sums_exactly", False):
+            rule = Rule(field("long_sums") == 0, "a sum of more than {most} products may overflow it", most=most_terms)
+            solution = replace(solution, rules=(*solution.rules, rule))
         return static_solution(solution, self.request.static) if self.request.static else solution
 
 
 def derive(request: Request) -> Blueprint:
     """Raises `Impossible`."""
+    if request.form and not getattr(find_family(request.family), "serves_formulas", False):
+        raise Impossible("the family lacks formulas", f"{request.family} takes no epilogue")
     return Blueprint(request, lowering_of(request.op).derive(request, find_family(request.family)))

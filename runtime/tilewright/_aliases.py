@@ -53,4 +53,4 @@ class _Importer:
 def keep_importable(package: str, moved: Mapping[str, str]) -> None:
     """An old path gives the very module that the new one does."""
     # First, or a moved package's own files would be loaded a second time under the old name.
-    sys.meta_path.insert(0, _Importer(package, moved))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Importer(package, moved))

@@ -1,13 +1,28 @@
 """Keeps the runtime's caches bounded, and cheap to fill."""
 
 import gc
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 CACHE_SIZE = 4096
 
 Kept = TypeVar("Kept")
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's own holds a lock, which a child that is forked meanwhile would wait on for ever."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def remember(cache: dict[Any, Kept], key: Hashable, value: Kept, size: int = CACHE_SIZE) -> Kept:

@@ -1,44 +1,70 @@
-"""Element types: their names, sizes and NumPy counterparts."""
+"""Element types, a record each."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .errors import ArgumentError
 
-ITEMSIZE = {"f32": 4, "f16": 2, "bf16": 2, "i8": 1, "i32": 4, "f8e4m3": 1, "f8e4m3fnuz": 1}
 
-#: What NumPy (with ml_dtypes), PyTorch and CuPy all call each type.
-ARRAY_NAMES = {
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "i8": "int8",
-    "i32": "int32",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e4m3fnuz": "float8_e4m3fnuz",
-}
+@dataclass(frozen=True)
+class DType:
+    """An element type. Generated sources know it by its `name` too."""
 
-#: The output types of each input type; the first is the default.
-OUTPUTS = {
-    "f32": ("f32", "f16", "bf16"),
-    "f16": ("f16", "f32", "bf16"),
-    "bf16": ("bf16", "f32", "f16"),
-    "i8": ("i32", "i8", "f32", "f16", "bf16"),
-    "f8e4m3": ("bf16", "f16", "f32"),
-    "f8e4m3fnuz": ("bf16", "f16", "f32"),
-}
+    name: str
+    bits: int
+    #: What NumPy (with ml_dtypes), PyTorch and CuPy all call it.
+    array_name: str
+    spellings: tuple[str, ...] = ()
+    #: The types that a product of it may give, the default first. With none, it is an output type only.
+    outputs: tuple[str, ...] = ()
+    #: What its products are summed in, and what the epilogue then computes in.
+    sum_type: str = "f32"
+    real_type: str = "f32"
+    has_scales: bool = False
+    is_integer: bool = False
+    #: How many of its products the sum type holds whatever their values, if there is a limit.
+    most_terms: int | None = None
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.bits // 8
+
+    @property
+    def sum_size(self) -> int:
+        return DTYPES[self.sum_type].size
+
+
+_FP8 = ("f8e4m3", "f8e4m3fnuz")
+_FROM_FP8 = ("bf16", "f16", "f32", *_FP8)
+_E4M3_SPELLINGS = ("fp8e4m3", "f8e4m3fn", "fp8e4m3fn", "e4m3", "e4m3fn")
+
+DTYPES = {
+    each.name: each
+    for each in (
+        DType("f32", 32, "float32", ("fp32", "float", "single"), ("f32", "f16", "bf16", *_FP8)),
+        DType("f16", 16, "float16", ("fp16", "half"), ("f16", "f32", "bf16", *_FP8)),
+        DType("bf16", 16, "bfloat16", ("bfp16", "bfloat"), ("bf16", "f32", "f16", *_FP8)),
+        DType(
+            "i8", 8, "int8", ("s8",), ("i32", "i8", "f32", "f16", "bf16"), sum_type="i32", real_type="f64",
+            has_scales=True, is_integer=True, most_terms=(2**31 - 1) // 128**2,
+        ),
+        DType("i32", 32, "int32", ("s32",), is_integer=True),
+        DType("f8e4m3", 8, "float8_e4m3fn", _E4M3_SPELLINGS, _FROM_FP8, has_scales=True),
+        DType("f8e4m3fnuz", 8, "float8_e4m3fnuz", ("fp8e4m3fnuz", "e4m3fnuz"), _FROM_FP8, has_scales=True),
+    )
+}  # fmt: skip
+
+ITEMSIZE = {name: each.size for name, each in DTYPES.items()}
+ARRAY_NAMES = {name: each.array_name for name, each in DTYPES.items()}
+OUTPUTS = {name: each.outputs for name, each in DTYPES.items() if each.outputs}
 
 _SPELLINGS = {
-    **{name: name for name in ITEMSIZE},
-    **{array_name.replace("_", ""): name for name, array_name in ARRAY_NAMES.items()},
-    **dict.fromkeys(("fp32", "float", "single"), "f32"),
-    **dict.fromkeys(("fp16", "half"), "f16"),
-    **dict.fromkeys(("bfp16", "bfloat"), "bf16"),
-    **dict.fromkeys(("s8",), "i8"),
-    **dict.fromkeys(("s32",), "i32"),
-    **dict.fromkeys(("fp8e4m3", "f8e4m3fn", "fp8e4m3fn", "e4m3", "e4m3fn"), "f8e4m3"),
-    **dict.fromkeys(("fp8e4m3fnuz", "e4m3fnuz"), "f8e4m3fnuz"),
+    spelling: name
+    for name, each in DTYPES.items()
+    for spelling in (name, each.array_name.replace("_", ""), *each.spellings)
 }
 
 
@@ -63,7 +89,7 @@ def type_pair(dtype: object, out_dtype: object = None) -> tuple[str, str]:
 
 
 def is_integer(name: str) -> bool:
-    return name in ("i8", "i32")
+    return DTYPES[name].is_integer
 
 
 def numpy_dtype(name: str) -> "np.dtype[Any]":

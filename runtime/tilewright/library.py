@@ -10,14 +10,15 @@ from .checks import one_of, whole_number
 from .devices import Device, Place
 from .dtypes import dtype_name
 from .errors import ArgumentError, ArgumentTypeError, UnservedError
-from .launch.dispatch import Dispatcher, Operation
+from .launch.dispatch import Dispatcher
 from .launch.execution import Executable
 from .launch.plans import Plan
 from .manifest import Instance, Manifest
-from .ops.binding import Binding
-from .ops.conv.call import ConvOptions, hashable
-from .ops.gemm.call import GemmOptions, epilogue_numbers
-from .problems import CONV_LAYOUTS, GEMM_LAYOUTS, Operand, Problem, as_problem, conv_layout
+from .ops import OPERATIONS
+from .ops.binding import Binding, CallOptions
+from .ops.conv.call import conv_call, hashable
+from .ops.gemm.call import gemm_call
+from .problems import Operand, Problem, as_problem
 from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
 from .select.sites import Sites, target_name
@@ -73,7 +74,7 @@ class Library:
             with suppress(UnservedError):
                 target = self.sites.target(target)
         wanted = {
-            "op": op and one_of("op", op, ("gemm", "conv")),
+            "op": op and one_of("op", op, OPERATIONS),
             "target": target and target_name(target),
             "dtype": None if dtype is None else dtype_name(dtype),
             "out_dtype": None if out_dtype is None else dtype_name(out_dtype),
@@ -124,20 +125,23 @@ class Library:
 
     def choices(self, problem: Problem | str, target: str | None = None, **demands: bool) -> list[Choice]:
         """`candidates` in full."""
-        return self._selector.candidates(self._query(problem, target, **demands))
+        query = self._query(problem, target, **demands)
+        return self._selector_for(query).candidates(query)
 
     def rejections(
         self, problem: Problem | str, target: str | None = None, **demands: bool
     ) -> list[tuple[Instance, str]]:
         """Each instance of the target and operation that is not chosen, with the reason."""
         query, winner = self._query(problem, target, **demands), None
+        selector = self._selector_for(query)
         with suppress(UnservedError):
-            winner = self._selector.choose(query)
-        return self._selector.rejections(query, winner)
+            winner = selector.choose(query)
+        return selector.rejections(query, winner)
 
     def launch_parameters(self, instance: str | Instance) -> dict[str, list[int]]:
         """The values worth trying for each of an instance's launch parameters."""
-        entry = self.manifest.entries["recipes"][self.instance(instance).recipe]
+        found = self.instance(instance)
+        entry = self._catalog_of(found.name).recipes[found.recipe].entry
         return {parameter["name"]: parameter["choices"] for parameter in entry["parameters"]}
 
     def plan(
@@ -167,6 +171,9 @@ class Library:
         beta: float = 0.0,
         bias: Any = None,
         activation: str | None = None,
+        epilogue: str | None = None,
+        operands: Mapping[str, Any] | None = None,
+        gating: str | None = None,
         scale_a: Any = None,
         scale_b: Any = None,
         out_dtype: Any = None,
@@ -176,16 +183,20 @@ class Library:
         deterministic: bool = True,
         batch_invariant: bool = False,
     ) -> Any:
-        """`activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias)`, broadcast as `numpy.matmul` does."""
-        alpha, beta, scale_a, scale_b, folded = epilogue_numbers(alpha, beta, scale_a, scale_b)
-        operation = GemmOptions(alpha, beta, activation, out_dtype, folded)
+        """`activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias)`, broadcast as `numpy.matmul` does.
+
+        An `epilogue`, a formula over `operands`, takes the activation's place. `b` may be a tuple, joined along n.
+        """
+        options, arrays = gemm_call(
+            a, b, alpha, beta, bias, scale_a, scale_b, operands, epilogue, gating, activation, out_dtype
+        )
         settings = instance, target, deterministic, batch_invariant, steering_key()
-        return self._dispatch(operation, (a, b, out, bias, scale_a, scale_b), stream, settings)
+        return self._dispatch(options, arrays, out, stream, settings)
 
     def conv(
         self, x: Any, w: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1, **options: Any
     ) -> Any:
-        """Convolves x with w. Takes `bias`, `activation`, `layout` and the options of every operation."""
+        """Convolves x with w. Takes `bias`, `activation`, `epilogue`, `operands`, `layout` and the usual options."""
         return self._convolve("forward", (x, w), None, (stride, padding, dilation, groups), **options)
 
     def conv_backward_data(
@@ -229,6 +240,8 @@ class Library:
         layout: str | None = None,
         bias: Any = None,
         activation: str | None = None,
+        epilogue: str | None = None,
+        operands: Mapping[str, Any] | None = None,
         out: Any = None,
         out_dtype: Any = None,
         instance: str | Instance | None = None,
@@ -239,17 +252,15 @@ class Library:
     ) -> Any:
         if unknown:
             raise ArgumentTypeError(f"a convolution takes no {', '.join(unknown)}")
-        stride, padding, dilation, groups = hashable(window)
-        operation = ConvOptions(
-            direction, stride, padding, dilation, groups, layout, hashable(shape), activation, out_dtype
-        )
+        rest = *hashable(window), layout, hashable(shape), activation, out_dtype
+        options, arrays = conv_call(direction, inputs, bias, operands, epilogue, *rest)
         settings = instance, target, deterministic, False, steering_key()
-        return self._dispatch(operation, (*inputs, out, bias, None, None), stream, settings)
+        return self._dispatch(options, arrays, out, stream, settings)
 
     def _resolve(
-        self, operation: Operation, operands: Sequence[Operand | None], place: Place, settings: tuple[Any, ...]
+        self, options: CallOptions, operands: Mapping[str, Operand], place: Place, settings: tuple[Any, ...]
     ) -> tuple[Binding, Executable | None]:
-        binding = operation.bind(operands)
+        binding = options.bind(operands)
         return binding, None if 0 in binding.out.shape else self.executable(binding.problem, place, *settings[:-1])
 
     def executable(
@@ -270,23 +281,36 @@ class Library:
         """What is loaded for a choice, and from where. A library of static shapes puts its own instance in."""
         return self.catalog, choice
 
+    def _catalog_of(self, instance: str) -> Catalog:
+        return self.catalog
+
+    def _selector_for(self, query: Query, instance: str | Instance | None = None) -> Selector:
+        """A library that compiles on demand has further instances for a formula that its specs lack."""
+        return self._selector
+
     def _query(self, problem: Problem | str, target: str | None, **demands: bool) -> Query:
         return Query(as_problem(problem), self.sites.for_selection(target), **demands)
 
     def _target_of(self, instance: str | Instance | None) -> str | None:
-        return None if instance is None else self.instance(instance).target
+        if instance is None:
+            return None
+        return (
+            str(instance).partition(".")[0] if self.manifest.may_have(str(instance)) else self.instance(instance).target
+        )
 
     def _choose(self, query: Query, instance: str | Instance | None, parameters: Mapping[str, int] | None) -> Choice:
-        if query.batch_invariant and query.problem.op != "gemm":
-            raise ArgumentError("batch_invariant is for GEMMs")
+        if query.batch_invariant:
+            next(query.problem.invariance_probes())  # raises for an operation that has none
+        selector = self._selector_for(query, instance)
         if instance is None:
-            choice = self._selector.choose(query)
-            return self._selector.force(query, choice.instance, parameters) if parameters else choice
+            choice = selector.choose(query)
+            return selector.force(query, choice.instance, parameters) if parameters else choice
         named = self.instance(self.sites.instance_name(str(instance), query.site.target))
-        return self._selector.force(query, named, parameters or {})
+        return selector.force(query, named, parameters or {})
 
 
 def _layout_of_any_operation(layout: str) -> str:
-    with suppress(ArgumentError):
-        return conv_layout(layout)
-    return one_of("layout", layout, (*GEMM_LAYOUTS, *CONV_LAYOUTS))
+    for operation in OPERATIONS.values():
+        with suppress(ArgumentError):
+            return operation.layout_name(layout)
+    return one_of("layout", layout, [name for operation in OPERATIONS.values() for name in operation.layouts])

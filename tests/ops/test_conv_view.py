@@ -166,6 +166,6 @@ def test_only_a_wide_view_takes_an_input_past_2_to_the_31(wide, accepted):
 
 def test_strided_backward_data_multiplies_no_inserted_zeros():
     problem = ConvProblem(n=2, c=8, k=8, image=(16, 16), filter=4, stride=2, pad=1, direction="backward_data")
-    terms = conv_terms("backward_data", "f32", "f32")
+    terms = conv_terms(Request(find_target("sm_80"), "conv", "", "f32", "f32", "nhwc", "default", {}, "backward_data"))
     gemm = ConvView("backward_data", "f32", "f32", channels_first=False).implicit_gemm(terms)
     assert 2 * evaluate(gemm.m * gemm.n * gemm.k * gemm.batch, problem.fields()) == problem.flops

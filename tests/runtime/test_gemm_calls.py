@@ -233,9 +233,9 @@ def test_a_plan_runs_its_problem_and_no_other(lib):
         plan(a, b, out=a.reshape(-1)[:24].reshape(6, 4).T, bias=bias)
 
 
-def test_an_executable_adds_the_workspace_and_null_to_a_calls_six_addresses(lib, monkeypatch):
+def test_an_executable_takes_the_addresses_of_its_buffers(lib, monkeypatch):
     seen = []
     monkeypatch.setattr(CpuDevice, "launcher", lambda *_: lambda addresses, stream: seen.append(addresses))
     executable = lib.executable(tilewright.parse_problem("gemm m=7 n=9 k=5"), HOST, None, None, True, False)
-    executable((16, 32, 48, 0, 0, 0), 0)
-    assert seen == [(16, 32, 48, 0, 0, 0, 0, 0)]
+    executable((16, 32, 48), 0)
+    assert (executable.buffers, seen) == (("out", "a", "b"), [(16, 32, 48)])

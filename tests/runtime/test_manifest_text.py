@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tilewright
-from tilewright.manifest.text import in_full, manifest_bytes, parse_manifest
+from tilewright.manifest.text import AlteredError, in_full, manifest_bytes, parse_manifest
 
 DOCUMENT = {
     "instances": [{"name": 'a\n"shared": [\n'}],
@@ -25,7 +25,9 @@ def test_a_manifest_read_lazily_is_what_json_reads(keys):
 
 def test_an_edited_manifest_is_read_whole_so_that_damage_shows_at_once():
     text = manifest_bytes(DOCUMENT)
-    assert parse_manifest(text.replace(b"0.5", b"\n0.25"))["shared"][0] == ["mul", "m", 0.25]
+    assert parse_manifest(text.replace(b"0.5", b"\n0.50"))["shared"][0] == ["mul", "m", 0.5]
+    with pytest.raises(AlteredError):
+        parse_manifest(text.replace(b"0.5", b"0.6"))
     for damaged in (text.replace(b"0.5", b"0.?"), text[:-3], b""):
         with pytest.raises(json.JSONDecodeError):
             parse_manifest(damaged)

@@ -9,7 +9,10 @@ from .request import Request, TileValue
 
 
 class Design(Protocol):
-    """A request with every parameter derived."""
+    """A request with every parameter derived.
+
+    It is refused the i8 problems whose sums may overflow i32, unless it has a true attribute `sums_exactly`.
+    """
 
     @property
     def tile(self) -> Mapping[str, TileValue]:

@@ -44,9 +44,12 @@ class Need:
     The axis that the layout names is `contiguous`; the address and the other strides are multiples of `vector`
     elements; with `whole_vectors`, so is the length of that axis, unless repacking padded it. `further` gives any other
     rule that repacking would cure, such as on the sign or range of a stride; it gets the matrix as `as_rows` turns it.
+
+    A kernel that reads B in several parts says what `part_multiple` of columns each but the last must have.
     """
 
     vector: int = 1
     contiguous: bool = True
     whole_vectors: bool = True
     further: Callable[[Any], Sequence[Rule]] | None = None
+    part_multiple: int | None = None

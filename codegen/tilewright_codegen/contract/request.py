@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.epilogue import Form
 from tilewright.problems import Problem
 
 from ..targets import Target
@@ -26,6 +27,8 @@ class Request:
     direction: str = "forward"
     repack: bool = False
     static: Problem | None = None
+    #: The formula to compile in, in place of the activation.
+    form: Form | None = None
 
 
 class Impossible(Exception):

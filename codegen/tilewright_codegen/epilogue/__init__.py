@@ -1,6 +1,6 @@
 """The one epilogue of all families: its terms, its kernel arguments and its source."""
 
-from .kernel import Epilogue
-from .terms import EpilogueTerms
+from .kernel import LIKE_OUT, Epilogue, form_tag
+from .terms import EpilogueTerms, OperandTerms, operand_rule, with_formula
 
-__all__ = ["Epilogue", "EpilogueTerms"]
+__all__ = ["LIKE_OUT", "Epilogue", "EpilogueTerms", "OperandTerms", "form_tag", "operand_rule", "with_formula"]

@@ -36,7 +36,7 @@ def trace_block(choice: Choice, launch: Launch, kernel: EmulatedKernel) -> NDArr
         slot: device.allocate(spans[name][1] - spans[name][0], 0) - spans[name][0]
         for name, slot in buffer_slots(problem).items()
     }
-    arguments = ArgumentPacker(launch)(tuple(addresses.get(slot, 0) for slot in range(max(addresses) + 2)))
+    arguments = ArgumentPacker(launch)(tuple(addresses.get(slot, 0) for slot in range(len(addresses))))
     return kernel.trace(launch.grid, launch.block, launch.shared_bytes, arguments, device.buffers)
 
 

@@ -15,11 +15,11 @@ from ..spec.target_names import TargetNames
 from .compiling import Progress, compile_kernels
 from .contents import Contents
 from .draft import Draft
+from .extensible import ExtensibleLibrary
 from .folder import stale_files, write_folder, written_files
 from .order import Order
 from .tables import shipped_tables, table_bytes
 from .trimming import Workloads, trim, workload_problems
-from .unbuilt import UnbuiltManifest
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def generate(
         draft, choices = Draft(order.instances), {}
     else:
         problems = workload_problems(workload, dtype)
-        kept, records = trim(UnbuiltManifest.of_order(order, Toolchain()), problems, static=static, db=db)
+        kept, records = trim(ExtensibleLibrary(order, Toolchain(), db), problems, static=static)
         draft, choices = Draft(kept), {"workload": table_bytes(records)}
     contents = Contents(draft, shipped_tables(draft.instances) | choices)
     contents.add_sources()
@@ -93,7 +93,7 @@ def build(
         key = order.fingerprint(*compilers)
     else:
         problems = workload_problems(workload, dtype)
-        kept, records = trim(UnbuiltManifest.of_order(order, toolchain), problems, static=static, db=db)
+        kept, records = trim(ExtensibleLibrary(order, toolchain, db), problems, static=static)
         key = order.fingerprint(*compilers, repr((list(kept), records)))
     if report := _finished(folder, toolchain.cache, key):
         return report

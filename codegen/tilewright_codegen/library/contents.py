@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tilewright import manifest
+from tilewright.ops import OPERATIONS
 from tilewright.select.catalog import Query, Site
 
 from ..compile import Binary
@@ -58,7 +59,9 @@ class Contents:
     def document(self) -> dict[str, Any]:
         draft = self._draft
         requests = {name: blueprint.request for name, blueprint in draft.instances.items()}
-        groups = {name: (each.target.name, each.op, each.dtype, each.out_dtype) for name, each in requests.items()}
+        groups = {
+            name: (each.target.name, each.op, each.dtype, each.out_dtype, each.form) for name, each in requests.items()
+        }
 
         def binary_of(group: Hashable, launch: Launch) -> str | None:
             assert isinstance(group, tuple)
@@ -69,6 +72,7 @@ class Contents:
             "format": manifest.FORMAT,
             "version": manifest.VERSION,
             "targets": {target.name: self._target(target) for target in draft.targets},
+            "operations": {op: OPERATIONS[op].to_json() for op in sorted({each.op for each in requests.values()})},
             "files": dict(sorted(self._entries.items())),
             "tables": self._tables,
             "instances": [self._instance(name) | each for name, each in zip(requests, packed.instances, strict=True)],
@@ -90,7 +94,7 @@ class Contents:
         blueprint, solution = self._draft.instances[name], self._draft.solutions[name]
         request, main = blueprint.request, solution.launches[solution.main]
         key = request.target.name, main.kernel.symbol
-        resources = self._resources.get(key)
+        resources, form = self._resources.get(key), request.form
         if resources:
             resources = resources | {"shared_bytes": resources["shared_bytes"] + _dynamic_shared(request, solution)}
         return {
@@ -109,6 +113,7 @@ class Contents:
             "source": self._sources.get(key),
             "binary": self._binaries.get(key),
             "resources": resources,
+            **({"epilogue": form.text, "operands": list(form.kinds), "gating": form.gating} if form else {}),
         }
 
 

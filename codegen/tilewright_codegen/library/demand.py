@@ -15,6 +15,7 @@ from ..compile import Toolchain
 from ..spec.reader import SpecPaths, spec_paths
 from ..spec.target_names import TargetNames
 from ..targets import CHOICES, UnknownTarget, find_target
+from .extensible import ExtensibleLibrary
 from .order import Order
 from .static import static_instance
 from .unbuilt import UnbuiltManifest
@@ -30,32 +31,31 @@ def on_demand(
 ) -> Library:
     """A library of these specs, by default the shipped ones, that selects as a built one does.
 
+    It also compiles any formula, and any fp8 output, into the specs' tiles.
     With `static`, each problem gets kernels with its own sizes and strides compiled in.
     """
     return OnDemandLibrary(spec_paths(specs), targets, static, db, Toolchain(clang))
 
 
-class OnDemandLibrary(Library):
+class OnDemandLibrary(ExtensibleLibrary):
     """Holds the default targets. A call that names another goes to a sibling that holds that one."""
-
-    manifest: UnbuiltManifest
 
     def __init__(
         self, specs: SpecPaths, targets: TargetNames, static: bool, db: PathLike | None, toolchain: Toolchain
     ) -> None:
         self.specs, self._static = specs, static
         self._static_catalogs: dict[str, Catalog] = {}
-        super().__init__(UnbuiltManifest.of_order(Order(specs, targets), toolchain), db=db)
+        super().__init__(Order(specs, targets), toolchain, db)
 
     def use_tuning(self, db: PathLike | None) -> None:
         super().use_tuning(db)
-        self._siblings: dict[str, Library] = {}
+        self._siblings: dict[str, OnDemandLibrary] = {}
 
     def instances(self, **filters: Any) -> list[Instance]:
         return Library.instances(self._holder(filters.get("target")), **filters)
 
     def instance(self, name: str | Instance) -> Instance:
-        return Library.instance(self._holder(None, name), name)
+        return ExtensibleLibrary.instance(self._holder(None, name), name)
 
     def launch_parameters(self, instance: str | Instance) -> dict[str, list[int]]:
         return Library.launch_parameters(self._holder(None, instance), instance)
@@ -79,7 +79,7 @@ class OnDemandLibrary(Library):
     ) -> Executable:
         return Library.executable(self._holder(target, instance), problem, place, instance, target, *demands)
 
-    def _holder(self, target: str | None, instance: str | Instance | None = None) -> Library:
+    def _holder(self, target: str | None, instance: str | Instance | None = None) -> "OnDemandLibrary":
         name = target_name(target or str(instance or "native").partition(".")[0])
         if name in (*CHOICES, *self.manifest.targets):
             return self
@@ -96,7 +96,7 @@ class OnDemandLibrary(Library):
     def _loadable(self, choice: Choice) -> tuple[Catalog, Choice]:
         if not self._static:
             return super()._loadable(choice)
-        name, blueprint = static_instance(self.manifest.blueprint(choice.instance.name), choice.query.problem)
+        name, blueprint = static_instance(self.blueprint(choice.instance.name), choice.query.problem)
         catalog = self._static_catalogs.get(name)
         if catalog is None:
             manifest = UnbuiltManifest.of_instances({name: blueprint}, self.manifest.toolchain)

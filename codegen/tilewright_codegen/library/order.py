@@ -1,7 +1,7 @@
 """What a caller asks to have built: specs, read and checked, and the targets wanted of them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tilewright
@@ -9,8 +9,9 @@ from tilewright.errors import ArgumentError
 
 from ..blueprint import Blueprint
 from ..compile.cache import digest
+from ..contract import Request
 from ..spec.errors import Mistake
-from ..spec.expansion import expand, spec_targets
+from ..spec.expansion import expand, requests_for, spec_targets
 from ..spec.reader import SpecPaths, read_specs, spec_paths
 from ..spec.target_names import TargetNames, resolve_targets, target_names
 from ..targets import Target
@@ -46,6 +47,9 @@ class Order:
             cause = reasons or f"their targets are {listed}"
             raise ArgumentError(f"the specs give no instance for {', '.join(lacking)}: {cause}")
         return expansion.instances
+
+    def requests(self, target: str) -> Iterator[Request]:
+        return requests_for(self._specs, next(each for each in self.targets if each.name == target))
 
     def fingerprint(self, *further: str) -> str:
         """A digest of all that decides the instances and their sources, had without deriving or rendering any."""

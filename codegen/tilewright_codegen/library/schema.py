@@ -4,8 +4,9 @@ from typing import Any
 
 from tilewright import manifest
 from tilewright.dtypes import ITEMSIZE, OUTPUTS
+from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.manifest.expressions import OPERATORS
-from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
+from tilewright.ops import OPERATIONS
 
 Schema = dict[str, Any]
 
@@ -30,7 +31,7 @@ def manifest_schema() -> Schema:
     file = _record(sha256={"type": "string", "pattern": "^[0-9a-f]{64}$"}, bytes=_COUNT, optional={"source": _PATH})
     library = _record(
         format={"const": manifest.FORMAT},
-        version={"const": manifest.VERSION},
+        version={"enum": list(range(1, manifest.VERSION + 1))},
         targets=_by_name(target),
         files=_by_name(file) | {"propertyNames": _PATH},
         tables=_list(_PATH) | {"description": "The shipped tuning tables."},
@@ -39,7 +40,10 @@ def manifest_schema() -> Schema:
         rules=_list(_record(holds=_TREE, sentence=_TEXT, values=_by_name(_TREE))),
         arguments=_list(_argument()),
         shared=_list(_TREE) | {"description": "The subtrees that trees name as @0, @1 and so on."},
-        optional={"crc32": _COUNT | {"description": "Of the text before this member, which comes last."}},
+        optional={
+            "operations": _by_name(_operation()) | {"description": "The record of each operation. From version 2."},
+            "crc32": _COUNT | {"description": "Of the text before this member, which comes last."},
+        },
     )
     path = {"type": "string", "description": "Relative to the library.", "not": {"pattern": r"^/|(^|/)\.\.(/|$)|\\"}}
     return {
@@ -50,16 +54,25 @@ def manifest_schema() -> Schema:
     }
 
 
+def _operation() -> Schema:
+    role = {"enum": ["input", "output", "vector"]}
+    buffer = _record({}, name=_TEXT, dtype=_TEXT, axes=_list(_TEXT), role=role)
+    buffer["properties"]["optional"] = {"type": "boolean"}
+    usual = _by_name({"type": "integer"}) | {"description": "The value of each for a runtime that does not know it."}
+    return _record(buffers=_list(buffer), scalars=_list(_TEXT), optional_fields=usual)
+
+
 def _instance() -> Schema:
+    operations = OPERATIONS.values()
     return _record(
         name=_TEXT,
-        op={"enum": ["gemm", "conv"]},
-        direction={"enum": list(DIRECTIONS)},
+        op={"enum": list(OPERATIONS)},
+        direction={"enum": sorted({name for each in operations for name in each.directions})},
         target=_TEXT,
         kernel=_TEXT,
         dtype={"enum": list(OUTPUTS)},
         out_dtype={"enum": list(ITEMSIZE)},
-        layout={"enum": [*GEMM_LAYOUTS, *CONV_LAYOUTS]},
+        layout={"enum": [name for each in operations for name in each.layouts]},
         specialization=_TEXT,
         tile=_by_name({"type": ["integer", "string", "boolean"]}),
         repack={"type": "boolean"},
@@ -69,6 +82,11 @@ def _instance() -> Schema:
         resources=_or_null(_by_name(_COUNT) | {"required": ["registers", "shared_bytes", "spill_bytes"]}),
         recipe=_COUNT | {"description": "An index into the recipes."},
         constants=_list({"type": ["number", "string"]}) | {"description": "What its recipe names $0, $1 and so on."},
+        optional={
+            "epilogue": _TEXT | {"description": "The form that it has compiled in."},
+            "operands": _list({"enum": list(OPERAND_KINDS)}),
+            "gating": {"enum": [*GATINGS, None]},
+        },
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Container, Hashable, Iterable
 from pathlib import Path
 
+from tilewright.manifest.reader import without_epilogue
 from tilewright.select.tuning import Record, parse_records, problem_key
 
 from ..spec.errors import Mistake, Place, SpecError
@@ -18,8 +19,9 @@ def table_bytes(records: Iterable[Record]) -> bytes:
     return "".join(f"{record.to_line()}\n" for record in records).encode()
 
 
-def shipped_tables(names: Container[str]) -> dict[str, bytes]:
+def shipped_tables(instances: Iterable[str]) -> dict[str, bytes]:
     """The tables by name, cut down to these instances. Raises where one is damaged or has two answers for a key."""
+    names = {name for instance in instances for name in (instance, without_epilogue(instance))}
     tables, mistakes = {}, []
     answers: dict[Hashable, tuple[Place, Record]] = {}
     for path in table_paths():

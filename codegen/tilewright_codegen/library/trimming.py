@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tilewright import ConvProblem, GemmProblem, Library, Problem, TilewrightWarning, UnservedError
+from tilewright import Problem, TilewrightWarning, UnservedError
 from tilewright.errors import ArgumentError
 from tilewright.library import PathLike
 from tilewright.select.tuning import Record, problem_key
@@ -15,8 +15,8 @@ from ..ops import lowering_of
 from ..targets import find_target
 from ..workloads import read_workload
 from ..workloads.alignment import aligned, misalignment_note
+from .extensible import ExtensibleLibrary
 from .static import static_instance
-from .unbuilt import UnbuiltManifest
 
 Workloads = PathLike | Iterable[PathLike | Problem]
 
@@ -24,7 +24,7 @@ Workloads = PathLike | Iterable[PathLike | Problem]
 def workload_problems(workload: Workloads, dtype: str | None = None) -> list[Problem]:
     """The problems given and those in the files given. Lines that are skipped give warnings."""
     items = [workload] if isinstance(workload, str | os.PathLike) else list(workload)
-    problems = [item for item in items if isinstance(item, GemmProblem | ConvProblem)]
+    problems = [item for item in items if isinstance(item, Problem)]
     if paths := [item for item in items if isinstance(item, str | os.PathLike)]:
         read = read_workload(paths, dtype=dtype)
         problems += [entry.problem for entry in read.entries]
@@ -36,10 +36,10 @@ def workload_problems(workload: Workloads, dtype: str | None = None) -> list[Pro
 
 
 def trim(
-    manifest: UnbuiltManifest, problems: Sequence[Problem], *, static: bool, db: PathLike | None
+    library: ExtensibleLibrary, problems: Sequence[Problem], *, static: bool
 ) -> tuple[dict[str, Blueprint], list[Record]]:
     """The instances to keep, and the records that make the smaller library choose as the whole one does."""
-    library, kept, records = Library(manifest, db=db), {}, []
+    kept, records = {}, []
     kinds: dict[tuple[str, ...], Problem] = {}
     for problem, targets in _with_aligned_copies(problems, library.targets):
         refusals = []
@@ -49,14 +49,14 @@ def trim(
             except UnservedError as error:
                 refusals.append(f"`{problem}` is not served on {target}: {error}")
                 continue
-            name, blueprint = choice.instance.name, manifest.blueprint(choice.instance.name)
+            name, blueprint = choice.instance.name, library.blueprint(choice.instance.name)
             if static:
                 name, blueprint = static_instance(blueprint, problem)
             kept[name] = blueprint
             # The model's own launch parameters follow the device, so only measured ones are pinned.
             parameters = choice.solution.parameters if choice.reason != "model" or choice.near else {}
             records.append(Record(find_target(target).model, problem, name, parameters, origin="workload"))
-            kinds[target, problem.op, problem.direction, problem.dtype, problem.out_dtype] = problem
+            kinds[target, *problem.kind, str(problem.form)] = problem
         if len(refusals) == len(library.targets):
             raise UnservedError("\n".join(refusals))
         for refusal in refusals:
@@ -64,7 +64,7 @@ def trim(
     for (target, *_), problem in kinds.items():
         probes = lowering_of(problem.op).awkward_problems(problem)
         accepted = Counter(each.name for probe in probes for each in library.candidates(probe, target))
-        kept |= {name: manifest.blueprint(name) for name, _ in accepted.most_common(1)}
+        kept |= {name: library.blueprint(name) for name, _ in accepted.most_common(1)}
     return kept, records
 
 

@@ -1,11 +1,13 @@
 """The manifest of a library that has no folder: selection works at once, and a binary is compiled when it is read."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tilewright.manifest import FILE_NAME, Manifest
+from tilewright.manifest.reader import without_epilogue
 
 from ..blueprint import Blueprint
 from ..compile import Toolchain
@@ -29,13 +31,20 @@ class UnbuiltManifest(Manifest):
 
     @classmethod
     def of_order(cls, order: Order, toolchain: Toolchain) -> "UnbuiltManifest":
+        return cls.cached(order.fingerprint("outline"), lambda: order.instances, toolchain)
+
+    @classmethod
+    def cached(cls, key: str, derive: Callable[[], Mapping[str, Blueprint]], toolchain: Toolchain) -> "UnbuiltManifest":
         """Drafting hundreds of instances takes seconds, so the outline is kept in the cache."""
-        key = order.fingerprint("outline")
-        outline = toolchain.cache.get(key)
+        instances, outline = functools.cache(derive), toolchain.cache.get(key)
         if outline is None:
-            outline = json.dumps(_outline(order.instances, shipped_tables(order.instances))).encode()
+            outline = json.dumps(_outline(instances(), shipped_tables(instances()))).encode()
             toolchain.cache.put(key, outline)
-        return cls(json.loads(outline), lambda name: order.instances[name], toolchain)
+        return cls(json.loads(outline), lambda name: instances()[name], toolchain)
+
+    def may_have(self, instance: str) -> bool:
+        """Instances with a formula are made as they are needed, and are then in manifests of their own."""
+        return without_epilogue(instance) != instance or all(each.epilogue for each in self.instances)
 
     def digest(self, relative: str | None) -> str:
         return hashlib.sha256(self.read(relative)).hexdigest()

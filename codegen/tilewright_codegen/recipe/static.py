@@ -8,15 +8,15 @@ from tilewright.problems import Fields, Problem
 from .solution import Argument, Kernel, Launch, Rule, Solution
 from .terms import evaluate, field
 
-#: Fields that a plan may vary from call to call.
-_FREE = ("alpha", "beta", "bias_kind")
+#: Beside the epilogue's numbers, the fields that a plan may vary from call to call.
+_FREE = ("bias_kind", "bias_is_input")
 #: Makes the model prefer a static instance to the general one that it was made from.
 _GAIN = 0.95
 
 
 def static_solution(solution: Solution, problem: Problem) -> Solution:
     """The solution with every integer argument that the problem settles made a constant. It accepts nothing else."""
-    fixed = {name: value for name, value in problem.fields().items() if name not in _FREE}
+    fixed = {name: value for name, value in problem.fields().items() if not (name in _FREE or problem.is_number(name))}
     rules = tuple(
         Rule(
             field(name) == value,

@@ -17,7 +17,7 @@ from .formatting import strip_comments, tidy
 
 _PACKAGE = Path(__file__).parents[1]
 _PRELUDE_MARK = "@prelude@"
-_PRELUDE_FILES = tuple(f"source/prelude/{name}.j2" for name in ("types", "conversions", "activations"))
+_PRELUDE_FILES = tuple(f"source/prelude/{name}.j2" for name in ("types", "conversions", "functions"))
 _PIECE_HEADER = re.compile(r"^//\? (.*)\n", re.MULTILINE)
 _NAME = re.compile(r"[A-Za-z_]\w*")
 

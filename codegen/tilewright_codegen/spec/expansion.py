@@ -10,6 +10,7 @@ from tilewright.dtypes import type_pair
 from ..blueprint import Blueprint
 from ..compile.cache import digest
 from ..contract import Impossible, Request
+from ..epilogue import form_tag
 from ..kernels import find_family
 from ..targets import Target
 from .errors import Mistake, SpecError, add_mistakes
@@ -84,11 +85,23 @@ def _add_row(expansion: Expansion, requests: Iterator[Request]) -> list[tuple[Re
 
 def _requests(spec: Spec, row: Row, targets: Sequence[Target]) -> Iterator[Request]:
     keys = [key for key in find_family(spec.family).tile_keys if key in row.sweeps]
-    axes = itertools.product(targets, spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks)
-    for target, dtypes, layout, specialization, direction, repack in axes:
+    axes = spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks, spec.forms
+    for target, dtypes, layout, specialization, direction, repack, form in itertools.product(targets, *axes):
+        if form and form.shared_name == "plain" and direction == "forward":  # where every instance has an activation
+            form = None
         for values in itertools.product(*(row.sweeps[key] for key in keys)):
             tile = dict(zip(keys, values, strict=True))
-            yield Request(target, spec.op, spec.family, *dtypes, layout, specialization, tile, direction, repack)
+            yield Request(
+                target, spec.op, spec.family, *dtypes, layout, specialization, tile, direction, repack, form=form
+            )
+
+
+def requests_for(specs: Sequence[Spec], target: Target) -> Iterator[Request]:
+    """Every point of the specs' sweeps on a target, whether or not it can be built."""
+    for spec in specs:
+        targets = spec_targets(spec, [target])
+        for row in spec.rows if targets else ():
+            yield from _requests(spec, row, targets)
 
 
 def instance_name(request: Request) -> str:
@@ -107,6 +120,7 @@ def instance_name(request: Request) -> str:
         "x".join(str(tile[key]) for key in sizes),
         *(f"{key}={tile[key]}".lower() for key in pinned),
         "repack" if request.repack else "",
+        f"epilogue={form_tag(request.form)}" if request.form else "",
         f"static={digest(str(request.static))[:10]}" if request.static else "",
     ]
     return ".".join(filter(None, parts))

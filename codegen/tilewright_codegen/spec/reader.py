@@ -4,20 +4,23 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.dtypes import type_pair
+from tilewright.epilogue import GATINGS, Form, parse_formula
 from tilewright.errors import Error
-from tilewright.problems import DIRECTIONS, GEMM_LAYOUTS, conv_layout
+from tilewright.ops import OPERATIONS, Operation
 
 from ..contract import TileValue
 from ..kernels import family_names
+from ..ops import lowering_of
 from ..targets import GROUPS
 from .defaults import with_defaults
 from .document import Fields, Items, read_documents
 from .errors import Mistake, Place, SpecError, add_mistakes, suggest
-from .schema import SPECIALIZATIONS, violations
+from .schema import violations
 from .target_names import canonical_entry, included_names
 
 MAX_INSTANCES = 100_000
@@ -47,6 +50,7 @@ class Spec:
     specializations: tuple[str, ...]
     directions: tuple[str, ...]
     rows: tuple[Row, ...]
+    forms: tuple[Form | None, ...] = (None,)
 
 
 def shipped_folder() -> Path:
@@ -97,7 +101,9 @@ def _refuse_runaway_sweep(documents: Iterable[Fields], mistakes: list[Mistake]) 
     total = 0
     for document in documents:
         targets = _as_list(document.get("targets"))
-        axes = (_as_list(document.get(key)) for key in ("dtypes", "layouts", "specializations", "directions"))
+        axes = (
+            _as_list(document.get(key)) for key in ("dtypes", "layouts", "specializations", "directions", "epilogues")
+        )
         named = sum(_TARGETS_IN_A_GROUP if name in GROUPS else 1 for name in targets)
         repeats = (_TARGETS_IN_ALL if "all" in targets else named) * math.prod(map(len, axes))
         for row in _as_list(document.get("tiles")):
@@ -124,18 +130,16 @@ class _SpecReader:
             add_mistakes(self._mistakes, [Mistake(self._document.places["targets"], message)])
         dtypes = self._axis("dtypes", _dtype_pair)
         op, family = self._document.get("op"), self._document.get("kernel")
-        if op not in ("gemm", "conv"):
+        if not isinstance(op, str) or op not in OPERATIONS:
             return None
-        if op == "gemm":
-            layouts = self._axis("layouts", _one_of("GEMM layout", GEMM_LAYOUTS), "rrr")
-        else:
-            layouts = self._axis("layouts", conv_layout, "nchw")
-        specializations = self._axis("specializations", _one_of(f"{op} specialization", SPECIALIZATIONS[op]), "default")
-        known_directions = DIRECTIONS if op == "conv" else DIRECTIONS[:1]
-        directions = self._axis("directions", _one_of(f"{op} direction", known_directions), "forward")
-        if family not in family_names() or not all((targets, dtypes, layouts, specializations, directions)):
+        operation, sizes = OPERATIONS[op], lowering_of(op).specializations
+        layouts = self._axis("layouts", partial(_layout, operation), operation.layouts[0])
+        specializations = self._axis("specializations", _one_of(f"{op} specialization", sizes), sizes[0])
+        directions = self._axis("directions", _one_of(f"{op} direction", operation.directions), operation.directions[0])
+        forms = self._axis("epilogues", _form, "acc")
+        if family not in family_names() or not all((targets, dtypes, layouts, specializations, directions, forms)):
             return None
-        return Spec(op, family, targets, dtypes, layouts, specializations, directions, self._rows())
+        return Spec(op, family, targets, dtypes, layouts, specializations, directions, self._rows(), forms)
 
     def _entries(self, key: str) -> list[tuple[Place, Any]]:
         """The values under a key that the schema has accepted."""
@@ -166,13 +170,30 @@ class _SpecReader:
         return tuple(rows)
 
 
-def _lower_names(value: Any) -> None:
-    """Every text in a spec is a name, and names have no letter case."""
+def _lower_names(value: Any, holds_formulas: bool = False) -> None:
+    """Every text in a spec but a formula is a name, and names have no letter case."""
     for key in list(value) if isinstance(value, dict) else range(len(value)):
-        if isinstance(value[key], str):
+        is_formula = key in ("epilogues", "formula") or (holds_formulas and isinstance(key, int))
+        if isinstance(value[key], str) and not is_formula:
             value[key] = value[key].strip().lower()
         elif isinstance(value[key], dict | list):
-            _lower_names(value[key])
+            _lower_names(value[key], is_formula)
+
+
+def _layout(operation: Operation, name: str) -> str:
+    try:
+        return operation.layout_name(name)
+    except Error:
+        return _one_of(f"{operation.title} layout", operation.layouts)(name)
+
+
+def _form(entry: str | Mapping[str, Any]) -> Form | None:
+    given: Mapping[str, Any] = {"formula": entry} if isinstance(entry, str) else entry
+    kinds = given.get("operands", {})
+    formula = parse_formula(given["formula"], kinds)
+    if not formula.is_gated and given.get("gating", GATINGS[0]) != GATINGS[0]:
+        raise Error("gating needs a formula that uses gate and up.")
+    return None if formula.text == "acc" else Form.of(formula, kinds, given.get("gating", GATINGS[0]))
 
 
 def _dtype_pair(value: str | Mapping[str, str]) -> tuple[str, str]:

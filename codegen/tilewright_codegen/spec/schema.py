@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tilewright.dtypes import OUTPUTS
+from tilewright.epilogue import GATINGS, OPERAND_KINDS
+from tilewright.ops import OPERATIONS
 from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
 
 from ..kernels import family_names, find_family
+from ..ops import lowering_of
 from ..targets import CHOICES, GROUPS, all_targets
 from .document import Fields
 from .errors import Mistake, suggest
@@ -15,13 +18,20 @@ if TYPE_CHECKING:
     from jsonschema import ValidationError
 
 VERSION = 1
-SPECIALIZATIONS = {
-    "gemm": ("default", "mnk_padding"),
-    "conv": ("default", "filter1x1_pad0", "filter1x1_stride1_pad0", "odd_c"),
-}
 _REQUIRED = ("version", "op", "kernel", "dtypes", "tiles")
 _NO_DEFAULT = ("name", "tiles")
 _REPACK = {"type": "boolean", "description": "Copy the operands that the kernel cannot use in place."}
+_EPILOGUE = {
+    "type": ["string", "object"],
+    "description": "Formulas to compile in place of the activation. Default: acc, which is the plain instance.",
+    "properties": {
+        "formula": {"type": "string"},
+        "operands": {"type": "object", "additionalProperties": {"enum": list(OPERAND_KINDS)}},
+        "gating": {"enum": list(GATINGS)},
+    },
+    "required": ["formula"],
+    "additionalProperties": False,
+}
 _TYPE_NAMES = {
     "array": "a list",
     "boolean": "true or false",
@@ -66,17 +76,18 @@ def _spec_keys() -> dict[str, Any]:
         "additionalProperties": False,
     }
     targets = [*CHOICES, *GROUPS, *(target.name for target in all_targets())]
-    specializations = dict.fromkeys(name for names in SPECIALIZATIONS.values() for name in names)
+    specializations = dict.fromkeys(name for op in OPERATIONS for name in lowering_of(op).specializations)
     return {
         "version": {"const": VERSION, "description": "The version of this format."},
         "name": {"description": "A label for people."},
-        "op": {"enum": list(SPECIALIZATIONS), "description": "The operation."},
+        "op": {"enum": list(OPERATIONS), "description": "The operation."},
         "kernel": {"enum": list(family_names()), "description": "The kernel family."},
         "targets": _sweep(_name("Machines or groups; `not NAME` takes some out. Default: native.", targets)),
         "dtypes": _sweep(dtype),
         "layouts": _sweep(_name("Default: rrr, or nchw.", [*GEMM_LAYOUTS, *CONV_LAYOUTS])),
         "specializations": _sweep(_name("The sizes that an instance takes. Default: default.", specializations)),
         "directions": _sweep(_name("Of a convolution. Default: forward.", DIRECTIONS)),
+        "epilogues": _sweep(_EPILOGUE),
         "repack": _REPACK,
         "tiles": {"type": "array", "minItems": 1, "items": {"type": "object"}, "description": "Rows of tile keys."},
     }

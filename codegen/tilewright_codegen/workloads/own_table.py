@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import get_args
 
-from tilewright import Problem
+from tilewright import ops
+from tilewright.ops.problem import line_keys
 
 from . import element_types
 from .calls import Call, MalformedError, UnsupportedError
 from .element_types import operand_types
 from .fields import Fields, names, plain
 
-_FIELDS = {kind.op: dataclasses.fields(kind) for kind in get_args(Problem)}
-_SIZES = {op: [each.name for each in known if each.default is dataclasses.MISSING] for op, known in _FIELDS.items()}
-_KEYS = {each.name: each.type for known in _FIELDS.values() for each in known} | {"count": int}
+_FIELDS = {op: line_keys(operation.problem) for op, operation in ops.OPERATIONS.items()}
+_SIZES = {
+    op: [key for key, each in known.items() if each.default is dataclasses.MISSING] for op, known in _FIELDS.items()
+}
+_KEYS = {key: each.type for known in _FIELDS.values() for key, each in known.items()} | {"count": int}
 OPERATIONS = tuple(_FIELDS)
 
 # A key that has a size for each axis may have a column for each, as in AITER's table of convolutions.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from ..manifest import Manifest
 from ..manifest.launches import Launch
 
-#: Enqueues a launch, given the call's addresses (see `launches.LATER_BUFFERS`) and a stream.
+#: Enqueues a launch, given the call's addresses (see `recipes.buffer_slots`) and a stream.
 Launcher = Callable[[tuple[int, ...], int], None]
 
 #: Gives an object that owns this many bytes until it is dropped, and their address.

@@ -8,13 +8,14 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
+from ..caching import cached_property
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch

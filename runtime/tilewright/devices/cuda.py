@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
-from ..caching import remember
+from ..caching import cached_property, remember
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import Argument, ArgumentPacker, Launch
@@ -236,7 +236,10 @@ class _KernelLauncher:
         self._function = function
         self._launch = launch
         self._pack = ArgumentPacker(launch)
-        self._maps = [(each, {}) for each in launch.arguments if each.type == "tensor_map" and each.buffer]  # type: ignore[var-annotated]
+        #: Each tensor map that is used: its argument, its buffer's slot, and its encodings by address.
+        self._maps: list[tuple[Argument, int, dict[int, bytes]]] = [
+            (each, each.slot, {}) for each in launch.arguments if each.type == "tensor_map" and each.slot is not None
+        ]
         self._dependent = bool(launch.attributes.get("dependent_launch")) and dependent_launch()
         self._configs: dict[int, Any] = {}
         self._contents: dict[tuple[int, ...], bytes] = {}
@@ -261,9 +264,9 @@ class _KernelLauncher:
 
     def _content(self, addresses: tuple[int, ...]) -> bytes:
         content = bytearray(self._pack(addresses))
-        for argument, encoded in self._maps:
-            if addresses[argument.slot]:
-                address = addresses[argument.slot] + argument.byte_offset
+        for argument, slot, encoded in self._maps:
+            if addresses[slot]:
+                address = addresses[slot] + argument.byte_offset
                 tensor_map = encoded.get(address) or remember(
                     encoded, address, _tensor_map(argument, address), _KEPT_ARGUMENTS
                 )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -10,69 +10,78 @@ from ..arrays import framework_of, stream_handle
 from ..devices import HOST, Place
 from ..devices.base import Launcher
 from ..errors import ArgumentError, DeviceError
-from ..manifest.launches import OUT_SLOT
-from ..ops.binding import Binding
-from ..problems import Operand
+from ..operand import Operand
+from ..ops.binding import Binding, CallOptions
 from ..settings import log_call, log_setting
 from .execution import Executable
 from .staging import staged
 
 #: While this holds a list, each call that runs is appended with its addresses, so that a layer above can repeat it.
-WITNESS: ContextVar[list[tuple["Call", tuple[int, ...]]] | None] = ContextVar("witness", default=None)
-_witnessed = WITNESS.get
+RECORDED_CALLS: ContextVar[list[tuple["Call", tuple[int, ...]]] | None] = ContextVar("recorded_calls", default=None)
+_recorded_calls = RECORDED_CALLS.get
 
 
 class Overlap:
-    """Refuses an output that shares bytes with an input."""
+    """Refuses an output that shares bytes with an input, unless it is exactly one of the formula's operands."""
 
-    def __init__(self, operands: Sequence[Operand | None], names: Sequence[str]) -> None:
-        self._out = out = operands[OUT_SLOT]
+    def __init__(self, operands: Mapping[str, Operand], options: CallOptions) -> None:
+        self._out = out = operands.get("out")
         self._inputs = []
         if out and 0 not in out.shape:
-            low, high = out.span()
-            for slot, operand in enumerate(operands):
-                if operand and slot != OUT_SLOT and 0 not in operand.shape:
+            (low, high), own = out.span(), {buffer.name for buffer in options.problem_type.buffers}
+            for slot, name in enumerate(options.names, 1):
+                if 0 not in (operand := operands[name]).shape:
                     start, end = operand.span()
-                    self._inputs.append((slot, low - end, high - start, operand, names[slot]))
+                    may_be_out = name not in own and _elements(operand) == _elements(out)
+                    self._inputs.append((slot, low - end, high - start, operand, name, may_be_out))
 
     def check(self, addresses: Sequence[int]) -> None:
-        at = addresses[OUT_SLOT]
-        for slot, lowest, highest, operand, name in self._inputs:
+        at = addresses[0]
+        for slot, lowest, highest, operand, name, may_be_out in self._inputs:
             if (
                 lowest < addresses[slot] - at < highest
+                and not (may_be_out and addresses[slot] == at)
                 and self._out
                 and self._out.overlaps(at, operand, addresses[slot])
             ):
                 raise ArgumentError(f"out shares memory with {name}; pass a copy of {name}, or another out")
 
 
+def _elements(operand: Operand) -> tuple[str, list[tuple[int, int]]]:
+    """Which bytes hold each element, with axes counted from the last, as broadcasting counts them."""
+    axes = zip(reversed(operand.shape), reversed(operand.used_strides()), strict=True)
+    return operand.dtype, list(itertools.dropwhile((1, 0).__eq__, reversed([*axes])))
+
+
 class Call:
-    """All that is known of a call before its addresses are."""
+    """All that is known of a call before its addresses are. Those are the output's, then each input's."""
 
     def __init__(
         self,
         binding: Binding,
         executable: Executable | None,
-        operands: list[Operand | None],
-        names: Sequence[str],
+        operands: Mapping[str, Operand],
+        options: CallOptions,
         place: Place,
-        arrays: Sequence[Any],
+        arrays: Mapping[str, Any],
     ) -> None:
+        first = arrays[options.names[0]]
         self._binding = binding
         self._place = place
-        self._framework = framework_of(arrays[0])
+        self._framework = framework_of(first)
         self._allocate = self._framework.allocator(binding.out)
-        self._written = framework_of(arrays[0 if arrays[OUT_SLOT] is None else OUT_SLOT]).written
-        self._check_overlap = Overlap(operands, names).check
+        self._written = framework_of(arrays.get("out", first)).written
+        self._check_overlap = Overlap(operands, options).check
         self._apart: tuple[int, ...] = ()  # the last addresses that passed that check
         self._count = math.prod(length for length, _ in binding.loops)
         self._launch: Launcher = lambda *_: None
         if executable:
+            assert executable.buffers == ("out", *options.names), "a call's arrays follow its problem's operands"
             self._launch = executable.launcher(self._framework.scratch(place))
             if binding.loops:
-                self._launch = _looped(self._launch, binding)
+                self._launch = _looped(self._launch, binding, executable.buffers)
             if executable.device.place != place:
-                whole = [*operands[:OUT_SLOT], binding.out, *operands[OUT_SLOT + 1 :]]
+                whole = [binding.out, *(operands[name] for name in options.names)]
                 self._launch = staged(self._launch, executable.device, whole, reads_out=binding.problem.beta != 0)
 
     def run(self, first: Any, out: Any, addresses: tuple[int, ...], stream: int | None = None) -> Any:
@@ -82,14 +91,14 @@ class Call:
                 out, address = self._allocate(first)
             except (MemoryError, RuntimeError) as error:  # PyTorch raises the second
                 raise DeviceError(f"the result could not be allocated: {error}") from error
-            addresses = addresses[0], addresses[1], address, addresses[3], addresses[4], addresses[5], 0, 0
+            addresses = (address, *addresses[1:])
         else:
             if addresses != self._apart:
                 self._check_overlap(addresses)
                 self._apart = addresses
             if self._written:
                 self._written(out)
-        if (calls := _witnessed()) is not None:
+        if (calls := _recorded_calls()) is not None:
             calls.append((self, addresses))
         self.launch(addresses, stream)
         return out
@@ -108,13 +117,13 @@ class Call:
         self._launch(addresses, stream)
 
 
-def _looped(once: Launcher, binding: Binding) -> Launcher:
+def _looped(once: Launcher, binding: Binding, buffers: Sequence[str]) -> Launcher:
     def launch(addresses: tuple[int, ...], stream: int) -> None:
         for position in itertools.product(*(range(length) for length, _ in binding.loops)):
             moved = list(addresses)
             for index, (_, jumps) in zip(position, binding.loops, strict=True):
-                for slot, jump in enumerate(jumps):
-                    moved[slot] += index * jump
+                for slot, name in enumerate(buffers):
+                    moved[slot] += index * jumps.get(name, 0)
             once(tuple(moved), stream)
 
     return launch

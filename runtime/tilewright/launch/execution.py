@@ -5,8 +5,8 @@ from dataclasses import replace
 from ..devices import HOST, Device
 from ..devices.base import Launcher, Scratch
 from ..errors import UnservedError
-from ..manifest.launches import WORKSPACE_SLOT, Solution
-from ..manifest.recipes import Refusal
+from ..manifest.launches import Solution
+from ..manifest.recipes import Refusal, call_buffers
 from ..select.catalog import Catalog
 from ..select.selector import Choice
 from ..settings import MOST_THREADS
@@ -18,6 +18,7 @@ class Executable:
     def __init__(self, catalog: Catalog, choice: Choice, device: Device) -> None:
         self.choice = choice
         self.device = device
+        self.buffers = call_buffers(choice.query.problem)
         self._catalog = catalog
         self._loaded: dict[int, tuple[list[Launcher], int]] = {}
         loaded = self._load(device.units)
@@ -25,11 +26,9 @@ class Executable:
         self._settled = loaded if device.place != HOST or self._is_serial() else None
 
     def __call__(self, addresses: tuple[int, ...], stream: int, scratch: Scratch | None = None) -> None:
-        """Enqueues every launch. `addresses` starts with the two inputs, out, bias, scale_a and scale_b, or 0."""
+        """Enqueues every launch. `addresses` are those of `buffers`."""
         launchers, workspace_bytes = self._settled or self._load(self.device.units)
-        addresses = addresses[:WORKSPACE_SLOT]
         if not workspace_bytes:
-            addresses += (0, 0)
             for launcher in launchers:
                 launcher(addresses, stream)
             return
@@ -37,7 +36,7 @@ class Executable:
             scratch(workspace_bytes) if scratch else (None, self.device.allocate(workspace_bytes, stream))
         )
         try:
-            addresses += (workspace, 0)
+            addresses += (workspace,)
             for launcher in launchers:
                 launcher(addresses, stream)
         finally:

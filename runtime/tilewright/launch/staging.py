@@ -7,32 +7,30 @@ import numpy as np
 
 from ..devices import Device
 from ..devices.base import Launcher
-from ..manifest.launches import OUT_SLOT
 from ..problems import FULL_ALIGNMENT, Operand
 
 
-def staged(launch: Launcher, device: Device, operands: Sequence[Operand | None], *, reads_out: bool) -> Launcher:
-    """Each copy keeps its array's strides and alignment, so the problem is the same on the device."""
+def staged(launch: Launcher, device: Device, operands: Sequence[Operand], *, reads_out: bool) -> Launcher:
+    """Each copy keeps its array's strides and alignment, so the problem is the same on the device. Out is first."""
 
     def run(addresses: tuple[int, ...], stream: int) -> None:
         with ExitStack() as cleanup:
             mirrored = [0] * len(addresses)
             for slot, operand in enumerate(operands):
-                low, high = operand.span() if operand else (0, 0)
+                low, high = operand.span()
                 if high > low:
                     lead = (addresses[slot] + low) % FULL_ALIGNMENT
                     base = device.allocate(lead + high - low, stream)
                     cleanup.callback(device.free, base, stream)
                     mirrored[slot] = base + lead - low
-                    if slot != OUT_SLOT or reads_out:
+                    if slot or reads_out:
                         device.upload(base + lead, addresses[slot] + low, high - low, stream)
             launch(tuple(mirrored), stream)
-            out = operands[OUT_SLOT]
-            assert out is not None
+            out = operands[0]
             # The span may have gaps that belong to other arrays, so it cannot be copied straight over the output.
             low, high = out.span()
             span = np.empty(high - low, np.uint8)
-            device.download(span.ctypes.data, mirrored[OUT_SLOT] + low, high - low, stream)
-            out.host_view(addresses[OUT_SLOT])[...] = out.host_view(span.ctypes.data - low)
+            device.download(span.ctypes.data, mirrored[0] + low, high - low, stream)
+            out.host_view(addresses[0])[...] = out.host_view(span.ctypes.data - low)
 
     return run

@@ -3,12 +3,9 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
-#: A call's addresses are passed as a tuple: its two inputs, then these, then 0 for null pointers.
-LATER_BUFFERS = ("out", "bias", "scale_a", "scale_b", "workspace")
-OUT_SLOT, WORKSPACE_SLOT, NULL_SLOT = 2, 6, 7
+from ..caching import cached_property
 
 FORMATS = {"i32": "i", "u32": "I", "i64": "q", "f32": "f", "pointer": "Q", "tensor_map": "128s"}
 
@@ -22,7 +19,8 @@ class Argument(NamedTuple):
     value: Any = None
     buffer: str | None = None
     byte_offset: int = 0
-    slot: int = NULL_SLOT
+    #: The buffer's place among a call's addresses, or None for a null pointer.
+    slot: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         head = {"name": self.name, "offset": self.offset, "type": self.type}
@@ -92,7 +90,7 @@ class ArgumentPacker:
             layout += f"{argument.offset - end}x{FORMATS[argument.type]}"
             end = argument.offset + struct.calcsize(f"={FORMATS[argument.type]}")
             self._values.append(b"" if argument.type == "tensor_map" else argument.value or 0)
-            if argument.type == "pointer" and argument.buffer:
+            if argument.type == "pointer" and argument.slot is not None:
                 self._pointers.append((index, argument.slot, argument.byte_offset))
         self._pack = struct.Struct(layout).pack
         self.size = end

@@ -2,19 +2,23 @@
 
 import hashlib
 import os
+import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from ..caching import without_collection
-from ..errors import ArgumentTypeError, LibraryError
+from ..caching import cached_property, without_collection
+from ..errors import ArgumentTypeError, LibraryError, TilewrightWarning
+from ..ops import OPERATIONS
 from ..settings import user_path
-from .text import PUT_OFF, in_full, parse_manifest
+from .text import LAZY_LISTS, AlteredError, in_full, parse_manifest
 
 FORMAT = "tilewright-library"
-VERSION = 1
+VERSION = 2
 FILE_NAME = "manifest.json"
+
+Entry = TypeVar("Entry", "TargetInfo", "Instance")
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,26 @@ class Instance:
     repack: bool = False
     #: The problem line of the one problem that a static instance accepts.
     static: str | None = None
+    #: The form that it has compiled in, if any, with the kind of each operand and any gating.
+    epilogue: str | None = None
+    operands: Sequence[str] = field(default=(), hash=False)
+    gating: str | None = None
+
+    @property
+    def kind(self) -> tuple[str, ...]:
+        """Its target, and the `kind` of the problems that it may take."""
+        return self.target, self.op, self.direction, self.dtype, self.out_dtype, self.epilogue or "", self.gating or ""
 
     def to_json(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.__slots__ if key not in ("recipe", "constants")}
 
     def __str__(self) -> str:
         return self.name
+
+
+def without_epilogue(name: str) -> str:
+    """The name of the instance that has the same tile and no formula."""
+    return re.sub(r"\.epilogue=[^.]*", "", name)
 
 
 class Manifest:
@@ -78,18 +96,36 @@ class Manifest:
     def _index(self, document: dict[str, Any]) -> None:
         self._document = document
         try:
-            self.targets = {name: TargetInfo(**entry) for name, entry in document["targets"].items()}
-            self.instances = [Instance(**entry) for entry in document["instances"]]
+            self.targets = {name: _record(TargetInfo, entry) for name, entry in document["targets"].items()}
+            #: Each operation's record as the library was built with it. Format 1 has none, and no optional fields.
+            self.operations: dict[str, dict[str, Any]] = dict(document.get("operations", {}))
+            self.instances = [_record(Instance, entry) for entry in document["instances"] if entry["op"] in OPERATIONS]
+            #: The operation of each instance that is for a later tilewright.
+            self.unknown_instances: dict[str, str] = {}
+            if len(self.instances) < len(document["instances"]):
+                self._set_aside(document["instances"])
             self.files: dict[str, dict[str, Any]] = document["files"]
             self.tables: list[str] = document["tables"]
             #: The long lists of `document`, for reading a few entries without parsing the rest.
-            self.entries = {key: _sequence(document[key]) for key in PUT_OFF}
+            self.entries = {key: _sequence(document[key]) for key in LAZY_LISTS}
             named = [each for instance in self.instances for each in (instance.source, instance.binary) if each]
             for relative in (*self.files, *self.tables, *named):
                 if relative[:1] == "/" or "\\" in relative or (".." in relative and ".." in relative.split("/")):
                     raise LibraryError(f"{self.path}: the path {relative!r} leaves the library")
         except (KeyError, TypeError, AttributeError) as error:
             raise self.damaged(error) from None
+
+    def _set_aside(self, entries: list[dict[str, Any]]) -> None:
+        self.unknown_instances = {each["name"]: each["op"] for each in entries if each["op"] not in OPERATIONS}
+        operations = ", ".join(sorted(set(self.unknown_instances.values())))
+        message = f"{self.path} has instances of {operations}, which this tilewright does not know; upgrade to use them"
+        if not self.instances:
+            raise LibraryError(message)
+        warnings.warn(message, TilewrightWarning, stacklevel=1)
+
+    def may_have(self, instance: str) -> bool:
+        """Whether a name that `by_name` lacks may still be one of this library's."""
+        return instance in self.unknown_instances
 
     @cached_property
     def document(self) -> dict[str, Any]:
@@ -152,16 +188,29 @@ class Manifest:
             raise LibraryError(f"{self.path} is missing: there is no library there; run `tilewright build`") from None
         except OSError as error:
             raise LibraryError(f"{self.path} cannot be read: {error.strerror}") from None
+        except AlteredError:
+            raise LibraryError(
+                f"{self.path} was altered: its checksum fails. Build the library again; or, if the edit was made on "
+                f"purpose, run `tilewright seal {self.folder}`"
+            ) from None
         except (ValueError, RecursionError) as error:
             raise LibraryError(f"{self.path} is truncated or damaged ({error}); build the library again") from None
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise LibraryError(f"{self.path} is not the manifest of a tilewright library")
-        if document.get("version") != VERSION:
+        if document.get("version") not in range(1, VERSION + 1):
             raise LibraryError(
                 f"{self.path} has format version {document.get('version')!r}, newer than the {VERSION} that this "
                 "tilewright reads; upgrade tilewright"
             )
         return document
+
+
+def _record(kind: type[Entry], entry: dict[str, Any]) -> Entry:
+    """A key that a later release has added is passed over."""
+    try:
+        return kind(**entry)
+    except TypeError:
+        return kind(**{key: value for key, value in entry.items() if key in kind.__dataclass_fields__})
 
 
 def _sequence(value: Any) -> Sequence[Any]:

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
+from ..caching import cached_property
+from ..ops.buffers import OPERAND_PREFIX
 from ..problems import Problem
 from .expressions import Closure, Compiler, Scope
-from .launches import LATER_BUFFERS, NULL_SLOT, Argument, Launch, Solution
+from .launches import Argument, Launch, Solution
 from .reader import Instance, Manifest
 
 #: What running the trees of a damaged manifest raises.
 SIGNS_OF_DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError)
 
-_ArgumentMaker = Callable[[Scope, dict[str, int]], Argument]
+#: For each buffer as recipes name it, its name in the problem and its place among a call's addresses.
+_Slots = dict[str, tuple[str, int | None]]
+_ArgumentMaker = Callable[[Scope, _Slots], Argument]
 _RANGES = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1)}
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_HIP_THREADS = 2**32 - 1
@@ -23,10 +27,22 @@ class Refusal(Exception):
     """An instance does not accept a problem; the message says why."""
 
 
+def call_buffers(problem: Problem) -> tuple[str, ...]:
+    """The buffers whose addresses a call has, in order. That of the workspace follows, if there is one."""
+    return "out", *(name for name in problem.operands if name != "out")
+
+
 def buffer_slots(problem: Problem) -> dict[str, int]:
     """Where each buffer that the problem has stands among a call's addresses."""
-    names = (*problem.inputs, *LATER_BUFFERS)
-    return {name: slot for slot, name in enumerate(names) if name in problem.operands or name == "workspace"}
+    order = (*call_buffers(problem), "workspace")
+    return {name: order.index(name) for name in (*problem.operands, "workspace")}
+
+
+def _slots(problem: Problem, workspace_bytes: int) -> _Slots:
+    slots: _Slots = {name: (name, slot) for name, slot in buffer_slots(problem).items()}
+    operands = [slots.pop(problem.buffer_of(each.name), None) for each in problem.formula_operands]
+    slots |= {f"{OPERAND_PREFIX}{index}": each for index, each in enumerate(operands) if each}
+    return slots if workspace_bytes else slots | {"workspace": ("workspace", None)}
 
 
 class Recipe:
@@ -81,9 +97,9 @@ class Recipe:
                 raise self._manifest.damaged(error) from None
 
         def records() -> tuple[int, tuple[Launch, ...]]:
-            slots = buffer_slots(problem)
             try:
-                return int(workspace_bytes(scope)), tuple(launch.record(scope, slots) for launch in made)
+                slots = _slots(problem, size := int(workspace_bytes(scope)))
+                return size, tuple(launch.record(scope, slots) for launch in made)
             except SIGNS_OF_DAMAGE as error:
                 raise self._manifest.damaged(error) from None
 
@@ -141,7 +157,7 @@ class _LaunchRecipe:
             raise Refusal(f"it needs {needed} bytes of shared memory; the device has {limit}")
         return True
 
-    def record(self, scope: Scope, slots: dict[str, int]) -> Launch:
+    def record(self, scope: Scope, slots: _Slots) -> Launch:
         binary, symbol, cluster, attributes, arguments = self._rest
         return Launch(
             binary(scope) or None,
@@ -176,11 +192,10 @@ class _LaunchRecipe:
         inputs = {key: self._compiler(tree) for key, tree in entry.get("inputs", {}).items()}
         inputs |= {key: self._sizes(trees) for key, trees in entry.get("axes", {}).items()}
 
-        def address(scope: Scope, slots: dict[str, int]) -> Argument:
+        def address(scope: Scope, slots: _Slots) -> Argument:
             content = _tensor_map(entry["mode"], {key: each(scope) for key, each in inputs.items()}) if inputs else None
-            named = buffer(scope)
-            place = (named, int(byte_offset(scope)), slots[named]) if named in slots else (None, 0, NULL_SLOT)
-            return Argument(name, offset, kind, content, *place)
+            named, slot = slots.get(buffer(scope), (None, None))
+            return Argument(name, offset, kind, content, named, int(byte_offset(scope)) if named else 0, slot)
 
         return address
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 #: Most of a manifest's values are in these, and a process needs few of their entries.
-PUT_OFF = ("recipes", "rules", "arguments", "shared")
+LAZY_LISTS = ("recipes", "rules", "arguments", "shared")
 _CHECKSUM = "crc32"
 
 
@@ -28,20 +28,25 @@ class _Lines(Sequence[Any]):
 
 def manifest_bytes(document: dict[str, Any]) -> bytes:
     """A manifest as its file holds it. The last member is a checksum of the text before it."""
-    members = [
-        f"{json.dumps(key)}: {_one_entry_a_line(value)},\n" for key, value in document.items() if key != _CHECKSUM
-    ]
-    body = "".join(("{\n", *members)).encode()
+    body = _body(document)
     return body + _ending(body)
+
+
+class AlteredError(Exception):
+    """A manifest's values are not those that its checksum was made of."""
 
 
 def parse_manifest(text: bytes) -> Any:
     """Only a text that is as it was written is parsed lazily, so that damage anywhere still shows at once."""
     body = memoryview(text)[: max(text.rfind(f'"{_CHECKSUM}"'.encode()), 0)]
     if text[len(body) :] != _ending(body):
-        return json.loads(text)
+        # Other indentation or line ends are no damage, so the checksum is tried on the standard text of the values.
+        document = json.loads(text)
+        if isinstance(document, dict) and _CHECKSUM in document and document[_CHECKSUM] != zlib.crc32(_body(document)):
+            raise AlteredError
+        return document
     rest, later, done = [], {}, 0
-    for key in PUT_OFF:
+    for key in LAZY_LISTS:
         opening = f'\n"{key}": [\n'.encode()
         if (start := text.find(opening, done) + len(opening)) >= len(opening):
             rest.append(text[done:start])
@@ -52,6 +57,13 @@ def parse_manifest(text: bytes) -> Any:
 
 def in_full(document: dict[str, Any]) -> dict[str, Any]:
     return {key: list(value) if isinstance(value, _Lines) else value for key, value in document.items()}
+
+
+def _body(document: dict[str, Any]) -> bytes:
+    members = (
+        f"{json.dumps(key)}: {_one_entry_a_line(value)},\n" for key, value in document.items() if key != _CHECKSUM
+    )
+    return "".join(("{\n", *members)).encode()
 
 
 def _ending(body: bytes | memoryview) -> bytes:

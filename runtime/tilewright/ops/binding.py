@@ -1,10 +1,13 @@
-"""What an operation makes of a call's arrays."""
+"""What an operation makes of a call's arguments."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from ..dtypes import dtype_name, type_pair
 from ..errors import ArgumentError, ArgumentTypeError
-from ..problems import Operand, Problem
+from ..operand import Operand
+from .problem import Problem
 
 
 @dataclass(frozen=True)
@@ -12,12 +15,34 @@ class Binding:
     """The problem that a call poses, and its output: the caller's, or the one to allocate.
 
     `loops` are the leading axes that the problem's one batch axis could not take in: each has its length, and its step
-    in bytes through the two inputs and the output.
+    in bytes through each buffer that moves.
     """
 
     problem: Problem
     out: Operand
-    loops: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    loops: tuple[tuple[int, Mapping[str, int]], ...] = ()
+
+
+class CallOptions(Protocol):
+    """All of a call but its arrays. It is hashable."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The buffer of each array that the call reads, in the order of the problem's `operands`."""
+
+    @property
+    def problem_type(self) -> type[Problem]: ...
+
+    @property
+    def alternative(self) -> "CallOptions | None":
+        """Another reading of the same arrays, for a plan to try."""
+
+    def bind(self, operands: Mapping[str, Operand]) -> Binding:
+        """Takes the arrays by buffer, and `out` if the caller gave one. Raises where they make no problem."""
+
+
+#: Takes a plan's two inputs, alpha, beta, bias, scale_a, scale_b and operands. Gives the options and the arrays.
+PlannedCall = Callable[..., tuple[CallOptions, tuple[Any, ...]]]
 
 
 def element_types(inputs: dict[str, Operand], out: Operand | None, out_dtype: object) -> tuple[str, str]:

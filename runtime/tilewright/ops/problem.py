@@ -1,20 +1,283 @@
-"""What GEMM and convolution problems share: operands, the epilogue's vocabulary and checks of values."""
+"""What the problems of all operations share: their line, their epilogue, and what selection asks of them."""
 
+import dataclasses
+import functools
 import math
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
-from ..checks import whole_number
-from ..dtypes import ITEMSIZE, dtype_name
+from ..caching import cached_property
+from ..checks import one_of, whole_number
+from ..dtypes import DTYPES, ITEMSIZE, dtype_name
+from ..epilogue import ACTIVATIONS, GATINGS, Form, Formula, FormulaOperand, parse_formula
+from ..epilogue.form import activations_of
+from ..epilogue.operands import formula_operands
 from ..errors import ArgumentError, ArgumentTypeError
 from ..operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand
+from .buffers import OPERAND_PREFIX, Buffer, operand_buffer
 
-#: Kernels receive an activation as its index here, so new ones go at the end.
-ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu")
 BIAS_NONE, BIAS_F32, BIAS_OUTPUT_TYPE = range(3)
-SCALES = ("none", "scalar", "vector")
-
+#: The values of the field `operand_N_type`.
+OPERAND_TYPES = ("number", "f32", "output", "input")
+#: The default of a key that follows from the other values. It is always replaced on construction.
+DERIVED: Any = None
+#: The attribute behind a key of the line, where they differ: `problem.operands` holds every buffer.
+ATTRIBUTES = {"operands": "formula_operands"}
 
 Fields = dict[str, Any]
+Kind = TypeVar("Kind", bound=type["Problem"])
+
+
+class Probes(NamedTuple):
+    """An instance is ranked on the `anchor` and must accept the `others`. If `general`, it then takes any call."""
+
+    anchor: "Problem"
+    others: Sequence["Problem"]
+    general: bool
+
+
+class Problem:
+    """What is to be computed, apart from any data. Construction fills in defaults, so equal problems compare equal."""
+
+    op: ClassVar[str]
+    buffers: ClassVar[tuple[Buffer, ...]]
+    #: The keys that are numbers of the epilogue. They choose no kernel, and a plan may vary them.
+    scalars: ClassVar[tuple[str, ...]] = ()
+    #: For each kind of a formula's operand but `full`, the axes of the output along which it may vary.
+    operand_axes: ClassVar[Mapping[str, tuple[int, ...]]]
+
+    direction: str
+    dtype: str
+    out_dtype: str
+    layout: str
+    align: int
+    alpha: float
+    beta: float
+    bias: bool
+    bias_dtype: str
+    activation: str
+    epilogue: str
+    formula_operands: tuple[FormulaOperand, ...]
+    gating: str = GATINGS[0]
+
+    @property
+    def inputs(self) -> tuple[str, str]:
+        """The buffers that a plan takes first."""
+        raise NotImplementedError
+
+    @property
+    def gemm_sizes(self) -> tuple[int, int, int, int]:
+        """Batch, m, n and k, as a matrix product."""
+        raise NotImplementedError
+
+    @property
+    def sum_length(self) -> int:
+        """The most products that go into one element of the output."""
+        raise NotImplementedError
+
+    @property
+    def neighbourhood(self) -> tuple[Any, ...]:
+        """What a tuned problem must share with this one, beside its kind, to tell anything about it."""
+        return (self.layout,)
+
+    def invariance_probes(self) -> Iterator[Probes]:
+        """The problems that settle a `batch_invariant` choice, in the order to try them."""
+        raise ArgumentError("batch_invariant is for GEMMs")
+
+    def _own_operands(self) -> dict[str, Operand]:
+        raise NotImplementedError
+
+    def _own_fields(self) -> Fields:
+        raise NotImplementedError
+
+    def _defaults(self) -> dict[str, Any]:
+        """Those that follow from other values. A key whose default is "" is always printed."""
+        raise NotImplementedError
+
+    def _dense_operand(self, kind: str) -> tuple[int, ...]:
+        """The strides that a formula's array has unless others are given."""
+        raise NotImplementedError
+
+    def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
+        """The fields of an array that has the output's axes."""
+        raise NotImplementedError
+
+    @cached_property
+    def operands(self) -> dict[str, Operand]:
+        """Each buffer that the problem uses, by name. A formula's arrays have the output's axes, and broadcast."""
+        found = self._own_operands()
+        for each in self.formula_operands:
+            if each.dtype:
+                strides = self._strides_of(each, found["out"])
+                lengths = zip(found["out"].shape, strides, strict=True)
+                shape = tuple(length if stride else min(length, 1) for length, stride in lengths)
+                found[self.buffer_of(each.name)] = Operand(shape, strides, each.dtype, each.align)
+        return found
+
+    def buffer_of(self, operand: str) -> str:
+        return operand_buffer(operand, self.buffers)
+
+    @cached_property
+    def formula(self) -> Formula | None:
+        return parse_formula(self.epilogue, [each.name for each in self.formula_operands]) if self.epilogue else None
+
+    @cached_property
+    def form(self) -> Form | None:
+        """What a kernel must have compiled in, if anything."""
+        kinds = {each.name: each.kind for each in self.formula_operands}
+        return Form.of(self.formula, kinds, self.gating) if self.formula else None
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.gemm_sizes)
+
+    @cached_property
+    def kind(self) -> tuple[str, ...]:
+        """What an instance must have in common with the problem, beside its target, before its rules are read."""
+        compiled = (self.form.text, self.form.gating or "") if self.form else ("", "")
+        return self.op, self.direction, self.dtype, self.out_dtype, *compiled
+
+    def fields(self) -> Fields:
+        """The numbers that recipes read. A stride along an axis of one element, or in an empty operand, is 0."""
+        found, most_terms = self._own_fields(), DTYPES[self.dtype].most_terms
+        found["activation"] = ACTIVATIONS.index(self.activation)
+        found["bias_kind"] = BIAS_NONE if not self.bias else BIAS_F32 if self.bias_dtype == "f32" else BIAS_OUTPUT_TYPE
+        found["bias_is_input"] = int(self.bias and self._type_of(self.bias_dtype) == "input")
+        found["long_sums"] = int(most_terms is not None and self.sum_length > most_terms)
+        if self.formula:
+            found |= {field: ACTIVATIONS.index(name) for field, name in activations_of(self.formula).items()}
+        for index, each in enumerate(self.formula_operands):
+            name = f"{OPERAND_PREFIX}{index}"
+            found[f"{name}_type"] = OPERAND_TYPES.index(self._type_of(each.dtype))
+            found[f"{name}_value"], found[f"{name}_align"] = each.value or 0.0, each.align
+            found |= self._stride_fields(name, self._strides_of(each, self.operands["out"]))
+        return found
+
+    def is_number(self, field: str) -> bool:
+        """Whether a field is a number of the epilogue, which any instance of the problem takes at any value."""
+        return field in self.scalars or field.endswith("_value")
+
+    def with_usual_numbers(self) -> Self:
+        usual = {key: vars(type(self))[key] for key in self.scalars}
+        operands = [each if each.dtype else each._replace(value=1.0) for each in self.formula_operands]
+        return self.replace(**usual, operands=operands)
+
+    def without_formula(self) -> Self:
+        return self.replace(epilogue="", operands=()) if self.epilogue else self
+
+    def given(self) -> dict[str, Any]:
+        """The sizes, type and layout, and each other value that differs from its default, by the line's keys."""
+        defaults = _declared_defaults(type(self)) | self._defaults()  # type: ignore[arg-type]  # a class is hashable
+        defaults |= {
+            "out_dtype": DTYPES[self.dtype].outputs[0],
+            "bias_dtype": self.out_dtype,
+            "dtype": "",
+            "layout": "",
+        }
+        values = ((key, getattr(self, ATTRIBUTES.get(key, key))) for key in defaults)
+        return {key: value for key, value in values if value != defaults[key]}
+
+    def replace(self, **changes: Any) -> Self:
+        """A changed copy. Unlike `dataclasses.replace`, values that stood at their defaults follow the change."""
+        return type(self)(**(self.given() | changes))
+
+    def __str__(self) -> str:
+        return " ".join((self.op, *(f"{key}={_text(key, value)}" for key, value in self.given().items())))
+
+    def _settle_epilogue(self, *, takes_activation: bool = True) -> None:
+        """Needs the types. It comes before the output is settled, since a gate halves that."""
+        values = vars(self)
+        values["bias"] = bool(self.bias)
+        values["bias_dtype"] = self._checked_type("bias", self.bias_dtype if self.bias else None)
+        values["activation"] = one_of("activation", self.activation, ACTIVATIONS)
+        operands = {each.name: each for each in formula_operands(self.formula_operands)}
+        if self.epilogue in ("", None):
+            values["epilogue"], values["formula_operands"] = "", ()
+            if operands:
+                raise ArgumentError(f"the operand {', '.join(operands)} needs an epilogue that uses it")
+            return
+        if self.activation != "none":
+            raise ArgumentError(
+                f"give an activation or an epilogue, not both; write {self.activation}(...) in the formula"
+            )
+        formula = parse_formula(self.epilogue, operands)
+        values["epilogue"], values["formula_operands"] = formula.text, tuple(map(operands.get, formula.operands))
+        activation = activations_of(formula)["activation"]
+        if not operands and Form.of(formula, {}).shared_name == "plain" and (takes_activation or activation == "none"):
+            values["epilogue"], values["activation"] = "", activation
+
+    def _settle_operands(self) -> None:
+        """Needs the output, and comes last."""
+        if self.formula_operands:
+            out = self._own_operands()["out"]
+            vars(self)["formula_operands"] = tuple(self._settled(each, out) for each in self.formula_operands)
+        for name, operand in self.operands.items():
+            low, high = operand.span()
+            if max(math.prod(operand.shape), (high - low) // ITEMSIZE[operand.dtype]) > MOST_ELEMENTS:
+                raise ArgumentError(f"{name} is past the limit of 2^48 elements")
+
+    def _settled(self, operand: FormulaOperand, out: Operand) -> FormulaOperand:
+        name, kind = operand.name, operand.kind
+        axes = range(len(out.shape)) if kind == "full" else self.operand_axes.get(kind)
+        if axes is None:
+            raise ArgumentError(f"{name} is {kind}; a {self.op} takes {', '.join(self.operand_axes)} and full operands")
+        if operand.value is not None:
+            return operand
+        if operand.strides and len(operand.strides) != len(out.shape):
+            raise ArgumentError(f"{name} needs {len(out.shape)} strides, one for each axis of the output")
+        strides = tuple(whole_number(f"a stride of {name}", each) for each in self._strides_of(operand, out))
+        if any(stride and axis not in axes for axis, stride in enumerate(strides)):
+            raise ArgumentError(f"{name} is {kind}, which the strides {'x'.join(map(str, strides))} are not")
+        dtype, dense = self._checked_type(name, operand.dtype), self._strides_of(operand._replace(strides=None), out)
+        align = alignment(f"the alignment of {name}", operand.align, dtype)
+        return operand._replace(dtype=dtype, strides=None if strides == dense else strides, align=align)
+
+    def _strides_of(self, operand: FormulaOperand, out: Operand) -> tuple[int, ...]:
+        dense = (0,) * len(out.shape) if operand.kind == "scalar" else self._dense_operand(operand.kind)
+        return out._replace(strides=operand.strides or dense).used_strides()
+
+    def _checked_type(self, name: str, dtype: object) -> str:
+        found = dtype_name(dtype) if dtype else self.out_dtype
+        if found not in ("f32", self.out_dtype, self.dtype):
+            allowed = " or ".join(dict.fromkeys(("f32", self.dtype, self.out_dtype)))
+            raise ArgumentTypeError(f"{name} must be f32, the inputs' or the output type ({allowed}), not {found}")
+        return found
+
+    def _type_of(self, dtype: str | None) -> str:
+        return "number" if not dtype else "f32" if dtype == "f32" else "output" if dtype == self.out_dtype else "input"
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def problem_record(kind: Kind) -> Kind:
+    """Makes a frozen dataclass whose keywords are the keys of its line."""
+    initialise: Any = dataclasses.dataclass(frozen=True, kw_only=True)(kind).__init__
+
+    @functools.wraps(initialise)
+    def with_keys(self: Problem, **values: Any) -> None:
+        if "operands" in values:
+            values[ATTRIBUTES["operands"]] = values.pop("operands")
+        initialise(self, **values)
+
+    kind.__init__ = with_keys  # type: ignore[assignment]
+    return kind
+
+
+def line_keys(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    keys = {attribute: key for key, attribute in ATTRIBUTES.items()}
+    return {keys.get(field.name, field.name): field for field in dataclasses.fields(kind)}
+
+
+@functools.cache
+def _declared_defaults(kind: Any) -> dict[str, Any]:
+    return {key: field.default for key, field in line_keys(kind).items()}
+
+
+def _text(key: str, value: Any) -> str:
+    if key == "epilogue":
+        return f'"{value}"'
+    if isinstance(value, tuple):
+        return ("," if key == "operands" else "x").join(map(str, value))
+    return str(int(value) if isinstance(value, bool) else value).removesuffix(".0")
 
 
 def alignment(name: str, value: object, dtype: str) -> int:
@@ -23,30 +286,3 @@ def alignment(name: str, value: object, dtype: str) -> int:
     if number & (number - 1):
         raise ArgumentError(f"{name} must be a power of two, not {number}")
     return max(min(number, FULL_ALIGNMENT), ITEMSIZE[dtype])
-
-
-def bias_type(bias: object, bias_dtype: object, out_dtype: str) -> str:
-    name = dtype_name(bias_dtype) if bias and bias_dtype else out_dtype
-    if name not in ("f32", out_dtype):
-        raise ArgumentTypeError(f"bias must be f32 or the output type, {out_dtype}, not {name}")
-    return name
-
-
-def bias_kind(bias: bool, bias_dtype: str) -> int:
-    return BIAS_NONE if not bias else BIAS_F32 if bias_dtype == "f32" else BIAS_OUTPUT_TYPE
-
-
-def check_sizes(operands: dict[str, Operand]) -> None:
-    for name, operand in operands.items():
-        low, high = operand.span()
-        if max(math.prod(operand.shape), (high - low) // ITEMSIZE[operand.dtype]) > MOST_ELEMENTS:
-            raise ArgumentError(f"{name} is past the limit of 2^48 elements")
-
-
-def problem_line(op: str, values: dict[str, Any]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, tuple):
-            return "x".join(map(str, value))
-        return str(int(value) if isinstance(value, bool) else value).removesuffix(".0")
-
-    return " ".join((op, *(f"{key}={text(value)}" for key, value in values.items())))

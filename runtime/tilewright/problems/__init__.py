@@ -1,10 +1,11 @@
 """Problems: what is to be computed, apart from any data."""
 
+from ..epilogue import ACTIVATIONS
 from ..operand import FULL_ALIGNMENT, Operand
 from ..ops.conv.problem import BUFFERS, CONV_LAYOUTS, DIRECTIONS, ConvProblem, conv_layout
-from ..ops.gemm.problem import GEMM_LAYOUTS, GemmProblem
-from ..ops.problem import ACTIVATIONS, BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, SCALES, Fields
-from .parse import MOST_CALLS, Problem, as_problem, parse_counted, parse_problem
+from ..ops.gemm.problem import GEMM_LAYOUTS, SCALES, GemmProblem
+from ..ops.problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, Fields, Problem
+from .parse import MOST_CALLS, as_problem, parse_counted, parse_problem
 
 __all__ = [
     "ACTIVATIONS",

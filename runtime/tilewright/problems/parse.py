@@ -4,17 +4,18 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..errors import ArgumentError, ArgumentTypeError
-from ..ops.conv.problem import ConvProblem
-from ..ops.gemm.problem import GemmProblem
-
-Problem: TypeAlias = GemmProblem | ConvProblem
+from ..ops import OPERATIONS
+from ..ops.problem import Problem, line_keys
 
 LONGEST_LINE = 4096
 MOST_CALLS = 10**15
-_KINDS: dict[str, type[Problem]] = {"gemm": GemmProblem, "conv": ConvProblem}
+#: Their values keep their letter case, and may stand in quotes, also those of a word processor.
+_TEXT_KEYS = ("epilogue", "operands")
+_QUOTED = "\"[^\"]*\"|'[^']*'|\N{LEFT DOUBLE QUOTATION MARK}.*?\N{RIGHT DOUBLE QUOTATION MARK}"
+_WORD = re.compile(rf"([^\s=]+)(?:\s*(=)\s*(?:({_QUOTED})[,;]?|(\S*)))?|\S+")
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _READERS: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),
@@ -36,16 +37,19 @@ def parse_counted(line: str) -> tuple[Problem, int]:
         raise ArgumentTypeError(f"a problem is a line of text, not {type(line).__name__}")
     if len(line) > LONGEST_LINE:
         raise ArgumentError(f"a problem line has at most {LONGEST_LINE} characters, not {len(line)}")
-    op, *words = re.sub(r"\s*=\s*", "=", line.partition("#")[0].lower()).split() or [""]
-    if op not in _KINDS:
-        raise ArgumentError(f"a problem starts with gemm or conv, not {op!r}; for example: gemm m=64 n=64 k=64")
-    fields = dataclasses.fields(_KINDS[op])
-    types: dict[str, Any] = {field.name: field.type for field in fields} | {"count": int}
+    words = _WORD.finditer(line.partition("#")[0])
+    op = next((word[0].lower() for word in words), "")
+    if op not in OPERATIONS:
+        names = " or ".join(OPERATIONS)
+        raise ArgumentError(f"a problem starts with {names}, not {op!r}; for example: gemm m=64 n=64 k=64")
+    fields = line_keys(OPERATIONS[op].problem)
+    types = {key: str if key in _TEXT_KEYS else field.type for key, field in fields.items()} | {"count": int}
     values: dict[str, Any] = {}
     for word in words:
-        key, equals, text = word.rstrip(",;").partition("=")
-        if not equals:
-            raise ArgumentError(f"expected key=value, not {word!r}")
+        if not word[2]:
+            hint = '; a formula with spaces stands in quotes, as in epilogue="acc + skip"' * ("epilogue" in values)
+            raise ArgumentError(f"expected key=value, not {word[0].lower()!r}{hint}")
+        key, text = word[1].lower(), word[3][1:-1] if word[3] else word[4].rstrip(",;")
         if key not in types:
             near = difflib.get_close_matches(key, types, 1)
             hint = f"did you mean {near[0]}?" if near else f"the keys are {', '.join(types)}"
@@ -54,17 +58,17 @@ def parse_counted(line: str) -> tuple[Problem, int]:
             raise ArgumentError(f"{key} is given twice")
         read, expected = _READERS[types[key]]
         try:
-            values[key] = read(text)
+            values[key] = read(text if key in _TEXT_KEYS else text.lower())
         except (ValueError, KeyError):
             raise ArgumentError(f"{key} must be {expected}, not {text!r}") from None
-    missing = [field.name for field in fields if field.default is dataclasses.MISSING and field.name not in values]
+    missing = [key for key, field in fields.items() if field.default is dataclasses.MISSING and key not in values]
     if missing:
         raise ArgumentError(f"{op} needs {', '.join(f'{key}=' for key in missing)}")
     count = values.pop("count", 1)
     if not 1 <= count <= MOST_CALLS:
         raise ArgumentError(f"count must be at least 1 and within the limit of {MOST_CALLS:,}, not {str(count)[:40]}")
-    return _KINDS[op](**values), count
+    return OPERATIONS[op].problem(**values), count
 
 
 def as_problem(problem: Problem | str) -> Problem:
-    return problem if isinstance(problem, GemmProblem | ConvProblem) else parse_problem(problem)
+    return problem if isinstance(problem, Problem) else parse_problem(problem)

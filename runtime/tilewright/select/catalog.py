@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..caching import without_collection
+from ..caching import cached_property, without_collection
 from ..manifest import Instance, Manifest
 from ..manifest.expressions import Compiler, Scope
 from ..manifest.launches import Solution
 from ..manifest.recipes import SIGNS_OF_DAMAGE, Recipe, Refusal
+from ..ops import OPERATIONS
+from ..ops.operation import OptionalField
 from ..problems import Problem
 from .preferences import Preferences
 from .ranking import Ranking
@@ -51,8 +52,7 @@ class Query:
     @cached_property
     def kind(self) -> tuple[str, ...]:
         """What an instance must have in common with the query before its rules are read."""
-        problem = self.problem
-        return self.site.target, problem.op, problem.direction, problem.dtype, problem.out_dtype
+        return self.site.target, *self.problem.kind
 
 
 class Estimates(NamedTuple):
@@ -60,10 +60,6 @@ class Estimates(NamedTuple):
     costs: "np.ndarray[Any, Any]"
     #: What orders them: the cost, but for an instance that yields to a preferred one, a little more than that one's.
     ranks: "np.ndarray[Any, Any]"
-
-
-def kind_of(instance: Instance) -> tuple[str, ...]:
-    return instance.target, instance.op, instance.direction, instance.dtype, instance.out_dtype
 
 
 def is_disabled(instance: Instance, patterns: tuple[str, ...]) -> bool:
@@ -81,16 +77,19 @@ class Catalog:
     def kinds(self) -> dict[tuple[str, ...], list[Instance]]:
         found = defaultdict(list)
         for instance in self.manifest.instances:
-            found[kind_of(instance)].append(instance)
+            found[instance.kind].append(instance)
         return dict(found)
 
     def solve(self, instance: Instance, query: Query, parameters: Mapping[str, int] = _NO_PARAMETERS) -> Solution:
         """The instance's launches, in exact arithmetic. Raises `Refusal`."""
-        if kind_of(instance) != query.kind:
-            raise Refusal(f"it is for {describe_kind(kind_of(instance))}, not for {describe_kind(query.kind)}")
+        if instance.kind != query.kind:
+            raise Refusal(f"it is for {describe_kind(instance.kind)}, not for {describe_kind(query.kind)}")
         try:
+            for name, field in self._fields_lacked[instance.op]:
+                if query.fields[name] != field.usual:
+                    raise Refusal(f"it was built by a tilewright that could not serve {field.feature}; build it again")
             recipe = self.recipes[instance.recipe]
-            scope = recipe.accept(instance, query.scope, parameters)
+            scope = recipe.accept(instance, self._scope(query), parameters)
             return recipe.solution(scope, query.problem, self.manifest.targets[instance.target].kind)
         except SIGNS_OF_DAMAGE as error:
             raise self.manifest.damaged(error) from None
@@ -100,8 +99,8 @@ class Catalog:
         try:
             known = self._rankings.get((query.kind, disabled))
             instances, ranking, preferences = known or self._ranking(query.kind, disabled)
-            costs = ranking(query.scope)
-            return Estimates(instances, costs, preferences.ranks(costs, query.scope))
+            costs = ranking(scope := self._scope(query))
+            return Estimates(instances, costs, preferences.ranks(costs, scope))
         except SIGNS_OF_DAMAGE as error:
             raise self.manifest.damaged(error) from None
 
@@ -116,6 +115,33 @@ class Catalog:
                 yield instances[index], self.solve(instances[index], query)
             except Refusal:
                 continue
+
+    @cached_property
+    def _fields_lacked(self) -> dict[str, list[tuple[str, OptionalField]]]:
+        """For each operation, the optional fields that the library's kernels know nothing of."""
+        return {
+            op: [each for each in operation.optional_fields.items() if each[0] not in self._optional_fields(op)]
+            for op, operation in OPERATIONS.items()
+        }
+
+    @cached_property
+    def _later_fields(self) -> dict[str, Scope]:
+        """For each operation, the usual values of the fields that only a later runtime works out."""
+        return {
+            op: {
+                name: usual
+                for name, usual in self._optional_fields(op).items()
+                if name not in operation.optional_fields
+            }
+            for op, operation in OPERATIONS.items()
+        }
+
+    def _optional_fields(self, op: str) -> Scope:
+        return dict(self.manifest.operations.get(op, {}).get("optional_fields", {}))
+
+    def _scope(self, query: Query) -> Scope:
+        later = self._later_fields[query.problem.op]
+        return later | query.scope if later else query.scope
 
     def _ranking(self, kind: tuple[str, ...], disabled: tuple[str, ...]) -> tuple[list[Instance], Ranking, Preferences]:
         runs = defaultdict(list)
@@ -138,6 +164,7 @@ def _ascending(costs: "np.ndarray[Any, Any]") -> Iterator[int]:
 
 
 def describe_kind(kind: tuple[str, ...]) -> str:
-    target, op, direction, dtype, out_dtype = kind
-    operation = op if op == "gemm" else f"{op} {direction}"
-    return f"{operation} of {dtype} to {out_dtype} on {target}"
+    target, op, direction, dtype, out_dtype, form, gating = kind
+    operation = f"{op} {direction}" if len(OPERATIONS[op].directions) > 1 else op
+    epilogue = f" with the epilogue {form}" * bool(form) + f" in {gating}" * bool(gating)
+    return f"{operation} of {dtype} to {out_dtype}{epilogue} on {target}"

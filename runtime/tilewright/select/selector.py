@@ -6,23 +6,22 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ..errors import ArgumentError, TilewrightWarning, UnservedError
+from ..errors import ArgumentError, LibraryError, TilewrightWarning, UnservedError
 from ..manifest import Instance
 from ..manifest.launches import Solution
+from ..manifest.reader import without_epilogue
 from ..manifest.recipes import Refusal
-from ..operand import MOST_ELEMENTS
-from ..problems import GemmProblem, Problem
+from ..problems import Problem
 from ..settings import Steering, steering, user_path
 from .catalog import Catalog, Estimates, Query, Site, describe_kind, is_disabled
 from .tuning import Record, Table, parse_records, read_tuning_file
 
 #: A nearby tuned instance is taken unless, by the model, it fits the new problem this much worse than its own.
 _NEARBY_SLACK = 1.1
-#: Under `batch_invariant`, the choice is made for the first number of rows, among instances that take them all.
-_INVARIANT_ROWS = (67, 1, 100_003)
 
 
 @dataclass(frozen=True)
@@ -51,16 +50,18 @@ class Choice:
 
 class Selector:
     def __init__(self, catalog: Catalog, tuning_file: Path | None) -> None:
-        self._catalog = catalog
+        self.catalog = catalog
         self._manifest = catalog.manifest
         self._tuning_file = tuning_file
         self._records: dict[Path, list[Record]] = {}
         self._tables: dict[tuple[Any, ...], dict[str, Table]] = {}
-        self._handicaps: dict[tuple[Any, ...], float] = {}
+        self._model_errors: dict[tuple[Any, ...], float] = {}
         self._warned: set[str] = set()
 
     def named(self, name: str | Instance) -> Instance:
         found = self._manifest.by_name.get(str(name))
+        if op := self._manifest.unknown_instances.get(str(name)):
+            raise LibraryError(f"{name} is an instance of {op}, which this tilewright does not know; upgrade it")
         if found is None:
             near = difflib.get_close_matches(str(name), self._manifest.by_name, 1)
             hint = f"; the nearest name is {near[0]}" if near else ""
@@ -69,7 +70,7 @@ class Selector:
 
     def force(self, query: Query, instance: Instance, parameters: Mapping[str, int]) -> Choice:
         try:
-            return Choice(instance, self._catalog.solve(instance, query, parameters), "override", query)
+            return Choice(instance, self.catalog.solve(instance, query, parameters), "override", query)
         except Refusal as refusal:
             raise UnservedError(f"{instance.name} does not accept `{query.problem}`: {refusal}") from None
 
@@ -81,11 +82,14 @@ class Selector:
         if query.batch_invariant:
             return self._invariant(query, settings.disabled)
         tables = self._tables_for(query, settings)
-        for reason, table in tables.items():
-            choice = self._recorded(query, table.exact(query.problem, query.fields), reason, settings.disabled)
+        # Where a problem with a formula has not been tuned, the same product without it may have been.
+        likes = [query, Query(query.problem.without_formula(), query.site)] if query.problem.epilogue else [query]
+        for like, (reason, table) in product(likes, tables.items()):
+            choice = self._recorded(query, table.exact(like.problem, like.fields), reason, settings.disabled)
             if choice:
-                return choice
-        return self._modelled(query, tables.values(), settings.disabled)
+                return choice if like is query else replace(choice, reason="model", near=like.problem)
+        nearby = (table.nearest(like.problem) for like, table in product(likes, tables.values()))
+        return self._modelled(query, nearby, settings.disabled)
 
     def candidates(self, query: Query) -> list[Choice]:
         """All that apply: the choice, then the others as the model ranks them."""
@@ -93,7 +97,7 @@ class Selector:
             first = self.choose(query)
         except UnservedError:
             return []
-        ranked = self._catalog.ranked(query, steering().disabled)
+        ranked = self.catalog.ranked(query, steering().disabled)
         return [first, *(Choice(*each, "model", query) for each in ranked if each[0] is not first.instance)]
 
     def rejections(self, query: Query, winner: Choice | None) -> list[tuple[Instance, str]]:
@@ -103,7 +107,7 @@ class Selector:
             if (instance.target, instance.op) != query.kind[:2] or (winner and instance is winner.instance):
                 continue
             try:
-                estimate = self._catalog.solve(instance, query).estimate_us
+                estimate = self.catalog.solve(instance, query).estimate_us
             except Refusal as refusal:
                 found.append((instance, str(refusal)))
                 continue
@@ -128,22 +132,21 @@ class Selector:
             return None
 
     def _recorded(self, query: Query, record: Record | None, reason: str, disabled: tuple[str, ...]) -> Choice | None:
-        instance = record and self._manifest.by_name[record.instance]
+        instance = record and self._manifest.by_name.get(record.instance)
         if not record or not instance or is_disabled(instance, disabled):
             return None
         # The recorded parameters may not suit this call, as an atomic split does not suit a deterministic one.
         for parameters in (record.parameters, {}):
             try:
-                return Choice(instance, self._catalog.solve(instance, query, parameters), reason, query)
+                return Choice(instance, self.catalog.solve(instance, query, parameters), reason, query)
             except Refusal:
                 continue
         return None
 
-    def _modelled(self, query: Query, tables: Iterable[Table], disabled: tuple[str, ...]) -> Choice:
+    def _modelled(self, query: Query, nearby: Iterable[Record | None], disabled: tuple[str, ...]) -> Choice:
         """The winner of the nearest tuned problem, unless the model sees a cliff between the two, as in a last wave."""
-        estimates, best = self._catalog.estimates(query, disabled), None
-        for table in tables:
-            record = table.nearest(query.problem)
+        estimates, best = self.catalog.estimates(query, disabled), None
+        for record in nearby:
             choice = self._recorded(query, record, "model", disabled)
             if record and choice:
                 # Within reach of the least estimate, it is within reach of the best instance, which need not be solved.
@@ -156,56 +159,56 @@ class Selector:
         return best or self._best(query, estimates)
 
     def _best(self, query: Query, estimates: Estimates) -> Choice:
-        best = next(self._catalog.ranked(query, estimates=estimates), None)
+        best = next(self.catalog.ranked(query, estimates=estimates), None)
         if best is None:
             raise self._unserved(query)
         return Choice(*best, "model", query)
 
     def _is_within_reach(self, estimate: float, best: float, record: Record, site: Site) -> bool:
-        """A handicap is at least 1, and takes a ranking of its own to work out."""
-        return estimate <= best * _NEARBY_SLACK or estimate <= best * self._handicap(record, site) * _NEARBY_SLACK
+        """The model's error is at least 1, and takes a ranking of its own to work out."""
+        return estimate <= best * _NEARBY_SLACK or estimate <= best * self._model_error(record, site) * _NEARBY_SLACK
 
-    def _handicap(self, record: Record, site: Site) -> float:
+    def _model_error(self, record: Record, site: Site) -> float:
         """By how much the model underrates a tuned winner at its own problem."""
-        if (record, site) not in self._handicaps:
+        if (record, site) not in self._model_errors:
             query = Query(record.problem, site)
-            winner, best = self._recorded(query, record, "model", ()), next(self._catalog.ranked(query), None)
+            name = record.instance if record.problem.epilogue else without_epilogue(record.instance)
+            winner, best = (
+                self._recorded(query, replace(record, instance=name), "model", ()),
+                next(self.catalog.ranked(query), None),
+            )
             ratio = winner.solution.estimate_us / max(best[1].estimate_us, 1e-9) if winner and best else 1.0
-            self._handicaps[record, site] = max(ratio, 1.0)
-        return self._handicaps[record, site]
+            self._model_errors[record, site] = max(ratio, 1.0)
+        return self._model_errors[record, site]
 
     def _invariant(self, query: Query, disabled: tuple[str, ...]) -> Choice:
-        """A choice that depends on B alone. An instance that takes any A and any output comes first."""
-        problem = query.problem
-        assert isinstance(problem, GemmProblem)
-        kept = {key: getattr(problem, key) for key in ("n", "k", "dtype", "out_dtype", "ldb", "incb", "align_b")}
-
-        def probe(m: int, a: str, c: str, **lie: Any) -> Query:
-            return replace(query, problem=GemmProblem(m=m, layout=a + problem.layout[1] + c, **kept, **lie))
-
-        spread = {"inca": 3, "lda": 6 * problem.k + 3, "incc": 3, "ldc": 6 * problem.n + 3}  # odd even if k or n is 1
-        most_rows = max(MOST_ELEMENTS // max(spread["lda"], spread["ldc"]), 1)
-        awkward = probe(min(_INVARIANT_ROWS[0], most_rows), "r", "r", **spread, align_a=1, align_c=1)
-        for a, c, extra in (("r", "r", [awkward]), *((a, c, []) for c in "rc" for a in "rc")):
-            anchor, *probes = (*(probe(min(m, most_rows), a, c) for m in _INVARIANT_ROWS), *extra)
-            for instance, solution in self._catalog.ranked(anchor, disabled):
+        """A choice that does not depend on the number of rows."""
+        for anchor, others, general in query.problem.invariance_probes():
+            probes = [replace(query, problem=other) for other in others]
+            for instance, solution in self.catalog.ranked(replace(query, problem=anchor), disabled):
                 if all(self._accepts(instance, each, solution.parameters) for each in probes):
-                    if extra or self._accepts(instance, query, solution.parameters):
+                    if general or self._accepts(instance, query, solution.parameters):
                         return replace(self.force(query, instance, solution.parameters), reason="model")
                     break
         raise self._unserved(query)
 
     def _accepts(self, instance: Instance, query: Query, parameters: Mapping[str, int]) -> bool:
         try:
-            self._catalog.solve(instance, query, parameters)
+            self.catalog.solve(instance, query, parameters)
         except Refusal:
             return False
         return True
 
     def _unserved(self, query: Query) -> UnservedError:
-        alike = set(self._catalog.kinds.get(query.kind, ()))
+        alike = set(self.catalog.kinds.get(query.kind, ()))
+        if not any(_takes_operands(instance, query.problem) for instance in alike) and query.problem.epilogue:
+            return UnservedError(
+                f"the library has no instance for {describe_kind((*query.kind[:5], '', ''))} with this epilogue. Add "
+                f"this line under `epilogues:` in a spec, or use `on_demand` or `build --workload`:\n"
+                f"  - {_spec_entry(query.problem)}"
+            )
         if not alike:
-            types = {kind[3:] for kind in self._catalog.kinds if kind[:3] == query.kind[:3]}
+            types = {kind[3:5] for kind in self.catalog.kinds if kind[:3] == query.kind[:3] and not kind[5]}
             near = {pair for pair in types if pair[0] == query.problem.dtype}
             names = {" to ".join(pair) for pair in near} or {pair[0] for pair in types}
             have = f", only of {', '.join(sorted(names))}" if names else ", nor of any other type"
@@ -224,7 +227,8 @@ class Selector:
             path = self._tuning_file or (user_path(settings.tuning_file) if settings.tuning_file else None)
             if path and path not in self._records:
                 self._records[path] = self._read_tuning_file(path)
-            names = self._record_names(self._catalog.kinds.get(query.kind, ()))
+            names = self._record_names(self.catalog.kinds.get(query.kind, ()))
+            names = {without_epilogue(name): own for name, own in names.items() if query.problem.epilogue} | names
             records = self._records[path] if path else []
             tuned = (each for each in records if site.device in (None, each.device) and each.instance in names)
             contents = map(self._manifest.read, self._manifest.tables)
@@ -251,7 +255,9 @@ class Selector:
             return []
         known = self._record_names(self._manifest.instances)
         skipped += [
-            (line, f"the library has no {each.instance}") for line, each in records if each.instance not in known
+            (line, f"the library has no {each.instance}")
+            for line, each in records
+            if each.instance not in known and not self._manifest.may_have(each.instance)
         ]
         if skipped:
             lines = "; ".join(f"line {line}: {why}" for line, why in sorted(skipped)[:5])
@@ -267,3 +273,16 @@ def _table(records: Iterable[Record], names: Mapping[str, str]) -> Table:
         each if names[each.instance] == each.instance else replace(each, instance=names[each.instance])
         for each in ordered
     )
+
+
+def _takes_operands(instance: Instance, problem: Problem) -> bool:
+    """Whether the kinds of the formula's operands leave the instance a chance."""
+    pairs = zip(instance.operands, problem.formula_operands, strict=True)
+    return all(kind == each.kind or (kind == "full" and each.dtype) for kind, each in pairs)
+
+
+def _spec_entry(problem: Problem) -> str:
+    kinds = ", ".join(f"{each.name}: {each.kind}" for each in problem.formula_operands)
+    gating = problem.form.gating if problem.form else None
+    members = f'formula: "{problem.epilogue}"', kinds and f"operands: {{{kinds}}}", gating and f"gating: {gating}"
+    return f"{{{', '.join(filter(None, members))}}}"

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError, Error
-from ..problems import Fields, GemmProblem, Problem, parse_problem
+from ..ops.buffers import OPERAND_PREFIX
+from ..problems import Fields, Problem, parse_problem
 
 VERSION = 1
 #: A tuned problem informs others whose sizes differ from its own by this factor, all axes taken together.
@@ -58,15 +59,13 @@ class Record:
 
 
 def problem_key(problem: Problem, fields: Fields | None = None) -> Hashable:
-    """Equal for problems that run alike: those that differ only in alpha, the size of beta, or the type of the bias."""
-    alike = {"alpha": 1, "beta": problem.beta != 0, "bias_kind": problem.bias}
-    return (
-        problem.op,
-        problem.direction,
-        problem.dtype,
-        problem.out_dtype,
-        *((fields or problem.fields()) | alike).values(),
-    )
+    """Equal for problems that run alike: they differ only in the epilogue's numbers and names, or the bias's type.
+
+    Whether beta is 0 counts, since the output is then not read.
+    """
+    alike = {"alpha": 1, "beta": problem.beta != 0, "bias_kind": problem.bias, "bias_is_input": 0}
+    alike |= {f"{OPERAND_PREFIX}{index}_value": 0 for index in range(len(problem.formula_operands))}
+    return *problem.kind, *((fields or problem.fields()) | alike).values()
 
 
 def read_tuning_file(path: Path) -> bytes:
@@ -149,8 +148,7 @@ class Table:
 
 
 def _neighbourhood(problem: Problem) -> tuple[Any, ...]:
-    window = () if isinstance(problem, GemmProblem) else (problem.filter, problem.stride, problem.dilation)
-    return problem.op, problem.direction, problem.dtype, problem.out_dtype, problem.layout, *window
+    return *problem.kind, *problem.neighbourhood
 
 
 def _position(problem: Problem) -> list[float]:

@@ -5,9 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from ..launch.bound import WITNESS, Call
+from ..launch.bound import RECORDED_CALLS, Call
 
 _address = Tensor.data_ptr
+
+
+def _addresses(first: Tensor, second: Tensor, out: Tensor, bias: Tensor | None = None) -> tuple[int, ...]:
+    """In the order of a call's."""
+    if bias is None:
+        return _address(out), _address(first), _address(second)
+    return _address(out), _address(first), _address(second), _address(bias)
 
 
 class Repeated:
@@ -19,38 +26,37 @@ class Repeated:
     def __init__(self, operation: Callable[..., Any], **options: Any) -> None:
         self._operation, self._options = operation, options
         self._launch: Callable[[tuple[int, ...]], None] | None = None
-        self._absent: tuple[int, ...] = ()
         self._spans: list[int] = []
 
     def run(self, *tensors: Tensor) -> None:
         """Takes the two inputs, a new tensor for the result, and perhaps a bias."""
         if self._launch:
-            self._launch((*map(_address, tensors), *self._absent))
+            self._launch(_addresses(*tensors))
         else:
             self.run_checked(*tensors)
 
     def run_into(self, *tensors: Tensor) -> None:
         """As `run`, for a result of the caller's, which might share memory with an input."""
         if self._launch:
-            addresses = tuple(map(_address, tensors))
-            start, end = addresses[2], addresses[2] + self._spans[2]
+            addresses = _addresses(*tensors)
+            start, end = addresses[0], addresses[0] + self._spans[0]
             if sum(at < end and start < at + span for at, span in zip(addresses, self._spans, strict=True)) == 1:
-                return self._launch(addresses + self._absent)
+                return self._launch(addresses)
         return self.run_checked(*tensors)
 
     def run_checked(self, *tensors: Tensor) -> None:
         # Autograd has seen this call already, and `data` keeps it from being seen again.
         first, second, out, *bias = (tensor.data for tensor in tensors)
         calls: list[tuple[Call, tuple[int, ...]]] = []
-        token = WITNESS.set(calls)
+        token = RECORDED_CALLS.set(calls)
         try:
             self._operation(first, second, out=out, bias=bias[0] if bias else None, **self._options)
         finally:
-            WITNESS.reset(token)
+            RECORDED_CALLS.reset(token)
         if len(calls) == 1:  # a packed wheel's library, with its own runtime, shows none
-            (call, used), given = calls[0], tuple(map(_address, tensors))
-            if used[: len(given)] == given and not any(used[len(given) :]):
-                self._spans, self._absent = [_span(tensor) for tensor in tensors], used[len(given) :]
+            (call, used), given = calls[0], _addresses(*tensors)
+            if used == given:
+                self._spans = [_span(tensor) for tensor in (out, first, second, *bias)]
                 self._launch = call.launch
 
 

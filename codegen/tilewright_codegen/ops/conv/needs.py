@@ -8,6 +8,7 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
+from ...epilogue import OperandTerms
 from ...recipe import Launch, Pointer, Rule, Solution, all_of, any_of, either, negation, round_up, where
 from ...support import copy_launch, with_copies
 from .terms import ConvTerms, Extent, Tensor, merged, result_of
@@ -30,23 +31,52 @@ def meet_conv_needs(
     used: Any = 0
     for name in "xwy":
         given, need = getattr(terms, name), needs[name]
-        demands = _demands(given, need, order)
+        outward = name == result_of(terms.direction)
+        followers = (
+            [at for at, kind in enumerate(request.form.kinds) if kind == "full"] if request.form and outward else []
+        )
+        demands = [*_demands(given, need, order), *(_lies_like(terms.operands[at], given, at) for at in followers)]
         if not request.repack or not demands:
             rules += demands
             continue
         misfit = negation(all_of(*(demand.holds for demand in demands)))
-        pitch = round_up(given.extents[order[-1]].size, max(need.vector, FULL_ALIGNMENT // ITEMSIZE[given.dtype]))
+        least_size = min(ITEMSIZE[given.dtype], ITEMSIZE[request.dtype if followers else given.dtype])
+        pitch = round_up(given.extents[order[-1]].size, max(need.vector, FULL_ALIGNMENT // least_size))
         copy, elements = _copy_of(given, order, pitch, terms.workspace.plus(used))
         used += where(misfit, round_up(elements * ITEMSIZE[given.dtype], WORKSPACE_ALIGNMENT), 0)
-        outward = name == result_of(terms.direction)
         matrix, planes = _as_matrices(given, [given.extents[axis] for axis in order])
         launch = copy_launch(request.target, matrix, planes, copy.pointer, pitch=pitch, outward=outward, when=misfit)
         (after if outward else before).append(launch)
+        operands = list(terms.epilogue.operands)
+        for at in followers:  # each gets a copy that lies as the output's does
+            place = terms.workspace.plus(used)
+            used += where(misfit, round_up(elements * ITEMSIZE["f32"], WORKSPACE_ALIGNMENT), 0)
+            matrix, planes = _as_matrices(terms.operands[at], [terms.operands[at].extents[axis] for axis in order])
+            for dtype, has_type in _types_by_size(request, operands[at]):
+                source, when = replace(matrix, dtype=dtype), misfit & has_type
+                before.append(copy_launch(request.target, source, planes, place, pitch=pitch, outward=False, when=when))
+            operands[at] = either(misfit, replace(operands[at], pointer=place, align=FULL_ALIGNMENT), operands[at])
+        terms = replace(terms, epilogue=replace(terms.epilogue, operands=tuple(operands)))
         placed: Any = either(misfit, copy, given)
         rules += need.further(placed) if need.further else ()
         terms = replace(terms, **{name: placed})
     inner = solve(replace(terms, workspace=terms.workspace.plus(used)))
     return with_copies(inner, rules, before, after, used)
+
+
+def _lies_like(operand: Tensor, out: Tensor, index: int) -> Rule:
+    """Kernels read a full operand at the output's own offsets."""
+    same = all_of(*(own.stride == other.stride for own, other in zip(operand.extents, out.extents, strict=True)))
+    return Rule(same, "operand {number} of the formula has other strides than out", number=index + 1)
+
+
+def _types_by_size(request: Request, operand: OperandTerms) -> list[tuple[str, Any]]:
+    """For each size that an operand's elements may have, a type of that size and the condition that they do."""
+    found: dict[int, tuple[str, Any]] = {}
+    for name, dtype in {"f32": "f32", "output": request.out_dtype, "input": request.dtype}.items():
+        _, earlier = found.get(ITEMSIZE[dtype], (dtype, False))
+        found[ITEMSIZE[dtype]] = dtype, any_of(earlier, operand.has_type(name))
+    return list(found.values())
 
 
 def _demands(tensor: Tensor, need: Need, order: Sequence[int]) -> list[Rule]:

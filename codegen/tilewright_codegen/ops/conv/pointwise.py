@@ -47,6 +47,12 @@ def pointwise_solution(request: Request, terms: ConvTerms, design: Design) -> So
     }
     a, b, out = products[terms.direction]
     epilogue = replace(terms.epilogue, bias_stride_batch=where(terms.g == 1, 0, terms.epilogue.bias_stride_batch))
+    matrices = map(pixels_by_channels, terms.operands)
+    operands = (
+        replace(operand, batch_stride=matrix.batch_stride, row_stride=matrix.row_stride)
+        for operand, matrix in zip(epilogue.operands, matrices, strict=True)
+    )
+    epilogue = replace(epilogue, operands=tuple(operands))
     gemm = GemmTerms(a.rows, b.columns, a.columns, terms.g * terms.n if by_image else terms.g, a, b, out, epilogue)
     layout = gemm_request(request).layout
     solution = meet_needs(request, gemm.transposed() if by_image else gemm, layout, design.needs, design.solution)

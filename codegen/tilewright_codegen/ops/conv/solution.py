@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...contract import Design, Request
+from ...epilogue import operand_rule
 from ...recipe import Rule, Solution, all_of
 from .needs import meet_conv_needs
 from .pointwise import AS_GEMM, pointwise_solution
@@ -11,12 +12,13 @@ from .terms import ConvTerms, conv_terms
 
 
 def conv_solution(request: Request, design: Design) -> Solution:
-    terms = conv_terms(request.direction, request.dtype, request.out_dtype)
+    terms = conv_terms(request)
     if request.specialization == AS_GEMM:
         solution = pointwise_solution(request, terms, design)
     else:
         solution = meet_conv_needs(request, terms, design.needs, design.solution)
-    return replace(solution, rules=(*_specialization_rules(request.specialization, terms), *solution.rules))
+    rules = *_specialization_rules(request.specialization, terms), *_operand_rules(request, terms), *solution.rules
+    return replace(solution, rules=rules)
 
 
 def axes_rule(what: str, values: tuple[Any, ...], wanted: tuple[int, ...]) -> Rule:
@@ -35,3 +37,15 @@ def _specialization_rules(specialization: str, terms: ConvTerms) -> list[Rule]:
         axes_rule("padding at the end", terms.pad_end, (0, 0, 0)),
     ]
     return [*rules, axes_rule("stride", terms.stride, (1, 1, 1))] if specialization == AS_GEMM else rules
+
+
+def _operand_rules(request: Request, terms: ConvTerms) -> list[Rule]:
+    rules = []
+    for index, kind in enumerate(request.form.kinds if request.form else ()):
+        operand = terms.operands[index]
+        pixels = (operand.outer, *operand.spatial)
+        constant = {"scalar": operand.extents, "column": pixels, "full": ()}[kind]
+        rules.append(
+            operand_rule(index, kind, terms.epilogue.operands[index], *(each.stride == 0 for each in constant))
+        )
+    return rules

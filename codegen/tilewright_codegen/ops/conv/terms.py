@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.problems import BUFFERS
 
-from ...epilogue import EpilogueTerms
+from ...contract import Request
+from ...epilogue import EpilogueTerms, with_formula
 from ...recipe import Pointer, all_of, any_of, field, where
 
 SPATIAL = "dhw"
+_AXES = {"x": ("gnc", "image"), "w": ("gkc", "filter"), "y": ("gnk", "output")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,8 @@ class ConvTerms:
     y: Tensor
     epilogue: EpilogueTerms
     workspace: Pointer
+    #: Each operand of the formula, with the axes of the result. Its type is known only at run time.
+    operands: tuple[Tensor, ...] = ()
 
 
 def result_of(direction: str) -> str:
@@ -79,18 +84,19 @@ def result_of(direction: str) -> str:
     return next(tensor for tensor, buffer in BUFFERS[direction].items() if buffer == "out")
 
 
-def conv_terms(direction: str, dtype: str, out_dtype: str) -> ConvTerms:
+def conv_terms(request: Request) -> ConvTerms:
     """The problem as the caller gave it."""
+    direction, dtype, out_dtype = request.direction, request.dtype, request.out_dtype
     sizes = {name: field(name) for name in "gnck"}
     keys = ("image", "filter", "output", "stride", "dilation", "pad", "pad_end")
     per_axis = {key: tuple(field(f"{key}_{axis}") for axis in SPATIAL) for key in keys}
 
-    def tensor(name: str, axes: str, spatial: str) -> Tensor:
-        buffer = BUFFERS[direction][name]
+    def tensor(name: str, operand: str | None = None) -> Tensor:
+        (axes, spatial), buffer, prefix = _AXES[name], operand or BUFFERS[direction][name], operand or name
         lengths = zip(axes + SPATIAL, (*(sizes[axis] for axis in axes), *per_axis[spatial]), strict=True)
-        group, outer, channel, *rest = (Extent(size, field(f"{name}_stride_{axis}")) for axis, size in lengths)
+        group, outer, channel, *rest = (Extent(size, field(f"{prefix}_stride_{axis}")) for axis, size in lengths)
         element = out_dtype if buffer == "out" else dtype
-        return Tensor(buffer, Pointer(buffer), element, group, outer, channel, tuple(rest), field(f"{name}_align"))
+        return Tensor(buffer, Pointer(buffer), element, group, outer, channel, tuple(rest), field(f"{prefix}_align"))
 
     epilogue = EpilogueTerms()
     if direction == "forward":
@@ -98,11 +104,19 @@ def conv_terms(direction: str, dtype: str, out_dtype: str) -> ConvTerms:
             activation=field("activation"),
             bias=Pointer("bias"),
             bias_kind=field("bias_kind"),
+            bias_is_input=field("bias_is_input"),
             bias_stride_batch=sizes["k"],
         )
-    tensors = {"x": tensor("x", "gnc", "image"), "w": tensor("w", "gkc", "filter"), "y": tensor("y", "gnk", "output")}
-    values: dict[str, Any] = {**sizes, **per_axis, **tensors}
-    return ConvTerms(direction, epilogue=epilogue, workspace=Pointer("workspace"), **values)
+    epilogue = with_formula(epilogue, request.form)
+    operands = tuple(tensor(result_of(direction), f"{OPERAND_PREFIX}{at}") for at in range(len(epilogue.operands)))
+    by_channel = tuple(
+        replace(terms, batch_stride=operand.group.stride, column_stride=operand.channel.stride)
+        for terms, operand in zip(epilogue.operands, operands, strict=True)
+    )
+    values: dict[str, Any] = {**sizes, **per_axis, **{name: tensor(name) for name in _AXES}, "operands": operands}
+    return ConvTerms(
+        direction, epilogue=replace(epilogue, operands=by_channel), workspace=Pointer("workspace"), **values
+    )
 
 
 def merged(extents: Sequence[Extent]) -> tuple[Extent, Any]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
-from ...recipe import Launch, Pointer, Rule, Solution, all_of, any_of, either, negation, round_up, where
-from ...support import repack_launch, with_copies
+from ...recipe import Launch, Pointer, Rule, Solution, Value, all_of, any_of, either, field, negation, round_up, where
+from ...support import join_launch, repack_launch, with_copies
+from .parts import halves_of, joined, parts_rule
 from .terms import GemmTerms
 
 _CACHE_LINE = 128
@@ -19,29 +20,112 @@ def meet_needs(
     request: Request, terms: GemmTerms, layout: str, needs: Mapping[str, Need], solve: Callable[[GemmTerms], Solution]
 ) -> Solution:
     """Calls `solve` on operands that meet their needs: by rule, or with `request.repack`, by copying them."""
-    rules: list[Rule] = []
-    before: list[Launch] = []
-    after: list[Launch] = []
-    used: Any = 0
-    for name, order in zip(("a", "b", "out"), layout, strict=True):
-        given, need = getattr(terms, name).as_rows(order), needs[name]
-        demands = _demands(given, need, terms.k == 0 if name != "out" else False)
-        if not request.repack or not demands:
-            rules += demands
-            continue
-        misfit = negation(all_of(*(demand.holds for demand in demands)))
-        copy, count, width = _copy_of(given, need, terms.batch, terms.workspace.plus(used))
-        used += where(misfit, round_up(count * given.rows * width * ITEMSIZE[given.dtype], WORKSPACE_ALIGNMENT), 0)
-        read = misfit & (terms.epilogue.beta != 0 if name == "out" else terms.k > 0)
-        before.append(repack_launch(request.target, given, copy, batch=count, width=width, when=read))
-        if name == "out":
-            after.append(repack_launch(request.target, copy, given, batch=count, width=given.columns, when=misfit))
+    placer = _Placer(request, terms)
+    a = placer.place_input(terms.a, layout[0], needs["a"])
+    b, *later = placer.place_b(layout[1], needs["b"])
+    out = placer.place_output(layout[2], needs["out"])
+    workspace = terms.workspace.plus(placer.used)
+    inner = solve(replace(terms, a=a, b=b, later_parts=tuple(later), out=out, workspace=workspace))
+    return with_copies(inner, placer.rules, placer.before, placer.after, placer.used)
+
+
+class _Copy(NamedTuple):
+    """A dense copy with aligned rows; how many matrices it holds, one for a broadcast; and its padded row length."""
+
+    matrix: Matrix
+    batch: Any
+    width: Value
+
+
+class _Placer:
+    """Gathers the rules, the copies and the workspace that put each operand where the kernel reads it."""
+
+    def __init__(self, request: Request, terms: GemmTerms) -> None:
+        self._request, self._terms = request, terms
+        self.rules: list[Rule] = []
+        self.before: list[Launch] = []
+        self.after: list[Launch] = []
+        self.used: Any = 0
+
+    def place_output(self, order: str, need: Need) -> Matrix:
+        given = self._terms.out.as_rows(order)
+        misfit = self._misfit(_demands(given, need, False))
+        if misfit is False:
+            return self._terms.out
+        (copy, count, width), target = self._reserve(given, need, misfit), self._request.target
+        read = misfit & (self._terms.epilogue.beta != 0)
+        self.before.append(repack_launch(target, given, copy, batch=count, width=width, when=read))
+        self.after.append(repack_launch(target, copy, given, batch=count, width=given.columns, when=misfit))
+        return self._placed(misfit, copy, given, need).as_rows(order)
+
+    def place_input(self, matrix: Matrix, order: str, need: Need) -> Matrix:
+        return self._place_window(matrix, order, need, _demands(matrix.as_rows(order), need, self._terms.k == 0))[0]
+
+    def place_b(self, order: str, need: Need) -> tuple[Matrix, ...]:
+        terms, form = self._terms, self._request.form
+        if not terms.later_parts:
+            return (self.place_input(terms.b, order, need),)
+        whole, is_single = joined(terms), field("parts") == 1
+        if form and form.gating == "halves":
+            halves, are_whole = halves_of(terms)
+            rule = Rule(are_whole, "the parts of b are not the two halves that the gate takes")
+            return tuple(
+                self._place_window(
+                    replace(half, batch_stride=where(are_whole, half.batch_stride, whole.batch_stride)),
+                    order, need, [*_demands(half.as_rows(order), need, terms.k == 0), rule], ~are_whole, first,
+                )[0]
+                for half, first in zip(halves, (0, terms.n // 2), strict=True)
+            )  # fmt: skip
+        demands = _demands(terms.b.as_rows(order), need, terms.k == 0)
+        lying = [
+            (part.columns == 0) | all_of(*(rule.holds for rule in _demands(part.as_rows(order), need, terms.k == 0)))
+            for part in (terms.later_parts if need.part_multiple else ())
+        ]
+        demands.append(parts_rule(terms, need.part_multiple, lying).unless(is_single))
+        first, misfit = self._place_window(terms.b, order, need, demands, ~is_single, whole=whole)
+        return first, *(replace(part, columns=where(misfit, 0, part.columns)) for part in terms.later_parts)
+
+    def _place_window(
+        self,
+        matrix: Matrix,
+        order: str,
+        need: Need,
+        demands: list[Rule],
+        from_parts: Any = False,
+        first_column: Value = 0,
+        whole: Matrix | None = None,
+    ) -> tuple[Matrix, Any]:
+        """An input, and whether it is copied. The copy is of `whole` if given, and `from_parts` of B's columns."""
+        misfit = self._misfit(demands)
+        if misfit is False:
+            return matrix, False
+        source, target = (whole or matrix).as_rows(order), self._request.target
+        copy, count, width = self._reserve(source, need, misfit)
+        read = misfit & (self._terms.k > 0)
+        alone = read if from_parts is False else read & ~from_parts
+        self.before.append(repack_launch(target, source, copy, batch=count, width=width, when=alone))
+        if from_parts is not False:
+            parts, when = self._terms.b_parts, read & from_parts
+            self.before.append(join_launch(target, parts, first_column, copy, order, batch=count, when=when))
+        return self._placed(misfit, copy, matrix.as_rows(order), need).as_rows(order), misfit
+
+    def _misfit(self, demands: list[Rule]) -> Any:
+        """When an operand must be copied. Without repacking that is never, and the demands are rules."""
+        if self._request.repack and demands:
+            return negation(all_of(*(demand.holds for demand in demands)))
+        self.rules += demands
+        return False
+
+    def _reserve(self, matrix: Matrix, need: Need, misfit: Value) -> _Copy:
+        copy = _copy_of(matrix, need, self._terms.batch, self._terms.workspace.plus(self.used))
+        size = copy.batch * matrix.rows * copy.width * ITEMSIZE[matrix.dtype]
+        self.used += where(misfit, round_up(size, WORKSPACE_ALIGNMENT), 0)
+        return copy
+
+    def _placed(self, misfit: Value, copy: Matrix, given: Matrix, need: Need) -> Matrix:
         placed = either(misfit, copy, given)
-        rules += need.further(placed) if need.further else ()
-        changed: dict[str, Any] = {name: placed.as_rows(order)}
-        terms = replace(terms, **changed)
-    inner = solve(replace(terms, workspace=terms.workspace.plus(used)))
-    return with_copies(inner, rules, before, after, used)
+        self.rules += need.further(placed) if need.further else ()
+        return placed
 
 
 def _demands(matrix: Matrix, need: Need, unread: Any) -> list[Rule]:
@@ -64,8 +148,7 @@ def _demands(matrix: Matrix, need: Need, unread: Any) -> list[Rule]:
     return [*rules, *(need.further(matrix) if need.further else ())]
 
 
-def _copy_of(matrix: Matrix, need: Need, batch: Any, pointer: Pointer) -> tuple[Matrix, Any, Any]:
-    """A dense copy with aligned rows; how many matrices it holds, one for a broadcast; and its padded row length."""
+def _copy_of(matrix: Matrix, need: Need, batch: Any, pointer: Pointer) -> _Copy:
     itemsize = ITEMSIZE[matrix.dtype]
     # Long rows start on a cache line; for short ones that would mostly copy padding.
     row_alignment = where(matrix.columns >= 4 * _CACHE_LINE // itemsize, _CACHE_LINE, FULL_ALIGNMENT) // itemsize
@@ -82,4 +165,4 @@ def _copy_of(matrix: Matrix, need: Need, batch: Any, pointer: Pointer) -> tuple[
         align=FULL_ALIGNMENT,
         padded=True,
     )
-    return copy, where(broadcast, 1, batch), width
+    return _Copy(copy, where(broadcast, 1, batch), width)

@@ -3,23 +3,29 @@
 from dataclasses import replace
 
 from ...contract import Design, Request
-from ...recipe import Rule, Solution, either, where
+from ...epilogue import EpilogueTerms, operand_rule
+from ...recipe import Rule, Solution, Value, either, field, where
 from .needs import meet_needs
 from .terms import gemm_terms, transposed_layout
 
 
 def gemm_solution(request: Request, design: Design) -> Solution:
     """The solution of a GEMM instance. It also takes the transpose of each problem in its layout."""
-    terms = gemm_terms(request.dtype, request.out_dtype)
+    terms = gemm_terms(request)
     by_rows = (terms.out.column_stride == 1) | (terms.n <= 1)
     by_columns = (terms.out.row_stride == 1) | (terms.m <= 1)
+    turned: Value
     # A single row or column lies both ways, and is then taken as the instance's own layout reads it.
     if request.layout[2] == "r":
         layout, turned = request.layout, ~by_rows & by_columns
     else:
         layout, turned = transposed_layout(request.layout), by_columns | ~by_rows
-    terms = either(turned, terms.transposed(), terms)
-    rules = []
+    rules = _operand_rules(request, terms.epilogue)
+    if request.form and request.form.gating:
+        turned = False
+    else:
+        turned = (field("parts") == 1) & turned
+        terms = either(turned, terms.transposed(), terms)
     if request.specialization == "default":
         axes = {"m": where(turned, "n", "m"), "n": where(turned, "m", "n"), "k": "k"}
         for axis, name in axes.items():
@@ -28,3 +34,14 @@ def gemm_solution(request: Request, design: Design) -> Solution:
             rules.append(Rule(size % tile == 0, sentence, axis=name, size=size, tile=tile))
     solution = meet_needs(request, terms, layout, design.needs, design.solution)
     return replace(solution, rules=(*rules, *solution.rules))
+
+
+def _operand_rules(request: Request, epilogue: EpilogueTerms) -> list[Rule]:
+    rules = []
+    for index, (kind, operand) in enumerate(
+        zip(request.form.kinds if request.form else (), epilogue.operands, strict=True)
+    ):
+        same_down, same_across = operand.row_stride == 0, operand.column_stride == 0
+        conditions = {"scalar": (same_down, same_across, operand.batch_stride == 0), "full": ()}
+        rules.append(operand_rule(index, kind, operand, *conditions.get(kind, (same_down | same_across,))))
+    return rules

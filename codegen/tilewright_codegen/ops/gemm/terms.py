@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES
+from tilewright.ops.buffers import OPERAND_PREFIX
+from tilewright.ops.gemm.problem import PARTS
 from tilewright.problems import SCALES
 
-from ...contract import Matrix
-from ...epilogue import EpilogueTerms
+from ...contract import Matrix, Request
+from ...epilogue import EpilogueTerms, with_formula
 from ...recipe import Pointer, field, where
 
 _WORKSPACE = Pointer("workspace")
@@ -15,7 +17,11 @@ _WORKSPACE = Pointer("workspace")
 
 @dataclass(frozen=True, eq=False)
 class GemmTerms:
-    """A symbolic GEMM: `a` is m x k, `b` is k x n. A family's own workspace starts at `workspace`."""
+    """A symbolic GEMM: `a` is m x k, `b` is k x n. A family's own workspace starts at `workspace`.
+
+    B may be several matrices side by side. Then `b` is the first, and `later_parts` has the others. With a gate, `n`
+    counts the columns of B, and `out` has half as many.
+    """
 
     m: Any
     n: Any
@@ -26,8 +32,16 @@ class GemmTerms:
     out: Matrix
     epilogue: EpilogueTerms
     workspace: Pointer = _WORKSPACE
+    later_parts: tuple[Matrix, ...] = ()
+
+    @property
+    def b_parts(self) -> tuple[Matrix, ...]:
+        """Three, of which the absent ones have no columns; or for a gate in halves, those two."""
+        absent = replace(self.b, pointer=Pointer(""), columns=0, row_stride=0, column_stride=0, batch_stride=0)
+        return self.b, *(self.later_parts or (absent,) * (len(PARTS) - 1))
 
     def transposed(self) -> "GemmTerms":
+        """For a B of one part, and no gate."""
         a, b, out = self.b.transposed(), self.a.transposed(), self.out.transposed()
         return replace(self, m=self.n, n=self.m, a=a, b=b, out=out, epilogue=self.epilogue.transposed())
 
@@ -36,16 +50,25 @@ def transposed_layout(layout: str) -> str:
     return (layout[1] + layout[0] + layout[2]).translate(str.maketrans("rc", "cr"))
 
 
-def gemm_terms(dtype: str, out_dtype: str) -> GemmTerms:
+def gemm_terms(request: Request) -> GemmTerms:
     """The problem as the caller gave it."""
-    size = {axis: field(axis) for axis in "mnk"}
+    dtype, (m, n, k) = request.dtype, map(field, "mnk")
 
-    def matrix(name: str, rows: str, columns: str, element: str) -> Matrix:
-        strides = (field(f"{name}_stride_{axis}") for axis in (rows, columns, "batch"))
-        return Matrix(name, Pointer(name), element, size[rows], size[columns], *strides, field(f"{name}_align"))  # type: ignore[call-arg]
+    def matrix(name: str, axes: str, rows: Any, columns: Any, element: str = dtype) -> Matrix:
+        row_stride, column_stride, batch_stride = (field(f"{name}_stride_{axis}") for axis in (*axes, "batch"))
+        align = field("b_align" if name in PARTS else f"{name}_align")
+        return Matrix(name, Pointer(name), element, rows, columns, row_stride, column_stride, batch_stride, align)
 
     epilogue = EpilogueTerms(field("alpha"), field("beta"), field("activation"), Pointer("bias"), field("bias_kind"))
-    if ITEMSIZE[dtype] == 1:
+    epilogue = with_formula(replace(epilogue, bias_is_input=field("bias_is_input")), request.form)
+    strides = {"batch_stride": "batch", "row_stride": "m", "column_stride": "n"}
+    operands = (
+        replace(operand, **{key: field(f"{OPERAND_PREFIX}{index}_stride_{axis}") for key, axis in strides.items()})  # type: ignore[arg-type]
+        for index, operand in enumerate(epilogue.operands)
+    )
+    out_columns = n // 2 if request.form and request.form.gating else n
+    epilogue = replace(epilogue, operands=tuple(operands), first_up=out_columns if out_columns is not n else 0)
+    if DTYPES[dtype].has_scales:
         kind_a, kind_b = field("scale_a_kind"), field("scale_b_kind")
         epilogue = replace(
             epilogue,
@@ -55,5 +78,7 @@ def gemm_terms(dtype: str, out_dtype: str) -> GemmTerms:
             scale_b_stride=where(kind_b == SCALES.index("vector"), 1, 0),
             has_scales=kind_a + kind_b > 0,
         )
-    a, b, out = matrix("a", "m", "k", dtype), matrix("b", "k", "n", dtype), matrix("out", "m", "n", out_dtype)
-    return GemmTerms(size["m"], size["n"], size["k"], field("batch"), a, b, out, epilogue)
+    later = tuple(matrix(name, "kn", k, field(f"{name}_columns")) for name in PARTS[1:])
+    a, b = matrix("a", "mk", m, k), matrix("b", "kn", k, field("b_columns"))
+    out = matrix("out", "mn", m, out_columns, request.out_dtype)
+    return GemmTerms(m, n, k, field("batch"), a, b, out, epilogue, later_parts=later)

@@ -10,6 +10,9 @@ from .terms import transposed_layout
 def derive_design(request: Request, family: Family) -> Design:
     if request.layout[2] == "r":
         return family.derive(request)
+    if request.form and request.form.gating:
+        message = f"a gate needs a row-major C, not layout {request.layout}. `repack: true` takes any output"
+        raise Impossible("a gate needs a row-major C", message)
     transposed = replace(request, layout=transposed_layout(request.layout), tile=_transposed_tile(request.tile))
     try:
         return family.derive(transposed)

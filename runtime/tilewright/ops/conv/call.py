@@ -1,14 +1,18 @@
 """Reads a call of a convolution: axis orders, groups and padding."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...checks import whole_number
+from ...epilogue import FormulaOperand
 from ...errors import ArgumentError
-from ...operand import dense_strides
-from ...problems import BUFFERS, CONV_LAYOUTS, ConvProblem, Operand, conv_layout
-from ..binding import Binding, check_shape, element_types
-from .problem import axis_order
+from ...operand import Operand, dense_strides
+from ..binding import Binding, PlannedCall, check_shape, element_types
+from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
+from .problem import BUFFERS, CONV_LAYOUTS, ConvProblem, axis_order, conv_layout
+
+_INPUTS = {direction: tuple(buffers.values())[:2] for direction, buffers in BUFFERS.items()}
 
 
 def hashable(value: Any) -> Any:
@@ -24,6 +28,8 @@ class ConvOptions(NamedTuple):
     An output that the call allocates follows `memory_format`, else the inputs.
     """
 
+    names: tuple[str, ...]
+    formula: FormulaCall
     direction: str
     stride: Any
     padding: Any
@@ -36,12 +42,20 @@ class ConvOptions(NamedTuple):
     memory_format: str | None = None
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(BUFFERS[self.direction].values())[:2]
+    def problem_type(self) -> type[ConvProblem]:
+        return ConvProblem
 
-    def bind(self, operands: Sequence[Any]) -> Binding:
-        first, second, out, bias, *_ = operands
-        dtype, out_dtype = element_types(dict(zip(self.names, (first, second), strict=True)), out, self.out_dtype)
+    @property
+    def alternative(self) -> "ConvOptions | None":
+        """Channels-last tensors in PyTorch's axis order are the same memory."""
+        if self.layout != "nhwc":
+            return None
+        return self._replace(layout="nchw", shape=(self.shape[0], self.shape[-1], *self.shape[1:-1]))
+
+    def bind(self, operands: Mapping[str, Operand]) -> Binding:
+        inputs, out, bias = {name: operands[name] for name in self.names[:2]}, operands.get("out"), operands.get("bias")
+        first, second = inputs.values()
+        dtype, out_dtype = element_types(inputs, out, self.out_dtype)
         axes = conv_layout(self.layout or "nchw")
         *given, result = buffers = BUFFERS[self.direction]
         arrays = dict(zip(given, (first, second), strict=True))
@@ -65,7 +79,7 @@ class ConvOptions(NamedTuple):
             n=n, c=c * groups, k=k * groups, image=tuple(image), filter=tuple(taps), stride=self.stride, pad=pad,
             pad_end=pad_end, dilation=self.dilation, groups=groups, direction=self.direction, dtype=dtype,
             out_dtype=out_dtype, layout=axes if axes != "nchw" else self._memory_format(grouped, given),
-            bias=bias is not None, bias_dtype=bias and bias.dtype, activation=self.activation or "none",
+            bias=bias is not None, bias_dtype=bias.dtype if bias else "", activation=self.activation or "none",
         )  # fmt: skip
         dense = {tensor: ungrouped(tensor, problem.operands[name], axes) for tensor, name in buffers.items()}
         check_shape("dy", arrays.get("y"), dense["y"].shape)
@@ -74,9 +88,14 @@ class ConvOptions(NamedTuple):
             check_shape("bias", bias, (problem.k,))
         grouped[result] = _grouped("out", result, out or dense[result], axes, groups)
         strides = {f"{tensor}_strides": each.strides for tensor, each in grouped.items()}
-        return Binding(
-            problem.replace(**strides, align=min(each.align for each in grouped.values())), out or dense[result]
+        lying = [
+            _formula_operand(name, operands[buffer], dense[result].shape, axes, groups)
+            for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True)
+        ]
+        problem = problem.replace(
+            **strides, align=min(each.align for each in grouped.values()), **self.formula.keys(lying)
         )
+        return Binding(problem, out or dense[result])
 
     def _groups(self, axes: str, first: Operand) -> int:
         groups = 1 if self.groups is None else whole_number("groups", self.groups, 1)
@@ -92,6 +111,60 @@ class ConvOptions(NamedTuple):
             if channel and any(spatial):
                 return "nhwc" if channel < min(filter(None, spatial)) else "nchw"
         return "nchw"
+
+
+def conv_call(
+    direction: str, inputs: tuple[Any, ...], bias: Any, operands: Any, epilogue: Any, *rest: Any
+) -> tuple[ConvOptions, tuple[Any, ...]]:
+    """A call's options, and the arrays that it reads. `rest` are the options that follow the direction."""
+    names, formula = _INPUTS[direction], NO_FORMULA
+    if bias is not None:
+        names, inputs = (*names, "bias"), (*inputs, bias)
+    if epilogue is not None or operands is not None:
+        formula, arrays = formula_call(epilogue, operands, ConvProblem)
+        names, inputs = names + formula.buffers, inputs + arrays
+    return ConvOptions(names, formula, direction, *rest), inputs
+
+
+def planned_call(problem: ConvProblem) -> PlannedCall:
+    window = problem.stride, tuple(zip(problem.pad, problem.pad_end, strict=True)), problem.dilation, problem.groups
+    shape = ungrouped(problem.result, problem.operands["out"], problem.layout).shape
+    fixed = (
+        problem.epilogue or None,
+        *window,
+        problem.layout,
+        shape,
+        problem.activation,
+        problem.out_dtype,
+        problem.layout,
+    )
+
+    def call(
+        first: Any, second: Any, alpha: Any, beta: Any, bias: Any, scale_a: Any, scale_b: Any, operands: Any
+    ) -> Any:
+        if not (alpha is beta is scale_a is scale_b is None):
+            raise ArgumentError("a convolution takes no alpha, beta or scales")
+        if problem.epilogue:
+            operands = planned_operands(problem, operands)
+        return conv_call(problem.direction, (first, second), bias, operands, *fixed)
+
+    return call
+
+
+def _formula_operand(name: str, operand: Operand, shape: tuple[int, ...], axes: str, groups: int) -> FormulaOperand:
+    """Of the shapes that broadcast, kernels take one element, one for each channel, and the whole output."""
+    channels = {"nchw": (1,), "nhwc": (len(shape) - 1,), "gnhwc": (0, len(shape) - 1)}[axes]
+    column = tuple(length if axis in channels else 1 for axis, length in enumerate(shape))
+    given = (1,) * (len(shape) - len(operand.shape)) + operand.shape
+    kind = "scalar" if math.prod(given) == 1 else "full" if operand.shape == shape else None
+    kind = kind or {shape: "full", column: "column"}.get(given)
+    if not kind:
+        raise ArgumentError(
+            f"{name} has shape {operand.shape}; a convolution takes one element, one for each channel as in "
+            f"{column[axes != 'gnhwc' :]}, or the output's {shape}"
+        )
+    strides = _grouped(name, "y", broadcast(name, operand, shape), axes, groups).strides
+    return FormulaOperand(name, kind, operand.dtype, None, strides, operand.align)
 
 
 def _padding(padding: Any) -> tuple[Any, Any]:

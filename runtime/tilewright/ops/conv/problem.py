@@ -1,17 +1,18 @@
 """The description of one convolution, in any of its three directions."""
 
-import dataclasses
 import math
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from ...caching import cached_property
 from ...checks import one_of, whole_number
 from ...dtypes import ITEMSIZE, type_pair
+from ...epilogue import FormulaOperand
 from ...errors import ArgumentError
 from ...operand import FULL_ALIGNMENT, Operand, dense_strides
-from ..problem import ACTIVATIONS, Fields, alignment, bias_kind, bias_type, check_sizes, problem_line
+from ..buffers import Buffer
+from ..problem import DERIVED, Fields, Problem, alignment, problem_record
 
 CONV_LAYOUTS = ("nchw", "nhwc", "gnhwc")
 #: For each direction, the buffer that holds the image x, the filter w and the feature map y.
@@ -24,7 +25,12 @@ DIRECTIONS = tuple(BUFFERS)
 
 _LAYOUT_SPELLINGS = {"nchw": "ng?c(w|hw|dhw)", "nhwc": "n(w|hw|dhw)g?c|channels_last", "gnhwc": "gn(w|hw|dhw)c"}
 _AXES = {"x": "gnc", "w": "gkc", "y": "gnk"}
-_DENSE: Any = None  # Stands for a default that follows from the other values; always replaced on construction.
+#: A direction has two of the three inputs, and its output has the axes of the third.
+_BUFFERS = (
+    *(Buffer(name, "dtype", (*_AXES[name[-1]], *"dhw"), optional=True) for name in ("x", "w", "dy")),
+    Buffer("out", "out_dtype", (), "output"),
+    Buffer("bias", "bias_dtype", ("g", "k"), "vector", optional=True),
+)
 
 
 def conv_layout(text: object) -> str:
@@ -50,8 +56,8 @@ def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
     return tuple(whole_number(name, each, least) for each in values) * (rank // len(values))
 
 
-@dataclass(frozen=True, kw_only=True)
-class ConvProblem:
+@problem_record
+class ConvProblem(Problem):
     """A grouped convolution of the image x with the filter w into y. Sizes always describe the forward problem.
 
     `c` and `k` count channels over all groups. Strides, in elements, are dense for the layout unless given; their
@@ -59,8 +65,10 @@ class ConvProblem:
     """
 
     op: ClassVar[str] = "conv"
-    alpha: ClassVar[float] = 1.0
-    beta: ClassVar[float] = 0.0
+    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS
+    operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"scalar": (), "column": (0, 2)}
+    alpha: ClassVar[float] = 1.0  # type: ignore[misc]
+    beta: ClassVar[float] = 0.0  # type: ignore[misc]
 
     n: int
     c: int
@@ -69,20 +77,22 @@ class ConvProblem:
     filter: tuple[int, ...]
     stride: tuple[int, ...] = (1,)
     pad: tuple[int, ...] = (0,)
-    pad_end: tuple[int, ...] = _DENSE
+    pad_end: tuple[int, ...] = DERIVED
     dilation: tuple[int, ...] = (1,)
     groups: int = 1
     direction: str = "forward"
     dtype: str = "f32"
-    out_dtype: str = _DENSE
+    out_dtype: str = DERIVED
     layout: str = "nchw"
-    x_strides: tuple[int, ...] = _DENSE
-    w_strides: tuple[int, ...] = _DENSE
-    y_strides: tuple[int, ...] = _DENSE
+    x_strides: tuple[int, ...] = DERIVED
+    w_strides: tuple[int, ...] = DERIVED
+    y_strides: tuple[int, ...] = DERIVED
     align: int = FULL_ALIGNMENT
     bias: bool = False
-    bias_dtype: str = _DENSE
+    bias_dtype: str = DERIVED
     activation: str = "none"
+    epilogue: str = ""
+    formula_operands: tuple[FormulaOperand, ...] = ()
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -98,12 +108,16 @@ class ConvProblem:
             steps = zip(shape, given, dense, strict=True)
             values[key] = tuple(whole_number(key, step) if extent > 1 else usual for extent, step, usual in steps)
         values["align"] = alignment("align", self.align, self.dtype)
-        values["bias"] = bool(self.bias)
-        values["bias_dtype"] = bias_type(self.bias, self.bias_dtype, self.out_dtype)
-        values["activation"] = one_of("activation", self.activation, ACTIVATIONS)
+        self._settle_epilogue(takes_activation=self.direction == "forward")
         if self.direction != "forward" and (self.bias or self.activation != "none"):
             raise ArgumentError(f"bias and activation belong to the forward direction, not to {self.direction}")
-        check_sizes(self.operands)
+        if self.epilogue and self.direction == "backward_weight":
+            raise ArgumentError(
+                "an epilogue belongs to the forward and backward_data directions, not to backward_weight"
+            )
+        if self.formula and self.formula.is_gated:
+            raise ArgumentError("a convolution takes no gate: its formula uses acc")
+        self._settle_operands()
         if self.operands["out"].overlaps_itself():
             raise ArgumentError("out shares bytes with itself")
 
@@ -150,9 +164,13 @@ class ConvProblem:
         first, second, _ = BUFFERS[self.direction].values()
         return first, second
 
-    @cached_property
-    def operands(self) -> dict[str, Operand]:
-        """Each buffer that the problem uses, by name, with the group as its first axis."""
+    @property
+    def result(self) -> str:
+        """Which of x, w and y the direction computes."""
+        return [*BUFFERS[self.direction]][2]
+
+    def _own_operands(self) -> dict[str, Operand]:
+        """Each has the group as its first axis."""
         found = {}
         for tensor, name in BUFFERS[self.direction].items():
             dtype = self.out_dtype if name == "out" else self.dtype
@@ -163,8 +181,13 @@ class ConvProblem:
         return found
 
     @property
-    def flops(self) -> int:
-        return 2 * math.prod(self.gemm_sizes)
+    def sum_length(self) -> int:
+        _, pixels, filters, window = self.gemm_sizes
+        return {"y": window, "x": filters * math.prod(self.filter), "w": pixels}[self.result]
+
+    @property
+    def neighbourhood(self) -> tuple[Any, ...]:
+        return self.layout, self.filter, self.stride, self.dilation
 
     @property
     def gemm_sizes(self) -> tuple[int, int, int, int]:
@@ -172,46 +195,42 @@ class ConvProblem:
         groups, filters, *window = self.shapes["w"]
         return groups, self.n * math.prod(self.output), filters, math.prod(window)
 
-    def fields(self) -> Fields:
-        """The numbers that recipes read: always three axes d, h and w, with `c` and `k` counted in one group.
-
-        A tensor's stride along an axis of one element, or in an empty tensor, is 0.
-        """
+    def _own_fields(self) -> Fields:
+        """Always three axes d, h and w, with `c` and `k` counted in one group."""
         found: Fields = {
             "g": self.groups,
             "n": self.n,
             "c": self.c // self.groups,
             "k": self.k // self.groups,
             "rank": len(self.image),
-            "activation": ACTIVATIONS.index(self.activation),
-            "bias_kind": bias_kind(self.bias, self.bias_dtype),
         }
         missing = 3 - len(self.image)
         for key in ("image", "filter", "output", "stride", "dilation", "pad", "pad_end"):
             values = (0 if key.startswith("pad") else 1,) * missing + getattr(self, key)
             found.update(zip((f"{key}_d", f"{key}_h", f"{key}_w"), values, strict=True))
         for tensor, name in BUFFERS[self.direction].items():
-            strides = self.operands[name].used_strides()
-            for axis, stride in zip(_AXES[tensor] + "dhw", strides[:3] + (0,) * missing + strides[3:], strict=True):
-                found[f"{tensor}_stride_{axis}"] = stride
+            found |= self._stride_fields(tensor, self.operands[name].used_strides(), tensor)
             found[f"{tensor}_align"] = self.operands[name].align
         return found
 
+    def _stride_fields(self, name: str, strides: Sequence[int], tensor: str | None = None) -> Fields:
+        padded = (*strides[:3], *[0] * (3 - len(self.image)), *strides[3:])
+        axes = _AXES[tensor or self.result] + "dhw"
+        return {f"{name}_stride_{axis}": stride for axis, stride in zip(axes, padded, strict=True)}
+
+    def _dense_operand(self, kind: str) -> tuple[int, ...]:
+        if kind == "full":
+            return self._dense_strides(self.result)
+        return self.shapes[self.result][2], 0, 1, *[0] * len(self.image)
+
+    def _defaults(self) -> dict[str, Any]:
+        rank = len(self.image)
+        window = {"stride": (1,) * rank, "pad": (0,) * rank, "pad_end": self.pad, "dilation": (1,) * rank}
+        return window | {f"{tensor}_strides": self._dense_strides(tensor) for tensor in self.shapes}
+
     def given(self) -> dict[str, Any]:
-        """The sizes, type and layout, and each other value that differs from its default."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        defaults = {field.name: field.default for field in dataclasses.fields(self)[5:]}
-        defaults |= {"out_dtype": type_pair(self.dtype)[1], "bias_dtype": self.out_dtype, "dtype": "", "layout": ""}
-        defaults |= {f"{tensor}_strides": self._dense_strides(tensor) for tensor in self.shapes}
+        values = super().given()
         for key in ("stride", "pad", "pad_end", "dilation"):
-            if len(set(values[key])) == 1:
+            if len(set(values.get(key, ()))) == 1:
                 values[key] = values[key][:1]
-        defaults["pad_end"] = values["pad"]
-        return {key: value for key, value in values.items() if value != defaults.get(key)}
-
-    def replace(self, **changes: Any) -> "ConvProblem":
-        """A changed copy. Unlike `dataclasses.replace`, values that stood at their defaults follow the change."""
-        return ConvProblem(**(self.given() | changes))
-
-    def __str__(self) -> str:
-        return problem_line(self.op, self.given())
+        return values

@@ -2,21 +2,23 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...checks import finite_number
-from ...dtypes import ITEMSIZE
+from ...dtypes import DTYPES, ITEMSIZE
+from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
-from ...operand import dense_strides
-from ...problems import GemmProblem, Operand
-from ..binding import Binding, check_shape, element_types
+from ...operand import Operand, dense_strides
+from ..binding import Binding, PlannedCall, check_shape, element_types
+from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
+from .problem import PARTS, GemmProblem
 
 
 class _Axis(NamedTuple):
-    """A leading axis, with its stride in a, b and out."""
+    """A leading axis, with its stride in each matrix of the call."""
 
     length: int
     strides: tuple[int, ...]
@@ -25,92 +27,194 @@ class _Axis(NamedTuple):
 class GemmOptions(NamedTuple):
     """`column_major` is for an output that the call allocates. `fold` turns a batch with one B into more rows."""
 
+    names: tuple[str, ...]
     alpha: float
     beta: float
     activation: str | None
     out_dtype: Any
-    has_number_scale: bool
+    has_number_scale: bool = False
+    formula: FormulaCall = NO_FORMULA
+    gating: str | None = None
     column_major: bool = False
     fold: bool = True
 
     @property
-    def names(self) -> tuple[str, str]:
-        return "a", "b"
+    def problem_type(self) -> type[GemmProblem]:
+        return GemmProblem
 
-    def bind(self, operands: Sequence[Any]) -> Binding:
-        a, b, out, bias, scale_a, scale_b = operands
-        dtype, out_dtype = element_types({"a": a, "b": b}, out, self.out_dtype)
-        if not a.shape or not b.shape:
-            raise ArgumentError("a and b need at least one axis each")
+    @property
+    def alternative(self) -> None:
+        return None
+
+    def bind(self, operands: Mapping[str, Operand]) -> Binding:
+        a, out, bias = operands["a"], operands.get("out"), operands.get("bias")
+        parts = {name: operands[name] for name in PARTS if name in operands}
+        for name, part in parts.items():
+            dtype, out_dtype = element_types({"a": a, name: part}, out, self.out_dtype)
         if self.beta and not out:
             raise ArgumentError("beta needs out, whose values it scales")
-        if self.has_number_scale and ITEMSIZE[dtype] != 1:
+        if self.has_number_scale and not DTYPES[dtype].has_scales:
             raise ArgumentError(f"scale_a and scale_b are for 8-bit inputs, not {dtype}; use alpha")
-        out, matrices = self._as_matrices(a, b, out, out_dtype)
-        (m, k), n = matrices[0].shape[-2:], matrices[1].shape[-1]
+        out, matrices, kinds = self._as_matrices(operands, parts, out_dtype)
+        (m, k), widths = matrices["a"].shape[-2:], tuple(matrices[name].shape[-1] for name in parts)
+        n = sum(widths)
         if bias and bias.shape != (1, n):
             check_shape("bias", bias, (n,))
-        scales: dict[str, Any] = {
-            "scale_a": _scale_kind("scale_a", scale_a, (m, 1)),
-            "scale_b": _scale_kind("scale_b", scale_b, (1, n)),
+        values: dict[str, Any] = {
+            "scale_a": _scale_kind("scale_a", operands.get("scale_a"), (m, 1)),
+            "scale_b": _scale_kind("scale_b", operands.get("scale_b"), (1, n)),
         }
 
         *loops, batch = _leading_axes(matrices)
-        steps = [matrix.strides[-2:] for matrix in matrices]
-        if self.fold and batch.length > 1 and batch.strides[1] == 0 and scales["scale_a"] != "vector":
-            if m == 1:
-                steps[0], steps[2] = (batch.strides[0], steps[0][1]), (batch.strides[2], steps[2][1])
-            if m == 1 or batch.strides[::2] == (m * steps[0][0], m * steps[2][0]):
-                m, batch = m * batch.length, _Axis(1, (0, 0, 0))
+        strides = {
+            name: (step, *matrices[name].strides[-2:]) for name, step in zip(matrices, batch.strides, strict=True)
+        }
+        count = batch.length
+        if self.fold and count > 1 and values["scale_a"] != "vector" and _folds(strides, kinds, m):
+            for name in strides.keys() - parts.keys():
+                strides[name] = 0, strides[name][0 if m == 1 else 1], strides[name][2]
+            m, count = m * count, 1
 
-        sizes = [ITEMSIZE[matrix.dtype] for matrix in matrices]
-        jumps = [tuple(stride * size for stride, size in zip(axis.strides, sizes, strict=True)) for axis in loops]
-        values: dict[str, Any] = {"layout": ""}
-        for index, (letter, shape) in enumerate(zip("abc", ((m, k), (k, n), (m, n)), strict=True)):
-            order, values[f"ld{letter}"], values[f"inc{letter}"] = _order(shape, steps[index], batch.length)
+        jumps = [
+            {name: step * ITEMSIZE[matrices[name].dtype] for name, step in zip(matrices, axis.strides, strict=True)}
+            for axis in loops
+        ]
+        aligns = {name: math.gcd(each.align, *(jump[name] for jump in jumps)) for name, each in matrices.items()}
+        aligns["b"], values["layout"] = min(aligns[name] for name in parts), ""
+        shapes = {"a": (m, k), "b": (k, widths[0]), "out": (m, matrices["out"].shape[-1])}
+        for letter, (name, shape) in zip("abc", shapes.items(), strict=True):
+            order, values[f"ld{letter}"], values[f"inc{letter}"] = _order(shape, strides[name][1:], count)
             values["layout"] += order
-            values[f"stride_{letter}"] = batch.strides[index]
-            values[f"align_{letter}"] = math.gcd(matrices[index].align, *(jump[index] for jump in jumps))
+            values[f"stride_{letter}"], values[f"align_{letter}"] = strides[name][0], aligns[name]
+        values |= {f"{name}_strides": strides[name] for name in parts if name != "b"}
+        arrays = [
+            FormulaOperand(name, kinds[buffer], matrices[buffer].dtype, None, strides[buffer], aligns[buffer])
+            for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True)
+        ]
         problem = GemmProblem(
-            m=m, n=n, k=k, batch=batch.length, dtype=dtype, out_dtype=out_dtype, alpha=self.alpha, beta=self.beta,
-            bias=bias is not None, bias_dtype=bias and bias.dtype, activation=self.activation or "none",
-            **scales, **values,
+            m=m, n=n, k=k, batch=count, dtype=dtype, out_dtype=out_dtype, alpha=self.alpha, beta=self.beta,
+            bias=bias is not None, bias_dtype=bias.dtype if bias else "", activation=self.activation or "none",
+            parts=widths if len(widths) > 1 else (), gating=self.gating or GATINGS[0],
+            **self.formula.keys(arrays), **values,
         )  # fmt: skip
         return Binding(problem, out, tuple((axis.length, jump) for axis, jump in zip(loops, jumps, strict=True)))
 
     def _as_matrices(
-        self, a: Operand, b: Operand, out: Operand | None, out_dtype: str
-    ) -> tuple[Operand, list[Operand]]:
-        """The output, and a, b and out with at least two axes each, as `numpy.matmul` promotes vectors."""
-        left = a if len(a.shape) > 1 else _with_unit_axis(a, 0)
-        right = b if len(b.shape) > 1 else _with_unit_axis(b, 1)
-        if left.shape[-1] != right.shape[-2]:
-            raise ArgumentError(f"a {a.shape} has {left.shape[-1]} columns, but b {b.shape} has {right.shape[-2]} rows")
+        self, operands: Mapping[str, Operand], parts: dict[str, Operand], out_dtype: str
+    ) -> tuple[Operand, dict[str, Operand], dict[str, str]]:
+        """The output; each array that has rows and columns, as `numpy.matmul` promotes vectors; the operands' kinds."""
+        a, b, out = operands["a"], operands["b"], operands.get("out")
+        if not a.shape or not b.shape:
+            raise ArgumentError("a and b need at least one axis each")
+        if len(parts) > 1 and any(len(part.shape) < 2 for part in parts.values()):
+            raise ArgumentError(
+                f"b is a tuple of matrices, not of {', '.join(str(each.shape) for each in parts.values())}"
+            )
+        has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+        matrices = {"a": a if has_rows else _with_unit_axis(a, 0)}
+        for name, part in parts.items():
+            matrices[name] = part if has_columns else _with_unit_axis(part, 1)
+            if a.shape[-1] != (rows := matrices[name].shape[-2]):
+                raise ArgumentError(f"a {a.shape} has {a.shape[-1]} columns, but {name} {part.shape} has {rows} rows")
         try:
-            leading = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+            leading = np.broadcast_shapes(*(each.shape[:-2] for each in matrices.values()))
         except ValueError:
-            raise ArgumentError(f"the leading axes of a {a.shape} and b {b.shape} do not broadcast") from None
-        shape = (*leading, *a.shape[-2:-1], *(b.shape[-1:] if right is b else ()))
+            shapes = " and ".join(f"{name} {operands[name].shape}" for name in matrices)
+            raise ArgumentError(f"the leading axes of {shapes} do not broadcast") from None
+        n = sum(matrices[name].shape[-1] for name in parts)
+        if self.formula.is_gated and n % 2:
+            raise ArgumentError(f"a gate splits the columns in two, so n must be even, not {n}")
+        shape = (*leading, *a.shape[-2:-1], *[n // 2 if self.formula.is_gated else n] * has_columns)
         check_shape("out", out, shape)
         if not out:
             order = list(range(len(shape)))
-            if self.column_major and left is a and right is b:
+            if self.column_major and has_rows and has_columns:
                 order[-2:] = order[-1], order[-2]
             out = Operand(shape, dense_strides(shape, order), out_dtype)
-        result = out if left is a else _with_unit_axis(out, len(leading))
-        return out, [left, right, result if right is b else _with_unit_axis(result, len(result.shape))]
+
+        def promoted(array: Operand) -> Operand:
+            array = array if has_rows else _with_unit_axis(array, len(leading))
+            return array if has_columns else _with_unit_axis(array, len(array.shape))
+
+        matrices["out"], kinds = promoted(out), {}
+        for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True):
+            matrices[buffer] = promoted(broadcast(name, operands[buffer], shape))
+            kinds[buffer] = _operand_kind(operands[buffer].shape, shape, matrices[buffer])
+        return out, matrices, kinds
 
 
-def epilogue_numbers(alpha: Any, beta: Any, scale_a: Any, scale_b: Any) -> tuple[float, float, Any, Any, bool]:
-    """Alpha and beta as floats, and the scales that are arrays. One that is a number joins alpha, as the flag tells."""
+def gemm_call(
+    a: Any,
+    b: Any,
+    alpha: Any,
+    beta: Any,
+    bias: Any,
+    scale_a: Any,
+    scale_b: Any,
+    operands: Any,
+    epilogue: Any,
+    gating: Any,
+    activation: Any,
+    out_dtype: Any,
+) -> tuple[GemmOptions, tuple[Any, ...]]:
+    """A call's options, and the arrays that it reads."""
     alpha = alpha if type(alpha) is float else finite_number("alpha", alpha)
     beta = beta if type(beta) is float else finite_number("beta", beta)
-    folded = False
-    if scale_a is not None and isinstance(scale_a, numbers.Real):
-        alpha, scale_a, folded = alpha * finite_number("scale_a", scale_a), None, True
-    if scale_b is not None and isinstance(scale_b, numbers.Real):
-        alpha, scale_b, folded = alpha * finite_number("scale_b", scale_b), None, True
-    return alpha, beta, scale_a, scale_b, folded
+    names: tuple[str, ...] = ("a", "b")
+    arrays: tuple[Any, ...] = a, b
+    if isinstance(b, tuple):
+        if not 1 <= len(b) <= len(PARTS):
+            raise ArgumentError(f"b is a matrix or a tuple of up to {len(PARTS)}, not of {len(b)}")
+        names, arrays = ("a", *PARTS[: len(b)]), (a, *b)
+    if bias is not None:
+        names, arrays = (*names, "bias"), (*arrays, bias)
+    if scale_a is scale_b is operands is epilogue is gating is None:
+        return GemmOptions(names, alpha, beta, activation, out_dtype), arrays
+    has_number_scale = False
+    for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
+        if scale is not None and isinstance(scale, numbers.Real):
+            alpha, has_number_scale = alpha * finite_number(name, scale), True
+        elif scale is not None:
+            names, arrays = (*names, name), (*arrays, scale)
+    formula, further = formula_call(epilogue, operands, GemmProblem)
+    options = GemmOptions(
+        names + formula.buffers, alpha, beta, activation, out_dtype, has_number_scale, formula, gating
+    )
+    return options, arrays + further
+
+
+def planned_call(problem: GemmProblem) -> PlannedCall:
+    fixed = problem.epilogue or None, problem.gating, problem.activation, problem.out_dtype
+    column_major = problem.layout[2] == "c"
+
+    def call(a: Any, b: Any, alpha: Any, beta: Any, bias: Any, scale_a: Any, scale_b: Any, operands: Any) -> Any:
+        alpha, beta = problem.alpha if alpha is None else alpha, problem.beta if beta is None else beta
+        if problem.epilogue:
+            operands = planned_operands(problem, operands)
+        options, arrays = gemm_call(a, b, alpha, beta, bias, scale_a, scale_b, operands, *fixed)
+        return options._replace(column_major=column_major, fold=False), arrays
+
+    return call
+
+
+def _operand_kind(given: tuple[int, ...], out_shape: tuple[int, ...], matrix: Operand) -> str:
+    """By the shape that the caller gave, so that a residual of one row is `full` too."""
+    if math.prod(given) == 1:
+        return "scalar"
+    row_stride, column_stride = matrix.used_strides()[-2:]
+    if (row_stride and column_stride) or given[-2:] == out_shape[-2:]:
+        return "full"
+    return "row" if row_stride else "column"
+
+
+def _folds(strides: Mapping[str, tuple[int, ...]], kinds: Mapping[str, str], m: int) -> bool:
+    """Whether B is the same for the whole batch, and the other matrices' rows run on from one to the next."""
+    return all(
+        batch_stride == 0
+        if name in PARTS
+        else batch_stride == m * row_stride or (m == 1 and kinds.get(name) != "column")
+        for name, (batch_stride, row_stride, _) in strides.items()
+    )
 
 
 def _with_unit_axis(operand: Operand, axis: int) -> Operand:
@@ -118,24 +222,24 @@ def _with_unit_axis(operand: Operand, axis: int) -> Operand:
     return operand._replace(shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:]))
 
 
-def _leading_axes(matrices: list[Operand]) -> list[_Axis]:
-    """The leading axes, merged where all three operands allow; the longest comes last."""
-    shape = matrices[2].shape[:-2]
+def _leading_axes(matrices: Mapping[str, Operand]) -> list[_Axis]:
+    """The leading axes, merged where all the matrices allow; the longest comes last."""
+    shape, out, still = matrices["out"].shape[:-2], [*matrices].index("out"), (0,) * len(matrices)
     if 0 in shape:
-        return [_Axis(0, (0, 0, 0))]
+        return [_Axis(0, still)]
     strides = [
         (0,) * (len(shape) + 2 - len(each.shape))
         + each._replace(shape=each.shape[:-2], strides=each.strides[:-2]).used_strides()
-        for each in matrices
+        for each in matrices.values()
     ]
     axes = [_Axis(length, tuple(steps)) for length, *steps in zip(shape, *strides, strict=True) if length > 1]
     merged: list[_Axis] = []
-    for axis in sorted(axes, key=lambda axis: abs(axis.strides[2])):
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[out])):
         if merged and axis.strides == tuple(merged[-1].length * stride for stride in merged[-1].strides):
             merged[-1] = _Axis(merged[-1].length * axis.length, merged[-1].strides)
         else:
             merged.append(axis)
-    return sorted(merged) or [_Axis(1, (0, 0, 0))]
+    return sorted(merged) or [_Axis(1, still)]
 
 
 def _order(shape: tuple[int, int], strides: tuple[int, ...], batch: int) -> tuple[str, int | None, int]:

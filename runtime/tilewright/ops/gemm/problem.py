@@ -1,31 +1,51 @@
 """The description of one GEMM."""
 
-import dataclasses
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 from ...checks import finite_number, one_of, whole_number
-from ...dtypes import ITEMSIZE, type_pair
+from ...dtypes import DTYPES, ITEMSIZE, type_pair
+from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError
-from ...operand import FULL_ALIGNMENT, Operand
-from ..problem import ACTIVATIONS, SCALES, Fields, alignment, bias_kind, bias_type, check_sizes, problem_line
+from ...operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand, dense_strides
+from ..buffers import Buffer
+from ..problem import DERIVED, Fields, Probes, Problem, alignment, problem_record
 
 GEMM_LAYOUTS = ("rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc")
-_MATRICES = (("a", "a", "m", "k"), ("b", "b", "k", "n"), ("c", "out", "m", "n"))
-_DENSE: Any = None  # Stands for a default that follows from the other values; always replaced on construction.
+SCALES = ("none", "scalar", "vector")
+#: The buffers of the matrices that are joined along n to make B.
+PARTS = ("b", "b1", "b2")
+
+_BUFFERS = (
+    Buffer("a", "dtype", ("batch", "m", "k")),
+    *(Buffer(name, "dtype", ("batch", "k", "n"), optional=name != "b") for name in PARTS),
+    Buffer("out", "out_dtype", ("batch", "m", "n"), "output"),
+    Buffer("bias", "bias_dtype", ("n",), "vector", optional=True),
+    Buffer("scale_a", "f32", ("m",), "vector", optional=True),
+    Buffer("scale_b", "f32", ("n",), "vector", optional=True),
+)
+_STRIDE_FIELDS = {
+    each.name: [f"{each.name}_stride_{axis}" for axis in each.axes] for each in _BUFFERS if each.role != "vector"
+}
+_LATER_PART_FIELDS = {field: 0 for name in PARTS[1:] for field in (*_STRIDE_FIELDS[name], f"{name}_columns")}
+_MATRICES = (("a", "a"), ("b", "b"), ("c", "out"))  # the letter in keys, and the buffer
+#: Under `batch_invariant`, the choice is made for the first number of rows, among instances that take them all.
+_INVARIANT_ROWS = (67, 1, 100_003)
 
 
-@dataclass(frozen=True, kw_only=True)
-class GemmProblem:
+@problem_record
+class GemmProblem(Problem):
     """`out = activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias)`, with every operand's strides.
 
     In a row-major matrix, element (i, j) is at `i * ld + j * inc`; in a column-major one, at `i * inc + j * ld`.
-    Construction fills in the defaults, so two descriptions of one problem are equal.
+    An `epilogue` takes the activation's place. `parts` are the widths of several matrices that together are B.
     """
 
     op: ClassVar[str] = "gemm"
-    direction: ClassVar[str] = "forward"
+    direction: ClassVar[str] = "forward"  # type: ignore[misc]
+    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS
+    scalars: ClassVar[tuple[str, ...]] = ("alpha", "beta")
+    operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"scalar": (), "column": (0, 2), "row": (0, 1)}
     inputs: ClassVar[tuple[str, str]] = ("a", "b")
 
     m: int
@@ -33,28 +53,34 @@ class GemmProblem:
     k: int
     batch: int = 1
     dtype: str = "f32"
-    out_dtype: str = _DENSE
+    out_dtype: str = DERIVED
     layout: str = "rrr"
-    lda: int = _DENSE
-    ldb: int = _DENSE
-    ldc: int = _DENSE
+    lda: int = DERIVED
+    ldb: int = DERIVED
+    ldc: int = DERIVED
     inca: int = 1
     incb: int = 1
     incc: int = 1
-    stride_a: int = _DENSE
-    stride_b: int = _DENSE
-    stride_c: int = _DENSE
+    stride_a: int = DERIVED
+    stride_b: int = DERIVED
+    stride_c: int = DERIVED
     align: int = FULL_ALIGNMENT
-    align_a: int = _DENSE
-    align_b: int = _DENSE
-    align_c: int = _DENSE
+    align_a: int = DERIVED
+    align_b: int = DERIVED
+    align_c: int = DERIVED
     alpha: float = 1.0
     beta: float = 0.0
     bias: bool = False
-    bias_dtype: str = _DENSE
+    bias_dtype: str = DERIVED
     activation: str = "none"
     scale_a: str = "none"
     scale_b: str = "none"
+    parts: tuple[int, ...] = ()
+    b1_strides: tuple[int, ...] = ()
+    b2_strides: tuple[int, ...] = ()
+    epilogue: str = ""
+    formula_operands: tuple[FormulaOperand, ...] = ()
+    gating: str = GATINGS[0]
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -62,23 +88,51 @@ class GemmProblem:
             values[size] = whole_number(size, values[size], 0)
         values["dtype"], values["out_dtype"] = type_pair(self.dtype, self.out_dtype)
         values["layout"] = one_of("layout", self.layout, GEMM_LAYOUTS)
-        for (letter, _, rows, columns), order in zip(_MATRICES, self.layout, strict=True):
-            lines, length = (values[rows], values[columns]) if order == "r" else (values[columns], values[rows])
-            self._settle_matrix(letter, lines, length)
-        values["align"] = min(self.align_a, self.align_b, self.align_c)
         values["alpha"], values["beta"] = finite_number("alpha", self.alpha), finite_number("beta", self.beta)
-        values["bias"] = bool(self.bias)
-        values["bias_dtype"] = bias_type(self.bias, self.bias_dtype, self.out_dtype)
-        values["activation"] = one_of("activation", self.activation, ACTIVATIONS)
+        self._settle_epilogue()
+        self._settle_gate()
+        if self.parts or self.b1_strides or self.b2_strides:
+            self._settle_parts()
+        for (letter, _), shape, order in zip(_MATRICES, self._shapes(), self.layout, strict=True):
+            self._settle_matrix(letter, *(shape if order == "r" else shape[::-1]))
+        values["align"] = min(self.align_a, self.align_b, self.align_c)
         for scale in ("scale_a", "scale_b"):
             values[scale] = one_of(scale, values[scale], SCALES)
-            if values[scale] != "none" and ITEMSIZE[self.dtype] != 1:
+            if values[scale] != "none" and not DTYPES[self.dtype].has_scales:
                 raise ArgumentError(f"{scale} is for 8-bit inputs, not {self.dtype}; use alpha")
-        check_sizes(self.operands)
+        self._settle_operands()
         if self.operands["out"].overlaps_itself():
             raise ArgumentError(
-                f"out shares bytes with itself: {self.m}x{self.n} with ldc={self.ldc} and stride_c={self.stride_c}"
+                f"out shares bytes with itself: {self.m}x{self.out_n} with ldc={self.ldc} and stride_c={self.stride_c}"
             )
+
+    def _settle_gate(self) -> None:
+        vars(self)["gating"] = one_of("gating", self.gating, GATINGS)
+        if not self.is_gated:
+            if self.gating != GATINGS[0]:
+                raise ArgumentError(f"gating={self.gating} needs an epilogue that uses gate and up")
+        elif self.n % 2:
+            raise ArgumentError(f"a gate splits the columns in two, so n must be even, not {self.n}")
+        elif self.beta:
+            raise ArgumentError(
+                f"with a gate, beta must be 0, not {self.beta:g}; pass out as an operand of the formula"
+            )
+
+    def _settle_parts(self) -> None:
+        values = vars(self)
+        parts = tuple(whole_number("parts", each, 0) for each in self.parts)
+        if parts and (len(parts) > len(PARTS) or sum(parts) != self.n):
+            raise ArgumentError(f"parts are up to {len(PARTS)} widths that add up to n = {self.n}, not {parts}")
+        values["parts"] = parts if len(parts) > 1 else ()
+        for index, name in enumerate(PARTS[1:], 1):
+            key = f"{name}_strides"
+            given, values[key] = values[key] or (), ()
+            if given and (index >= len(parts) or len(given) != 3):
+                raise ArgumentError(f"{key} needs {index + 1} parts, and has 3 values: for the batch, k and n")
+            if given:
+                dense = self._later_part(index, FULL_ALIGNMENT)
+                strides = dense._replace(strides=tuple(whole_number(key, each) for each in given)).used_strides()
+                values[key] = () if strides == dense.used_strides() else strides
 
     def _settle_matrix(self, letter: str, lines: int, length: int) -> None:
         values = vars(self)
@@ -92,19 +146,67 @@ class GemmProblem:
         given = "align" if values[align] is None else align
         values[align] = alignment(given, values[given], self.out_dtype if letter == "c" else self.dtype)
 
-    @cached_property
-    def operands(self) -> dict[str, Operand]:
-        """Each buffer that the problem uses, by name. Matrices have the axes (batch, rows, columns)."""
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.formula and self.formula.is_gated)
+
+    @property
+    def out_n(self) -> int:
+        """The output's columns."""
+        return self.n // 2 if self.epilogue and self.is_gated else self.n
+
+    @property
+    def gemm_sizes(self) -> tuple[int, int, int, int]:
+        return self.batch, self.m, self.n, self.k
+
+    @property
+    def sum_length(self) -> int:
+        return self.k
+
+    def without_formula(self) -> Self:
+        if not self.is_gated:
+            return super().without_formula()
+        return self.replace(epilogue="", operands=(), gating=GATINGS[0], ldc=None, stride_c=None)
+
+    def invariance_probes(self) -> Iterator[Probes]:
+        """They depend on B and the formula alone. An instance that takes any A and any output comes first."""
+        keys = ("n", "k", "dtype", "out_dtype", "ldb", "incb", "align_b", "parts", "b1_strides", "b2_strides")
+        kept = {key: getattr(self, key) for key in (*keys, "epilogue", "gating")}
+        kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
+
+        def probe(m: int, a: str, c: str, **lie: Any) -> Problem:
+            return GemmProblem(m=min(m, most_rows), layout=a + self.layout[1] + c, **kept, **lie)
+
+        spread = {"inca": 3, "lda": 6 * self.k + 3, "incc": 3, "ldc": 6 * self.n + 3}  # odd even if k or n is 1
+        most_rows = max(MOST_ELEMENTS // max(spread["lda"], spread["ldc"]), 1)
+        awkward = probe(_INVARIANT_ROWS[0], "r", "r", **spread, align_a=1, align_c=1)
+        for a, c, extra in (("r", "r", [awkward]), *((a, c, []) for c in "rc" for a in "rc")):
+            anchor, *others = (*(probe(m, a, c) for m in _INVARIANT_ROWS), *extra)
+            yield Probes(anchor, others, general=bool(extra))
+
+    def _shapes(self) -> tuple[tuple[int, int], ...]:
+        """Of A, B or its first part, and C."""
+        return (self.m, self.k), (self.k, self.parts[0] if self.parts else self.n), (self.m, self.out_n)
+
+    def _later_part(self, index: int, align: int) -> Operand:
+        shape = self.batch, self.k, self.parts[index]
+        strides = getattr(self, f"{PARTS[index]}_strides") or _dense(shape, self.layout[1])
+        return Operand(shape, strides, self.dtype, align)
+
+    def _own_operands(self) -> dict[str, Operand]:
+        """Matrices have the axes (batch, rows, columns)."""
         values = vars(self)
         found = {}
-        for (letter, name, rows, columns), order in zip(_MATRICES, self.layout, strict=True):
+        for (letter, name), shape, order in zip(_MATRICES, self._shapes(), self.layout, strict=True):
             steps = values[f"ld{letter}"], values[f"inc{letter}"]
             found[name] = Operand(
-                (self.batch, values[rows], values[columns]),
+                (self.batch, *shape),
                 (values[f"stride_{letter}"], *(steps if order == "r" else steps[::-1])),
                 self.out_dtype if name == "out" else self.dtype,
                 values[f"align_{letter}"],
             )
+        for index in range(1, len(self.parts)):
+            found[PARTS[index]] = self._later_part(index, self.align_b)
         if self.bias:
             found["bias"] = Operand((self.n,), (1,), self.bias_dtype, ITEMSIZE[self.bias_dtype])
         for name, length in (("scale_a", self.m), ("scale_b", self.n)):
@@ -112,17 +214,8 @@ class GemmProblem:
                 found[name] = Operand((length if values[name] == "vector" else 1,), (1,), "f32", ITEMSIZE["f32"])
         return found
 
-    @property
-    def flops(self) -> int:
-        return 2 * self.batch * self.m * self.n * self.k
-
-    @property
-    def gemm_sizes(self) -> tuple[int, int, int, int]:
-        """Batch, m, n and k."""
-        return self.batch, self.m, self.n, self.k
-
-    def fields(self) -> Fields:
-        """The numbers that recipes read. A stride along an axis of one element, or in an empty operand, is 0."""
+    def _own_fields(self) -> Fields:
+        operands = self.operands
         found: Fields = {
             "m": self.m,
             "n": self.n,
@@ -130,36 +223,37 @@ class GemmProblem:
             "batch": self.batch,
             "alpha": self.alpha,
             "beta": self.beta,
-            "activation": ACTIVATIONS.index(self.activation),
-            "bias_kind": bias_kind(self.bias, self.bias_dtype),
             "scale_a_kind": SCALES.index(self.scale_a),
             "scale_b_kind": SCALES.index(self.scale_b),
+            "parts": len(self.parts) or 1,
+            "b_columns": operands["b"].shape[2],
+            **_LATER_PART_FIELDS,
         }
-        for _, name, rows, columns in _MATRICES:
-            operand = self.operands[name]
-            batch_stride, row_stride, column_stride = operand.used_strides()
-            found[f"{name}_stride_batch"] = batch_stride
-            found[f"{name}_stride_{rows}"] = row_stride
-            found[f"{name}_stride_{columns}"] = column_stride
-            found[f"{name}_align"] = operand.align
+        for _, name in _MATRICES:
+            found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))
+            found[f"{name}_align"] = operands[name].align
+        for name, columns in zip(PARTS[1:], self.parts[1:], strict=False):
+            found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))
+            found[f"{name}_columns"] = columns
         return found
 
-    def given(self) -> dict[str, Any]:
-        """The sizes, type and layout, and each other value that differs from its default."""
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        defaults = {field.name: field.default for field in dataclasses.fields(self)[3:]}
-        defaults |= {"out_dtype": type_pair(self.dtype)[1], "bias_dtype": self.out_dtype, "dtype": "", "layout": ""}
-        for (letter, name, _, _), order in zip(_MATRICES, self.layout, strict=True):
+    def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
+        return {f"{name}_stride_{axis}": stride for axis, stride in zip(("batch", "m", "n"), strides, strict=True)}
+
+    def _dense_operand(self, kind: str) -> tuple[int, ...]:
+        vectors = {"column": (0, 0, 1), "row": (0, 1, 0)}
+        return vectors.get(kind) or _dense((self.batch, self.m, self.out_n), self.layout[2])
+
+    def _defaults(self) -> dict[str, Any]:
+        values, defaults = vars(self), {}
+        for (letter, name), order in zip(_MATRICES, self.layout, strict=True):
             operand = self.operands[name]
             lines, length = operand.shape[1:] if order == "r" else operand.shape[:0:-1]
             defaults[f"ld{letter}"] = length * abs(values[f"inc{letter}"])
             defaults[f"stride_{letter}"] = lines * abs(values[f"ld{letter}"])
             defaults[f"align_{letter}"] = max(self.align, ITEMSIZE[operand.dtype])
-        return {key: value for key, value in values.items() if value != defaults.get(key)}
+        return defaults
 
-    def replace(self, **changes: Any) -> "GemmProblem":
-        """A changed copy. Unlike `dataclasses.replace`, values that stood at their defaults follow the change."""
-        return GemmProblem(**(self.given() | changes))
 
-    def __str__(self) -> str:
-        return problem_line(self.op, self.given())
+def _dense(shape: Sequence[int], order: str) -> tuple[int, ...]:
+    return dense_strides(shape, (0, 1, 2) if order == "r" else (0, 2, 1))

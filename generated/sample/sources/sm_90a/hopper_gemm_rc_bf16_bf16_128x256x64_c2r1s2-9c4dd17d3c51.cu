@@ -115,8 +115,8 @@ typedef bf16 Out;
 struct Epilogue {
     Real alpha, beta;
     i32 activation;
-    const void* bias;  // null when there is none
     i32 bias_is_f32;   // otherwise it has the type of out
+    const void* bias;  // null when there is none
     i64 bias_stride_batch;
     i32 bias_stride_row, bias_stride_col;  // each 0 or 1
 
@@ -137,31 +137,45 @@ struct Epilogue {
     }
     TW_INLINE Real scale_at(i64, i64) const { return alpha; }
     TW_INLINE Real with_old(Real addend, Out old) const { return fused(beta, widen(old), addend); }
-    static TW_INLINE Real combine(Sum sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
+    template <typename S> static TW_INLINE Real combine(S sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
 
-    // Finishes `count` neighbours in one row. `values` holds the old out, if reads_out(), and gets the new.
-    template <int N> TW_INLINE void apply(const Sum* sums, Out* values, i64 batch, i64 row, i64 col, int count = N) const {
-        Real reals[N];
+    // Gives acc for `count` neighbours in one row, which stand STEP columns apart. `old` holds out, if reads_out().
+    template <int N, int STEP = 1, typename S> TW_INLINE void accumulate(
+        const S* sums, const Out* old, Real* reals, i64 batch, i64 row, i64 col, int count = N
+    ) const {
         const Real first = bias_stride_col == 0 ? bias_at(batch, row, 0) : Real(-0.0f);
         #pragma unroll
         for (int i = 0; i < N; ++i) reals[i] = first;
         if (bias && bias_stride_col != 0) {
             const i64 start = batch * bias_stride_batch + row * bias_stride_row + col;
-            if (bias_is_f32) {
+            if (!bias_is_f32) {
                 #pragma unroll
-                for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i];
+                for (int i = 0; i < N; ++i) if (i < count) reals[i] = widen(((const Out*)bias)[start + i * STEP]);
             } else {
                 #pragma unroll
-                for (int i = 0; i < N; ++i) if (i < count) reals[i] = widen(((const Out*)bias)[start + i]);
+                for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i * STEP];
             }
         }
         if (reads_out()) {
             #pragma unroll
-            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], values[i]);
+            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], old[i]);
         }
         #pragma unroll
         for (int i = 0; i < N; ++i) if (i < count) reals[i] = combine(sums[i], alpha, reals[i]);
-        activate<N>(reals, activation);
+    }
+
+    // The activation alone. Its values take the place of acc.
+    template <int N> TW_INLINE void evaluate(Real* acc) const {
+        activate<N>(acc, activation);
+    }
+
+    // Finishes `count` neighbours in one row of out. `values` holds the old out, if reads_out(), and gets the new.
+    template <int N, typename S> TW_INLINE void apply(
+        const S* sums, Out* values, i64 batch, i64 row, i64 col, int count = N, i64 = 0, i64 = 1
+    ) const {
+        Real reals[N];
+        accumulate<N>(sums, values, reals, batch, row, col, count);
+        evaluate<N>(reals);
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = round(reals[i]);
     }
@@ -299,6 +313,14 @@ struct Cursor {
     }
 };
 
+// This block's place in its cluster of m by n by `splits`.
+struct Cluster {
+    u32 m, n = gridDim.y, splits = gridDim.z;
+    u32 shift_m = m >> 1, shift_n = n >> 1;  // the logarithm of 1, 2 or 4
+    u32 place_m = blockIdx.x & (m - 1), place_n = blockIdx.y, split = blockIdx.z;
+    u32 peers = m * n, first_peer = split * peers;  // the blocks that share loads
+};
+
 struct Tile { i32 batch, row, col; };
 
 // Divides an index under 2^31 by `count`, with the host's multiplier and shift, and gives the remainder.
@@ -308,6 +330,23 @@ TW_INLINE u32 take_digit(u32& index, u32 count, u64 reciprocal) {
     return whole - index * count;
 }
 
+// A block takes the tiles `first`, `first + stride` and so on, while it `has` them.
+// Clusters walk down bands of `band` rows of tiles, so that neighbours in time meet in L2.
+struct Scheduler {
+    u32 tiles, tiles_m, tiles_n, band;  // a cluster's tiles count as one
+    i64 batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal;
+    Cluster cluster;
+    u32 first = blockIdx.x >> cluster.shift_m, stride = gridDim.x >> cluster.shift_m;
+
+    TW_INLINE bool has(u32 index) const { return index < tiles; }
+    TW_INLINE Tile tile_at(u32 index) const {
+        u32 bands = take_digit(index, tiles_m * tiles_n, batch_reciprocal);
+        u32 across = take_digit(bands, band * tiles_n, band_reciprocal);
+        const u32 top = bands * band, height = min(band, tiles_m - top);
+        const u32 down = top + take_digit(across, height, height == band ? +height_reciprocal : +last_height_reciprocal);
+        return {(i32)index, (i32)((down * cluster.m + cluster.place_m) * TILE_M), (i32)((across * cluster.n + cluster.place_n) * TILE_N)};
+    }
+};
 // Where a chunk starts in a consumer's part of the tile, and where a thread's value i lies in a chunk.
 TW_INLINE u32 left_of(u32 chunk) { return chunk / (RIGHT / CHUNK) * 64; }
 TW_INLINE u32 right_of(u32 chunk) { return chunk % (RIGHT / CHUNK) * CHUNK; }
@@ -406,70 +445,53 @@ template <typename T> TW_INLINE void stage_chunk(u8* slot, const T (&values)[VAL
         store_matrices((u32)__cvta_generic_to_shared(slot) + place, pairs);
     }
 }
-extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_128x256x64_c2r1s2(
-    const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap a_edge_map, const __grid_constant__ TensorMap b_map,
-    const __grid_constant__ TensorMap b_edge_map, const __grid_constant__ TensorMap out_map, Out* out,
-    long long out_stride_batch, long long out_stride_row, long long out_stride_col,
-    int m, int n, int tma_out,
-    unsigned steps, unsigned prefetch_steps, unsigned stages,
-    unsigned tiles, unsigned tiles_m, unsigned tiles_n,
-    unsigned band, unsigned cluster_m, unsigned landing_bytes,
-    long long batch_reciprocal, long long band_reciprocal, long long height_reciprocal,
-    long long last_height_reciprocal, unsigned k_origin, int a_batched,
-    int b_batched, float alpha, float beta,
-    int activation, int bias_is_f32, const void* bias,
-    long long bias_stride_batch, int bias_stride_row, int bias_stride_col
-) {
-    extern __shared__ __align__(1024) u8 shared[];
-    if (threadIdx.x == 128 * CONSUMERS) {
-        prefetch_map(a_map);
-        prefetch_map(b_map);
-        if (m % 128 != 0) prefetch_map(a_edge_map);
-        if (n % 256 != 0) prefetch_map(b_edge_map);
-    }
+extern __shared__ __align__(1024) u8 shared[];
+
+// The kernel's arguments, and the roles that share them.
+struct Block {
+    const TensorMap& a_map; const TensorMap& a_edge_map; const TensorMap& b_map; const TensorMap& b_edge_map;
+    const TensorMap& out_map; Out* out; long long out_stride_batch; long long out_stride_row;
+    long long out_stride_col; int m; int n; int tma_out;
+    unsigned steps; unsigned prefetch_steps; unsigned stages; unsigned cluster_m;
+    unsigned landing_bytes; unsigned tiles; unsigned tiles_m; unsigned tiles_n;
+    unsigned band; long long batch_reciprocal; long long band_reciprocal; long long height_reciprocal;
+    long long last_height_reciprocal; unsigned k_origin; int a_batched; int b_batched;
+    float alpha; float beta; int activation; int bias_is_f32;
+    const void* bias; long long bias_stride_batch; int bias_stride_row; int bias_stride_col;
     const u32 base = (u32)__cvta_generic_to_shared(shared);
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-    const u32 split = blockIdx.z, splits = gridDim.z;
-    const u32 cluster_n = gridDim.y, place_m = blockIdx.x & (cluster_m - 1), place_n = blockIdx.y;
-    const u32 cluster_shift = cluster_m >> 1;  // the logarithm of 1, 2 or 4
-    const u32 first_tile = blockIdx.x >> cluster_shift, tile_stride = gridDim.x >> cluster_shift;
-    const u32 peers = cluster_m * cluster_n, first_peer = split * peers;  // the blocks that share loads
+    const Cluster cluster = {cluster_m};
+    const u32 split = cluster.split, splits = cluster.splits, peers = cluster.peers;
+    const Scheduler scheduler = {tiles, tiles_m, tiles_n, band, batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal, cluster};
 
-    // Clusters walk down bands of `band` rows of tiles, so that neighbours in time meet in L2.
-    const auto tile_at = [&](u32 index) {
-        u32 bands = take_digit(index, tiles_m * tiles_n, batch_reciprocal);
-        u32 across = take_digit(bands, band * tiles_n, band_reciprocal);
-        const u32 top = bands * band, height = min(band, tiles_m - top);
-        const u32 down = top + take_digit(across, height, height == band ? height_reciprocal : last_height_reciprocal);
-        return Tile{(i32)index, (i32)((down * cluster_m + place_m) * TILE_M), (i32)((across * cluster_n + place_n) * TILE_N)};
-    };
-    const auto steps_of = [&](Tile) { return steps; };
+    TW_INLINE u32 steps_of(Tile) const { return steps; }
     // Steps beyond the end of k load zeros, and so does the only step of an empty k.
-    const auto k_at = [&](Tile tile, u32 step) { return (i32)(k_origin + (split * steps + step) * TILE_K); };
-    // Each block loads its share of the lines of every panel, for all the peers that need them.
-    const u32 a_lines = 128 >> (cluster_n >> 1), a_line = place_n * a_lines;
-    const u32 b_lines = 256 >> cluster_shift, b_line = place_m * b_lines;
-    const u32 a_blocks = cluster_n == 1 ? ALONE : ((cluster_m == 1 ? 0xf : cluster_m == 2 ? 0x55 : 0x11) & ((1 << peers) - 1)) << (first_peer + place_m);
-    const u32 b_blocks = cluster_m == 1 ? ALONE : ((1 << cluster_m) - 1) << (first_peer + place_n * cluster_m);
+    TW_INLINE i32 k_at(Tile tile, u32 step) const { return k_origin + (split * steps + step) * TILE_K; }
     // The roles part before they meet here, so that each fetches its code and finds its tile while the barriers are set up.
-    const auto await_barriers = [&] {
+    TW_INLINE void await_barriers() const {
         if (peers * splits > 1) cluster_sync();
         else named_sync(0, 384);
-    };
+    }
 
-    if (warp >= 4 * CONSUMERS) {
-        Tile tile = tile_at(first_tile);
+    // Each block loads its share of the lines of every box, for all the peers that need them.
+    const u32 a_lines = 128 >> cluster.shift_n, a_line = cluster.place_n * a_lines;
+    const u32 b_lines = 256 >> cluster.shift_m, b_line = cluster.place_m * b_lines;
+    const u32 a_blocks = cluster.n == 1 ? ALONE : ((cluster.m == 1 ? 0xf : cluster.m == 2 ? 0x55 : 0x11) & ((1 << peers) - 1)) << (cluster.first_peer + cluster.place_m);
+    const u32 b_blocks = cluster.m == 1 ? ALONE : ((1 << cluster.m) - 1) << (cluster.first_peer + cluster.place_n * cluster.m);
+
+    TW_INLINE void produce() const {
+        Tile tile = scheduler.tile_at(scheduler.first);
         await_barriers();
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (warp == 4 * CONSUMERS && elect_one()) {
             Cursor cursor = {0, 1};
-            for (u32 index = first_tile; index < tiles; tile = tile_at(index += tile_stride)) {
+            for (u32 index = scheduler.first; scheduler.has(index); tile = scheduler.tile_at(index += scheduler.stride)) {
                 // Rows and columns beyond an edge are not loaded: TMA fills in zeros far more slowly than it copies.
                 const u32 a_inside = max(min(m - tile.row, 128), 0);
                 const TensorMap& a_source = a_line + a_lines <= a_inside ? a_map : a_edge_map;
                 const u32 b_inside = max(min(n - tile.col, 256), 0);
                 const TensorMap& b_source = b_line + b_lines <= b_inside ? b_map : b_edge_map;
-                if (index == first_tile) {
+                if (index == scheduler.first) {
                     asm volatile("griddepcontrol.wait;" ::: "memory");
                     asm volatile("griddepcontrol.launch_dependents;");
                     barrier_expect(base + STARTED, 0);
@@ -490,27 +512,31 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
             for (u32 i = 0; peers > 1 && i < stages; ++i, cursor.advance(stages))
                 barrier_wait(base + EMPTY + 8 * cursor.stage, cursor.phase);
         }
-    } else {
-        // The kernel before this one may still be writing our inputs, but L2 is coherent, so they can set
-        // out for it already. Blocks that will read the same panels take different steps.
-        const auto prefetch = [&](u32 first, u32 end) {
-            const Tile tile = tile_at(first_tile);
-            // Rows and columns beyond an edge are not loaded: TMA fills in zeros far more slowly than it copies.
-            const u32 a_inside = max(min(m - tile.row, 128), 0);
-            const TensorMap& a_source = a_line + a_lines <= a_inside ? a_map : a_edge_map;
-            const u32 b_inside = max(min(n - tile.col, 256), 0);
-            const TensorMap& b_source = b_line + b_lines <= b_inside ? b_map : b_edge_map;
-            #pragma unroll 1
-            for (u32 step = first + ((u32)tile.col / TILE_N >> (cluster_n >> 1)); step < end; step += tiles_n) {
-                const i32 k = k_at(tile, step);
-                if (a_inside > a_line ? a_blocks : 0) tma_prefetch(a_source, k, tile.row + a_line, tile.batch * a_batched);
-            }
-            #pragma unroll 1
-            for (u32 step = first + ((u32)tile.row / TILE_M >> cluster_shift); step < end; step += tiles_m) {
-                const i32 k = k_at(tile, step);
-                if (b_inside > b_line ? b_blocks : 0) tma_prefetch(b_source, k, tile.col + b_line, tile.batch * b_batched);
-            }
-        };
+    }
+
+    // The kernel before this one may still be writing our inputs, but L2 is coherent, so they can set
+    // out for it already. Blocks that will read the same panels take different steps.
+    TW_INLINE void prefetch(u32 first, u32 end) const {
+        const Tile tile = scheduler.tile_at(scheduler.first);
+        // Rows and columns beyond an edge are not loaded: TMA fills in zeros far more slowly than it copies.
+        const u32 a_inside = max(min(m - tile.row, 128), 0);
+        const TensorMap& a_source = a_line + a_lines <= a_inside ? a_map : a_edge_map;
+        const u32 b_inside = max(min(n - tile.col, 256), 0);
+        const TensorMap& b_source = b_line + b_lines <= b_inside ? b_map : b_edge_map;
+        #pragma unroll 1
+        for (u32 step = first + ((u32)tile.col / TILE_N >> cluster.shift_n); step < end; step += tiles_n) {
+            const i32 k = k_at(tile, step);
+            if (a_inside > a_line ? a_blocks : 0) tma_prefetch(a_source, k, tile.row + a_line, tile.batch * a_batched);
+        }
+        #pragma unroll 1
+        for (u32 step = first + ((u32)tile.row / TILE_M >> cluster.shift_m); step < end; step += tiles_m) {
+            const i32 k = k_at(tile, step);
+            if (b_inside > b_line ? b_blocks : 0) tma_prefetch(b_source, k, tile.col + b_line, tile.batch * b_batched);
+        }
+    }
+
+    // What the consumers do while the producer finds its first tile.
+    TW_INLINE void set_up() const {
         // One thread with fixed addresses: for a barrier in each lane, the assembler would loop over the lanes and fence each.
         if (warp == 0 && elect_one()) {
             #pragma unroll
@@ -531,9 +557,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
         if (warp == 1 && elect_one() && !barrier_passes_within(base + STARTED, 0, 400)) prefetch(2, prefetch_steps);
         __syncwarp();
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    }
+
+    TW_INLINE void consume() const {
+        set_up();
         const Epilogue epilogue = {
             alpha, beta,
-            activation, bias, bias_is_f32, bias_stride_batch, bias_stride_row, bias_stride_col,
+            activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
         };
         const u32 consumer = warp / 4, thread = threadIdx.x % 128;
         const u32 first_left = consumer * SLABS * 64;
@@ -549,7 +579,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
         const u32 b_ring = 0x10000 + ring + B_IN_STAGE / 16;
         constexpr u32 B_AT_K[] = {0, 2, 4, 6};
         // A stage may be refilled by any peer, so lane i tells peer i that this warp is done with it.
-        const u32 peer_empty = in_block(base + EMPTY, first_peer + (lane < peers ? lane : 0));
+        const u32 peer_empty = in_block(base + EMPTY, cluster.first_peer + (lane < peers ? lane : 0));
         const auto release = [&](u32 stage) {
             if (lane < peers) barrier_arrive(peer_empty + 8 * stage);
         };
@@ -558,8 +588,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
         const u32 first_slot = STAGING + consumer * SLOTS * SLOT_BYTES;
         u32 slot = first_slot;
         asm volatile("griddepcontrol.wait;" ::: "memory");
-        for (u32 index = first_tile; index < tiles; index += tile_stride) {
-            const Tile tile = tile_at(index);
+        for (u32 index = scheduler.first; scheduler.has(index); index += scheduler.stride) {
+            const Tile tile = scheduler.tile_at(index);
             const u32 tile_steps = steps_of(tile);
             const i32 left_origin = tile.row + first_left, right_origin = tile.col;
             if (!plain) {
@@ -632,7 +662,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
             // With k split, the blocks share out the chunks. Each gets the others' sums where its stages were.
             u32 landing = RING + consumer * landing_bytes + thread * 16;
             if (splits > 1) {
-                const u32 first_rank = place_m + place_n * cluster_m, landed = base + LANDED + 8 * consumer;
+                const u32 first_rank = cluster.place_m + cluster.place_n * cluster.m, landed = base + LANDED + 8 * consumer;
                 if (lane < splits) barrier_arrive(in_block(base + READY, first_rank + lane * peers));
                 first_chunk = (split + consumer * CHUNKS * (splits - 1)) % splits;
                 if (storer) barrier_expect(landed, (CHUNKS + splits - 1 - first_chunk) / splits * (splits - 1) * CHUNK_BYTES);
@@ -681,4 +711,35 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
         }
         if (storer) tma_wait<0>();  // shared memory must outlast the stores that read it
     }
+};
+
+extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_128x256x64_c2r1s2(
+    const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap a_edge_map, const __grid_constant__ TensorMap b_map,
+    const __grid_constant__ TensorMap b_edge_map, const __grid_constant__ TensorMap out_map, Out* out,
+    long long out_stride_batch, long long out_stride_row, long long out_stride_col,
+    int m, int n, int tma_out,
+    unsigned steps, unsigned prefetch_steps, unsigned stages,
+    unsigned cluster_m, unsigned landing_bytes, unsigned tiles,
+    unsigned tiles_m, unsigned tiles_n, unsigned band,
+    long long batch_reciprocal, long long band_reciprocal, long long height_reciprocal,
+    long long last_height_reciprocal, unsigned k_origin, int a_batched,
+    int b_batched, float alpha, float beta,
+    int activation, int bias_is_f32, const void* bias,
+    long long bias_stride_batch, int bias_stride_row, int bias_stride_col
+) {
+    if (threadIdx.x == 128 * CONSUMERS) {
+        prefetch_map(a_map);
+        prefetch_map(b_map);
+        if (m % 128 != 0) prefetch_map(a_edge_map);
+        if (n % 256 != 0) prefetch_map(b_edge_map);
+    }
+    const Block block = {
+        a_map, a_edge_map, b_map, b_edge_map, out_map, out, out_stride_batch, out_stride_row,
+        out_stride_col, m, n, tma_out, steps, prefetch_steps, stages, cluster_m,
+        landing_bytes, tiles, tiles_m, tiles_n, band, batch_reciprocal, band_reciprocal, height_reciprocal,
+        last_height_reciprocal, k_origin, a_batched, b_batched, alpha, beta, activation, bias_is_f32,
+        bias, bias_stride_batch, bias_stride_row, bias_stride_col,
+    };
+    if (block.warp >= 4 * CONSUMERS) block.produce();
+    else block.consume();
 }

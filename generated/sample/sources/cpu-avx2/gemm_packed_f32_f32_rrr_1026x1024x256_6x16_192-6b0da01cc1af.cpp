@@ -111,8 +111,8 @@ namespace {
     struct Epilogue {
         Real alpha, beta;
         i32 activation;
-        const void* bias;  // null when there is none
         i32 bias_is_f32;   // otherwise it has the type of out
+        const void* bias;  // null when there is none
         i64 bias_stride_batch;
         i32 bias_stride_row, bias_stride_col;  // each 0 or 1
 
@@ -133,26 +133,40 @@ namespace {
         }
         TW_INLINE Real scale_at(i64, i64) const { return alpha; }
         TW_INLINE Real with_old(Real addend, Out old) const { return fused(beta, widen(old), addend); }
-        static TW_INLINE Real combine(Sum sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
+        template <typename S> static TW_INLINE Real combine(S sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
 
-        // Finishes `count` neighbours in one row. `values` holds the old out, if reads_out(), and gets the new.
-        template <int N> TW_INLINE void apply(const Sum* sums, Out* values, i64 batch, i64 row, i64 col, int count = N) const {
-            Real reals[N];
+        // Gives acc for `count` neighbours in one row, which stand STEP columns apart. `old` holds out, if reads_out().
+        template <int N, int STEP = 1, typename S> TW_INLINE void accumulate(
+            const S* sums, const Out* old, Real* reals, i64 batch, i64 row, i64 col, int count = N
+        ) const {
             const Real first = bias_stride_col == 0 ? bias_at(batch, row, 0) : Real(-0.0f);
             #pragma clang loop unroll(disable)
             for (int i = 0; i < N; ++i) reals[i] = first;
             if (bias && bias_stride_col != 0) {
                 const i64 start = batch * bias_stride_batch + row * bias_stride_row + col;
                 #pragma clang loop unroll(disable)
-                for (int i = 0; i < count; ++i) reals[i] = ((const f32*)bias)[start + i];
+                for (int i = 0; i < count; ++i) reals[i] = ((const f32*)bias)[start + i * STEP];
             }
             if (reads_out()) {
                 #pragma clang loop unroll(disable)
-                for (int i = 0; i < count; ++i) reals[i] = with_old(reals[i], values[i]);
+                for (int i = 0; i < count; ++i) reals[i] = with_old(reals[i], old[i]);
             }
             #pragma clang loop unroll(disable)
             for (int i = 0; i < count; ++i) reals[i] = combine(sums[i], alpha, reals[i]);
-            activate<N>(reals, activation);
+        }
+
+        // The activation alone. Its values take the place of acc.
+        template <int N> TW_INLINE void evaluate(Real* acc) const {
+            activate<N>(acc, activation);
+        }
+
+        // Finishes `count` neighbours in one row of out. `values` holds the old out, if reads_out(), and gets the new.
+        template <int N, typename S> TW_INLINE void apply(
+            const S* sums, Out* values, i64 batch, i64 row, i64 col, int count = N, i64 = 0, i64 = 1
+        ) const {
+            Real reals[N];
+            accumulate<N>(sums, values, reals, batch, row, col, count);
+            evaluate<N>(reals);
             #pragma clang loop unroll(disable)
             for (int i = 0; i < count; ++i) values[i] = round(reals[i]);
         }
@@ -232,16 +246,57 @@ namespace {
     TW_INLINE i64 b_offset(i64 col, i64 word, i64 panel) { return panel * 4112 + word * 16 + col; }
     TW_INLINE i64 sums_offset(i64 col, i64 row, i64 group) { return group * 196992 + row * 192 + col; }
 
-    // Turns `count` sums into neighbours in one row of out.
-    __attribute__((noinline)) void finish_run(const Epilogue epilogue, const Sum* __restrict sums, Out* __restrict out, i64 batch, i64 row, i64 col, int count) {
-        if (epilogue.is_plain()) {
-            #pragma clang loop unroll(disable)
-            for (int i = 0; i < count; ++i) out[i] = Epilogue::round(sums[i]);
-            return;
+    // Sums that become `rows` runs of `cols` neighbours. `values` is out itself, or a buffer that the caller scatters.
+    struct Patch {
+        const Sum* sums;
+        i64 sums_stride;
+        Out* values;
+        i64 values_stride;
+        int rows, cols;
+        i64 batch, row, col;  // of the first, as the epilogue counts them
+    };
+
+    struct Finisher {
+        static constexpr int BITE = 16;  // a constant count keeps the epilogue's values in registers
+        Epilogue epilogue;
+
+        // Whether out is just its sums, rounded.
+        TW_INLINE bool is_plain() const { return epilogue.is_plain(); }
+
+        // Finishes `count` neighbours of one row of the patch, from column `at`.
+        TW_INLINE void bite(const Patch& patch, i64 row, i64 at, int count) const {
+            const Sum* const from = patch.sums + row * patch.sums_stride + at;
+            const Sum* const sums = from;
+            epilogue.apply<BITE>(sums, patch.values + row * patch.values_stride + at, patch.batch, patch.row + row, patch.col + at, count);
         }
-        constexpr int BITE = 64;
-        for (int i = 0; i < count; i += BITE) epilogue.apply<BITE>(sums + i, out + i, batch, row, col + i, smaller(BITE, count - i));
-    }
+
+        TW_INLINE void whole_bites(const Patch& patch) const {
+            for (i64 row = 0; row < patch.rows; ++row) {
+                #pragma clang loop unroll(disable) vectorize(disable)
+                for (i64 at = 0; at + BITE <= patch.cols; at += BITE) bite(patch, row, at, BITE);
+            }
+        }
+
+        static TW_INLINE void round_run(const Sum* __restrict sums, Out* __restrict values, int count) {
+            #pragma clang loop unroll(disable)
+            for (int i = 0; i < count; ++i) values[i] = Epilogue::round(sums[i]);
+        }
+
+        __attribute__((noinline)) void finish(const Patch& given) const {
+            const Patch patch = given;  // copies, which no store can seem to change
+            const Finisher own = *this;
+            if (own.is_plain()) {
+                for (i64 row = 0; row < patch.rows; ++row)
+                    round_run(patch.sums + row * patch.sums_stride, patch.values + row * patch.values_stride, patch.cols);
+                return;
+            }
+            // A bias alone gets a loop of its own, free of the other steps' branches: they would outlast a small filter's products.
+            if (own.epilogue.activation == 0 && !own.epilogue.reads_out()) own.whole_bites(patch);
+            else own.whole_bites(patch);
+            const int ragged = patch.cols % BITE;
+            for (i64 row = 0; ragged && row < patch.rows; ++row) own.bite(patch, row, patch.cols - ragged, ragged);
+        }
+    };
     // One matrix product of the batch. Strides are in elements, from one line to the next.
     struct View {
         i64 m, n, k;
@@ -273,8 +328,8 @@ namespace {
         int count;
         TW_INLINE Output(const View& view, i64 first, int count) : view(view), first(first), count(count) {}
         TW_INLINE Out* row(i64 index) const { return view.out + index * view.out_stride + first; }
-        TW_INLINE void finish(const Epilogue& epilogue, const Sum* sums, i64 batch, i64 index) const {
-            finish_run(epilogue, sums, row(index), batch, index, first, count);
+        TW_INLINE void finish(const Finisher& finisher, const Sum* sums, i64 batch, i64 first_row, int rows) const {
+            finisher.finish({sums, sums_offset(0, 1, 0), row(first_row), view.out_stride, rows, count, batch, first_row, first});
         }
     };
     constexpr int LINES_AHEAD = 8;  // how early a line is asked for
@@ -404,7 +459,30 @@ namespace {
             return lines;
         }
     };
-    void multiply_piece(const View& view, const Epilogue& epilogue, i64 batch, i64 first_row, int rows, i64 first_col, int cols, Word* scratch) {
+    // At most M rows and N columns of one product of the batch.
+    struct Piece { i64 batch, row, col, rows, cols; };
+
+    // The columns fall into bands, and each band into strips of MR rows. Blocks take equal runs of strips.
+    struct Scheduler {
+        i64 band_cols, bands, band_strips, strip, end;
+
+        TW_INLINE Scheduler(i64 batches, i64 m, i64 n, i64 band_cols, i64 block, i64 blocks)
+        : band_cols(band_cols), bands(ceil_div(n, band_cols)), band_strips(ceil_div(m, MR)) {
+            const i64 strips = batches * bands * band_strips, share = strips / blocks, spare = strips % blocks;
+            strip = block * share + smaller(block, spare);
+            end = strip + share + (block < spare);
+        }
+
+        // Gives this block's next piece, which may reach past the edges of out.
+        TW_INLINE bool next(Piece& piece) {
+            if (strip >= end) return false;
+            const i64 band = strip / band_strips, first = strip % band_strips, taken = smaller(end - strip, band_strips - first);
+            piece = {band / bands, first * MR, band % bands * band_cols, taken * MR, band_cols};
+            strip += taken;
+            return true;
+        }
+    };
+    void multiply_piece(const View& view, const Finisher& finisher, i64 batch, i64 first_row, int rows, i64 first_col, int cols, Word* scratch) {
         Word *const a_panels = scratch, *const b_panels = scratch + B_START;
         for (i64 k = 0; k == 0 || k < view.k; k += DEPTH) {
             const int depth = smaller(DEPTH, view.k - k);
@@ -429,14 +507,13 @@ namespace {
                     const void* const* upcoming = lookahead.list(rows - row, group_cols, line_of_a, a_panel);
                     Sum* const sums = scratch + SUMS_START + (view.k > DEPTH ? sums_offset(0, row, col / B_GROUP) : 0);
                     Strip strip = {a_panel, b_panels, (int)ceil_div(depth, K_PACK), k ? sums : nullptr, sums, sums_offset(0, 1, 0), upcoming};
-                    const bool goes_to_out = is_last && epilogue.is_plain() && panel_rows == MR && group_cols % LANES == 0;
+                    const bool goes_to_out = is_last && finisher.is_plain() && panel_rows == MR && group_cols % LANES == 0;
                     if (goes_to_out) {
                         strip.to = output.row(first_row + row);
                         strip.to_stride = view.out_stride;
                     }
                     multiply_strip(strip, panel_rows, group_cols);
-                    if (!is_last || goes_to_out) continue;
-                    for (int i = 0; i < panel_rows; ++i) output.finish(epilogue, sums + sums_offset(0, i, 0), batch, first_row + row + i);
+                    if (is_last && !goes_to_out) output.finish(finisher, sums, batch, first_row + row, panel_rows);
                 }
             }
         }
@@ -457,6 +534,8 @@ struct Arguments {
     Out* out;
     long long out_stride;
     long long out_stride_batch;
+    long long band_cols;
+    long long blocks;
     float alpha;
     float beta;
     int activation;
@@ -465,27 +544,22 @@ struct Arguments {
     long long bias_stride_batch;
     int bias_stride_row;
     int bias_stride_col;
-    long long band_cols;
-    long long blocks;
 
-    // The columns fall into bands, and each band into strips of MR rows. Blocks take equal runs of strips.
     TW_INLINE void run(i64 block, Word* scratch) const {
         const Epilogue epilogue = {
             alpha, beta,
-            activation, bias, bias_is_f32, bias_stride_batch, bias_stride_row, bias_stride_col,
+            activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
         };
-        const i64 bands = ceil_div(n, band_cols), band_strips = ceil_div(m, MR), strips = batches * bands * band_strips;
-        const i64 share = strips / blocks, spare = strips % blocks;
-        const i64 end = (block + 1) * share + smaller(block + 1, spare);
-        for (i64 strip = block * share + smaller(block, spare), taken; strip < end; strip += taken) {
-            const i64 band = strip / band_strips, batch = band / bands;
-            const i64 row = strip % band_strips * MR, col = band % bands * band_cols;
-            taken = smaller(end - strip, band_strips - strip % band_strips);
+        const Finisher finisher = {epilogue};
+        Scheduler scheduler(batches, m, n, band_cols, block, blocks);
+        for (Piece piece; scheduler.next(piece);) {
+            const i64 batch = piece.batch;
             const View view = {
                 m, n, k, a + batch * a_stride_batch, b + batch * b_stride_batch, out + batch * out_stride_batch,
                 a_stride, b_stride, out_stride,
             };
-            multiply_piece(view, epilogue, batch, row, smaller(taken * MR, view.m - row), col, smaller(band_cols, view.n - col), scratch);
+            const int rows = smaller(piece.rows, view.m - piece.row), cols = smaller(piece.cols, view.n - piece.col);
+            multiply_piece(view, finisher, batch, piece.row, rows, piece.col, cols, scratch);
         }
     }
 };

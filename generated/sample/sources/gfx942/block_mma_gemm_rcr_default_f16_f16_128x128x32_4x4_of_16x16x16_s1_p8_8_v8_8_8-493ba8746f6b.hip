@@ -189,8 +189,8 @@ typedef f16 Out;
 struct Epilogue {
     Real alpha, beta;
     i32 activation;
-    const void* bias;  // null when there is none
     i32 bias_is_f32;   // otherwise it has the type of out
+    const void* bias;  // null when there is none
     i64 bias_stride_batch;
     i32 bias_stride_row, bias_stride_col;  // each 0 or 1
 
@@ -211,33 +211,81 @@ struct Epilogue {
     }
     TW_INLINE Real scale_at(i64, i64) const { return alpha; }
     TW_INLINE Real with_old(Real addend, Out old) const { return fused(beta, widen(old), addend); }
-    static TW_INLINE Real combine(Sum sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
+    template <typename S> static TW_INLINE Real combine(S sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
 
-    // Finishes `count` neighbours in one row. `values` holds the old out, if reads_out(), and gets the new.
-    template <int N> TW_INLINE void apply(const Sum* sums, Out* values, i64 batch, i64 row, i64 col, int count = N) const {
-        Real reals[N];
+    // Gives acc for `count` neighbours in one row, which stand STEP columns apart. `old` holds out, if reads_out().
+    template <int N, int STEP = 1, typename S> TW_INLINE void accumulate(
+        const S* sums, const Out* old, Real* reals, i64 batch, i64 row, i64 col, int count = N
+    ) const {
         const Real first = bias_stride_col == 0 ? bias_at(batch, row, 0) : Real(-0.0f);
         #pragma unroll
         for (int i = 0; i < N; ++i) reals[i] = first;
         if (bias && bias_stride_col != 0) {
             const i64 start = batch * bias_stride_batch + row * bias_stride_row + col;
-            if (bias_is_f32) {
+            if (!bias_is_f32) {
                 #pragma unroll
-                for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i];
+                for (int i = 0; i < N; ++i) if (i < count) reals[i] = widen(((const Out*)bias)[start + i * STEP]);
             } else {
                 #pragma unroll
-                for (int i = 0; i < N; ++i) if (i < count) reals[i] = widen(((const Out*)bias)[start + i]);
+                for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i * STEP];
             }
         }
         if (reads_out()) {
             #pragma unroll
-            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], values[i]);
+            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], old[i]);
         }
         #pragma unroll
         for (int i = 0; i < N; ++i) if (i < count) reals[i] = combine(sums[i], alpha, reals[i]);
-        activate<N>(reals, activation);
+    }
+
+    // The activation alone. Its values take the place of acc.
+    template <int N> TW_INLINE void evaluate(Real* acc) const {
+        activate<N>(acc, activation);
+    }
+
+    // Finishes `count` neighbours in one row of out. `values` holds the old out, if reads_out(), and gets the new.
+    template <int N, typename S> TW_INLINE void apply(
+        const S* sums, Out* values, i64 batch, i64 row, i64 col, int count = N, i64 = 0, i64 = 1
+    ) const {
+        Real reals[N];
+        accumulate<N>(sums, values, reals, batch, row, col, count);
+        evaluate<N>(reals);
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = round(reals[i]);
+    }
+};
+
+// What one block computes.
+struct Work {
+    u32 tile_m, tile_n, split;
+    i64 batch;
+};
+
+// Blocks count through the tiles, then the splits of k, then the batch.
+struct Scheduler {
+    u32 blocks, tiles_m, tiles_n, band, splits;
+
+    // False for a block that only fills out the grid.
+    TW_INLINE bool find(Work& work) const {
+        u32 block = block_index_x() + block_index_y() * 2097152u;
+        if (block >= blocks) return false;
+        // The 8 dies are dealt blocks in turn. Give each a run of neighbours, which share its L2.
+        const u32 die = block % 8, longer_runs = blocks % 8;
+        block = die * (blocks / 8) + (die < longer_runs ? die : longer_runs) + block / 8;
+        const u32 tiles = tiles_m * tiles_n;
+        work.split = work.batch = 0;
+        if (block >= tiles) {
+            const u32 layer = block / tiles;
+            block -= layer * tiles;
+            work.split = layer % splits;
+            work.batch = layer / splits;
+        }
+        // Tiles go column by column through a band of `band` rows, so that blocks that run together share operands.
+        const u32 band_top = block / (band * tiles_n) * band, in_band = block - band_top * tiles_n;
+        const u32 height = tiles_m - band_top < band ? tiles_m - band_top : band;
+        work.tile_m = band_top + in_band % height;
+        work.tile_n = in_band / height;
+        return true;
     }
 };
 
@@ -438,35 +486,21 @@ TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_
     const int thread = thread_index(), lane = thread % 64;
     const int wave_m = thread / 64 % 2, wave_n = thread / 128;
 
-    // Blocks count through the tiles, then the splits of k, then the batch.
-    u32 block = block_index_x() + block_index_y() * 2097152u;
-    if (block >= blocks) return;
-    // The 8 dies are dealt blocks in turn. Give each a run of neighbours, which share its L2.
-    const u32 die = block % 8, longer_runs = blocks % 8;
-    block = die * (blocks / 8) + (die < longer_runs ? die : longer_runs) + block / 8;
-    const u32 tiles = tiles_m * tiles_n;
-    u32 split = 0;
-    i64 batch = 0;
-    if (block >= tiles) {
-        const u32 layer = block / tiles;
-        block -= layer * tiles;
-        split = layer % splits;
-        batch = layer / splits;
-    }
-    // Tiles go column by column through a band of `band` rows, so that blocks that run together share operands.
-    const u32 band_top = block / (band * tiles_n) * band, in_band = block - band_top * tiles_n;
-    const u32 height = tiles_m - band_top < band ? tiles_m - band_top : band;
-    const Index first_row = (Index)(band_top + in_band % height) * TILE_M, first_col = (Index)(in_band / height) * TILE_N;
+    const Scheduler scheduler = {blocks, tiles_m, tiles_n, band, splits};
+    Work work;
+    if (!scheduler.find(work)) return;
+    const i64 batch = work.batch;
 
     const View view = {
         a + batch * a_batch_stride, b + batch * b_batch_stride, out + batch * out_batch_stride,
         m, n, k, lda, ldb, ldc,
     };
+    const Index first_row = (Index)work.tile_m * TILE_M, first_col = (Index)work.tile_n * TILE_N;
     TileA a_tile(view, first_row, thread);
     TileB b_tile(view, first_col, thread);
 
     // The steps walk k backwards, so that only the first can be ragged, and the main loop checks no bound.
-    const int first_step = split * split_steps, steps_left = (int)((view.k + TILE_K - 1) / TILE_K) - first_step;
+    const int first_step = work.split * split_steps, steps_left = (int)((view.k + TILE_K - 1) / TILE_K) - first_step;
     const int steps = steps_left < split_steps ? steps_left : split_steps;
     const Index k_last = (Index)(first_step + steps - 1) * TILE_K;
 
@@ -503,11 +537,11 @@ TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_
 
     const Epilogue epilogue = {
         alpha, beta,
-        activation, bias, bias_is_f32, bias_stride_batch, bias_stride_row, bias_stride_col,
+        activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
     };
     const Output output = {
         view, epilogue, batch,
-        partials ? partials + split * partial_split_stride + batch * partial_batch_stride : nullptr, partial_columns,
+        partials ? partials + work.split * partial_split_stride + batch * partial_batch_stride : nullptr, partial_columns,
     };
 
     // The sums pass through shared memory, 32x128 in a round, and leave in rows. The loops stay

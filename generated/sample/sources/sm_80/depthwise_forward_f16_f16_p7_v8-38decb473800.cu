@@ -147,8 +147,8 @@ typedef f16 Out;
 struct Epilogue {
     Real alpha, beta;
     i32 activation;
-    const void* bias;  // null when there is none
     i32 bias_is_f32;   // otherwise it has the type of out
+    const void* bias;  // null when there is none
     i64 bias_stride_batch;
     i32 bias_stride_row, bias_stride_col;  // each 0 or 1
 
@@ -169,31 +169,45 @@ struct Epilogue {
     }
     TW_INLINE Real scale_at(i64, i64) const { return alpha; }
     TW_INLINE Real with_old(Real addend, Out old) const { return fused(beta, widen(old), addend); }
-    static TW_INLINE Real combine(Sum sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
+    template <typename S> static TW_INLINE Real combine(S sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
 
-    // Finishes `count` neighbours in one row. `values` holds the old out, if reads_out(), and gets the new.
-    template <int N> TW_INLINE void apply(const Sum* sums, Out* values, i64 batch, i64 row, i64 col, int count = N) const {
-        Real reals[N];
+    // Gives acc for `count` neighbours in one row, which stand STEP columns apart. `old` holds out, if reads_out().
+    template <int N, int STEP = 1, typename S> TW_INLINE void accumulate(
+        const S* sums, const Out* old, Real* reals, i64 batch, i64 row, i64 col, int count = N
+    ) const {
         const Real first = bias_stride_col == 0 ? bias_at(batch, row, 0) : Real(-0.0f);
         #pragma unroll
         for (int i = 0; i < N; ++i) reals[i] = first;
         if (bias && bias_stride_col != 0) {
             const i64 start = batch * bias_stride_batch + row * bias_stride_row + col;
-            if (bias_is_f32) {
+            if (!bias_is_f32) {
                 #pragma unroll
-                for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i];
+                for (int i = 0; i < N; ++i) if (i < count) reals[i] = widen(((const Out*)bias)[start + i * STEP]);
             } else {
                 #pragma unroll
-                for (int i = 0; i < N; ++i) if (i < count) reals[i] = widen(((const Out*)bias)[start + i]);
+                for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i * STEP];
             }
         }
         if (reads_out()) {
             #pragma unroll
-            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], values[i]);
+            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], old[i]);
         }
         #pragma unroll
         for (int i = 0; i < N; ++i) if (i < count) reals[i] = combine(sums[i], alpha, reals[i]);
-        activate<N>(reals, activation);
+    }
+
+    // The activation alone. Its values take the place of acc.
+    template <int N> TW_INLINE void evaluate(Real* acc) const {
+        activate<N>(acc, activation);
+    }
+
+    // Finishes `count` neighbours in one row of out. `values` holds the old out, if reads_out(), and gets the new.
+    template <int N, typename S> TW_INLINE void apply(
+        const S* sums, Out* values, i64 batch, i64 row, i64 col, int count = N, i64 = 0, i64 = 1
+    ) const {
+        Real reals[N];
+        accumulate<N>(sums, values, reals, batch, row, col, count);
+        evaluate<N>(reals);
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = round(reals[i]);
     }
@@ -352,7 +366,7 @@ TW_KERNEL(256, 2) depthwise_forward_f16_f16_p7_v8(
 
     const Epilogue epilogue = {
         alpha, beta,
-        activation, bias, bias_is_f32, bias_stride_batch, bias_stride_row, bias_stride_col,
+        activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
     };
     // The epilogue is compiled once: each pixel's sums move to the front in turn.
     #pragma unroll 1

@@ -1,0 +1,40 @@
+"""A B that is several matrices side by side, or that a gate cuts in two."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewright.dtypes import ITEMSIZE
+
+from ...contract import Matrix
+from ...recipe import Rule, Value, all_of, either, field, gcd
+from .terms import GemmTerms
+
+
+def joined(terms: GemmTerms) -> Matrix:
+    """The shape of all of B. Of several parts, its batch stride says only whether they are all broadcast."""
+    later = sum(abs(part.batch_stride) for part in terms.later_parts)
+    first = terms.b.batch_stride
+    return replace(terms.b, columns=terms.n, batch_stride=either(later == 0, first, later))
+
+
+def halves_of(terms: GemmTerms) -> tuple[tuple[Matrix, Matrix], Any]:
+    """The columns of gate and of up, and whether each is one matrix, as they are unless the parts are uneven."""
+    b, second, half = terms.b, terms.later_parts[0], terms.n // 2
+    offset = half * b.column_stride * ITEMSIZE[b.dtype]
+    is_single = field("parts") == 1
+    up = either(is_single, replace(b, pointer=b.pointer.plus(offset), align=gcd(b.align, offset)), second)
+    are_whole = is_single | ((b.columns == half) & (second.columns == half))
+    return (replace(b, columns=half), replace(up, columns=half)), are_whole
+
+
+def parts_rule(terms: GemmTerms, multiple: int | None, lying: Sequence[Value]) -> Rule:
+    """That a kernel can read the parts in place, given the conditions on how the later ones lie."""
+    if multiple is None:
+        return Rule(False, "it reads b as one matrix, not in parts")
+    first, second, third = (part.columns for part in terms.b_parts)
+    widths = (first > 0, first % multiple == 0, (third == 0) | ((second > 0) & (second % multiple == 0)))
+    sentence = (
+        "each part of b must lie as the first must, and all but the last be a multiple of {multiple} columns wide"
+    )
+    return Rule(all_of(*widths, *lying), sentence, multiple=multiple)
