@@ -36,7 +36,7 @@ tiles:
   - {m: 64, n: 64, k: 32, vector: 1}
 ---
 name: conv_gpu_general_8bit_backward
-dtypes: [{in: i8, out: i32}, {in: i8, out: i8}, {in: i8, out: f32}]
+dtypes: [{in: i8, out: i32}, {in: i8, out: f32}]
 directions: [backward_data, backward_weight]
 tiles:
   - {m: 32, n: 32, k: 32, vector: 1}

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tilewright.dtypes import numpy_dtype
+from tilewright.epilogue.form import SHARED_FORMS, Form
 from tilewright.problems import ACTIVATIONS, BIAS_F32, BIAS_OUTPUT_TYPE
 from tilewright_codegen.contract import Matrix
 from tilewright_codegen.epilogue import Epilogue, EpilogueTerms
@@ -58,3 +59,20 @@ def test_scaling_by_beta(run_launch, dtype, old, beta, new):
     assert np.all(out == new)
     assert np.count_nonzero(whole != GUARD) == out.size
     assert not scale_launch(target, matrix, 1.0, batch=2, when=True).when
+
+
+@pytest.mark.parametrize(("name", "gating"), [("sm_90a", "halves"), ("gfx942", "pairs")])
+@pytest.mark.parametrize(("splits", "columns"), [(2, 7), (19, 8), (40, 133)])
+def test_reduction_applies_a_gate(run_launch, name, gating, splits, columns):
+    target, random = find_target(name), np.random.default_rng(0)
+    partials = random.integers(-3, 4, (splits, 2, 5, 2 * columns)).astype(np.float32)
+    bias, (whole, out, matrix) = np.arange(2 * columns, dtype=np.float32), guarded_out("f32", 2, 5, columns)
+    acc = partials.sum(0) + bias
+    gate, up = np.split(acc, 2, -1) if gating == "halves" else (acc[..., ::2], acc[..., 1::2])
+    expected = whole.copy()
+    expected[:, 1:-1, 1:-2] = np.maximum(gate, 0) * up
+    epilogue = Epilogue("f32", "f32", Form(SHARED_FORMS["gated"], (), gating))
+    terms = EpilogueTerms(1.0, 0.0, ACTIVATIONS.index("relu"), Pointer("bias"), BIAS_F32, first_up=columns)
+    launch = reduce_launch(target, epilogue, terms, matrix, Pointer("workspace"), batch=2, splits=splits, when=True)
+    run_launch(target, launch, out=out, workspace=partials, bias=bias)
+    np.testing.assert_array_equal(whole, expected)

@@ -73,6 +73,10 @@ class Epilogue:
         """What a kernel's symbol must say of the formula."""
         return form_tag(self.form) if self.form else ""
 
+    def symbol(self, *words: str) -> str:
+        """A kernel's symbol: these words, and the formula's tag."""
+        return "_".join(filter(None, (*words, self.tag)))
+
     @property
     def gating(self) -> str | None:
         return self.form.gating if self.form else None

@@ -1,17 +1,17 @@
 """The passes round a product whose K is split: adding its partial sums in order, or scaling C before atomic adds."""
 
+from dataclasses import replace
 from typing import Any
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ..contract import Matrix
-from ..epilogue import Epilogue, EpilogueTerms
+from ..epilogue import LIKE_OUT, Epilogue, EpilogueTerms
 from ..recipe import Argument, Launch, Pointer, Value, bit_length, ceil_div, minimum
 from ..targets import Target
 from .streaming import THREADS, streaming_launch
 
 _RUN = 4  # columns for a thread
-_SUM_BYTES = 4
 
 
 def reduce_launch(
@@ -27,17 +27,34 @@ def reduce_launch(
 ) -> Launch:
     """Adds the dense `partials[split][batch][row][column]` in a fixed order, and applies the epilogue.
 
-    `partials` is aligned to 16 bytes. Integers are added in 64 bits.
+    `partials` is aligned to 16 bytes. With a gate it has twice the columns of `out`, in acc's own order. Integers are
+    added in 64 bits.
     """
+    epilogue, terms = _with_strided_operands(epilogue, terms, out)
+    sides = 2 if epilogue.gating else 1
     arguments = (
         Argument("partials", "pointer", partials, "const Sum*"),
         Argument("splits", "i32", splits),
-        Argument("split_stride", "i64", batch * out.rows * out.columns),
+        Argument("split_stride", "i64", batch * out.rows * (out.columns * sides)),
         *epilogue.arguments(terms),
     )
-    symbol = f"reduce_{epilogue.dtype}_{epilogue.out_dtype}"
-    element_bytes = splits * _SUM_BYTES + ITEMSIZE[out.dtype]
+    symbol = epilogue.symbol("reduce", epilogue.dtype, epilogue.out_dtype)
+    element_bytes = splits * (sides * DTYPES[epilogue.dtype].sum_size) + ITEMSIZE[out.dtype]
     return _over_output(target, symbol, out, batch, arguments, element_bytes, when, epilogue, splits)
+
+
+def _with_strided_operands(epilogue: Epilogue, terms: EpilogueTerms, out: Matrix) -> tuple[Epilogue, EpilogueTerms]:
+    """An operand that lies like `out` is a matrix here, so every operation shares one kernel."""
+    if not epilogue.form:
+        return epilogue, terms
+    operands = tuple(
+        replace(operand, batch_stride=out.batch_stride, row_stride=out.row_stride, column_stride=out.column_stride)
+        if kind == LIKE_OUT
+        else operand
+        for operand, kind in zip(terms.operands, epilogue.form.kinds, strict=True)
+    )
+    form = replace(epilogue.form, kinds=tuple("full" if kind == LIKE_OUT else kind for kind in epilogue.form.kinds))
+    return replace(epilogue, form=form), replace(terms, operands=operands)
 
 
 def scale_launch(target: Target, out: Matrix, beta: Any, *, batch: Value, when: Value) -> Launch:
