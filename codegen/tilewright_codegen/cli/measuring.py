@@ -1,6 +1,8 @@
 """`tilewright run`, `verify` and `bench`."""
 
 import math
+import re
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +13,7 @@ import tilewright
 from tilewright.errors import OutOfMemoryError
 from tilewright.select.catalog import is_disabled
 
-from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption
+from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption, problem_line
 from .output import FAILED, print_json, print_table, progress_bar, warn
 from .workload import DtypeOption, FilesArgument, read_strictly
 
@@ -41,7 +43,7 @@ def run(
     """Runs a problem, checks it against a float64 reference, and prints its time, TFLOP/s and GB/s."""
     from ..measure.timing.benchmark import Settings, measure
 
-    parsed = tilewright.parse_problem(" ".join(problem))
+    parsed = tilewright.parse_problem(problem_line(problem))
     pinned = dict(map(_pinned_parameter, parameter or ()))
     source, opened = _open(library, emulate)
     target = target or (instance and opened.instance(instance).target)
@@ -170,9 +172,10 @@ def _pinned_parameter(text: str) -> tuple[str, int]:
 
 
 def _changed(problem: tilewright.Problem, changes: list[str]) -> tilewright.Problem:
-    op, *words = str(problem).split()
-    keyed = {word.lower().partition("=")[0]: word for word in (*words, *" ".join(changes).split())}
-    return tilewright.parse_problem(" ".join([op, *keyed.values()]))
+    op, *words = shlex.split(str(problem))
+    words += re.findall(r"""(?:[^\s"']|"[^"]*"|'[^']*'|["'])+""", problem_line(changes))
+    keyed = {word.lower().partition("=")[0]: word for word in words}
+    return tilewright.parse_problem(problem_line([op, *keyed.values()]))
 
 
 def _targets_to_verify(library: tilewright.Library, wanted: str | None, emulate: bool) -> list[str]:

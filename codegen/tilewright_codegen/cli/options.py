@@ -1,5 +1,7 @@
 """The options that several commands share. Use as `library: LibraryOption = DEFAULT_LIBRARY`."""
 
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +12,7 @@ from tilewright import Error, load
 from tilewright.select.sites import target_name
 
 DEFAULT_LIBRARY = Path("generated/lib")
+_BARE_FORMULA = re.compile(r"\A(epilogue=)(?!.*\s\w+=[^=])([^\"'\u201c]*)\Z", re.IGNORECASE)
 
 
 def _known_target(context: typer.Context, name: str | None) -> str | None:
@@ -51,3 +54,8 @@ ProblemArgument = Annotated[
     list[str],
     typer.Argument(metavar="PROBLEM", help="Such as: gemm m=1024 n=2048 k=512 dtype=f16. Quotes are optional."),
 ]
+
+
+def problem_line(words: Iterable[str]) -> str:
+    """Joins a problem's words, and gives a formula back the quotes that the shell took."""
+    return " ".join(_BARE_FORMULA.sub(r'\1"\2"', word) for word in words)

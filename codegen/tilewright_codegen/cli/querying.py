@@ -7,7 +7,7 @@ import typer
 import tilewright
 from tilewright.manifest.launches import Launch
 
-from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption
+from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, ProblemArgument, TargetOption, problem_line
 from .output import print_json, print_table, warn
 
 _REASONS = {
@@ -59,7 +59,7 @@ def select(
     as_json: JsonOption = False,
 ) -> None:
     """Prints the instance chosen for a problem, and its launches. Needs no device."""
-    parsed, opened = tilewright.parse_problem(" ".join(problem)), tilewright.load(library, db=db)
+    parsed, opened = tilewright.parse_problem(problem_line(problem)), tilewright.load(library, db=db)
     demands: dict[str, Any] = {"deterministic": deterministic, "batch_invariant": batch_invariant}
     target = target or (instance and opened.instance(instance).target)
     losers = opened.rejections(parsed, target, **demands) if (explain or as_json) and not instance else []

@@ -7,7 +7,7 @@ import typer
 
 import tilewright
 
-from .options import DEFAULT_LIBRARY, LibraryOption, ProblemArgument, TargetOption
+from .options import DEFAULT_LIBRARY, LibraryOption, ProblemArgument, TargetOption, problem_line
 
 OutOption = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write to.")]
 
@@ -37,7 +37,7 @@ def export(
     from ..export import export
 
     opened = tilewright.load(library, db=db)
-    print(*export(opened, " ".join(problem), out, target=target, instance=instance, name=name), sep="\n")
+    print(*export(opened, problem_line(problem), out, target=target, instance=instance, name=name), sep="\n")
 
 
 def cmake_dir() -> None:

@@ -35,8 +35,12 @@ _RESERVED = re.compile(
 _OVERLOADED = ("at", "run", "launch", "encode")
 
 
-def has_meaning(name: str) -> bool:
-    """Whether C, C++ or the launcher would read the name as something else, even as that of a parameter."""
+def suits_a_parameter(name: str) -> bool:
+    """Whether the header may show an operand under its own name. One in capitals may be a macro."""
+    return name[0].islower() and name != "stream" and not _has_meaning(name)
+
+
+def _has_meaning(name: str) -> bool:
     return name in _TAKEN or bool(_RESERVED.fullmatch(name))
 
 
@@ -44,7 +48,7 @@ def check_function_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII):
         raise ArgumentError(f"the name must be a C identifier of at most 100 characters, not {name!r}")
     # A function of the C library would be replaced in the whole program. Looking in libm searches libc too.
-    if (has_meaning(name) and name not in _OVERLOADED) or _in_c_library(name):
+    if (_has_meaning(name) and name not in _OVERLOADED) or _in_c_library(name):
         raise ArgumentError(
             f"{name} already has a meaning in C, C++ or their libraries; choose another C identifier, such as my_{name}"
         )

@@ -1,7 +1,9 @@
 """Gathers what the header and the launcher print, from a library's choice for a problem."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -17,7 +19,7 @@ from ..contract import WORKSPACE_ALIGNMENT
 from ..emulator.device import source_of
 from ..library.folder import write_folder
 from ..targets import Target, find_target
-from .names import check_function_name
+from .names import check_function_name, suits_a_parameter
 
 _LITERAL_TYPES = {"i32": "int32_t", "u32": "uint32_t", "i64": "int64_t", "f32": "float"}
 _TEMPLATES = jinja2.Environment(
@@ -31,14 +33,17 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class _Buffer:
+    """`name` is what the header calls it. The launcher says `variable`, which no user's name can disturb."""
+
     name: str
+    variable: str
     align: int
     needed: bool  # an empty one may be null
     description: str
 
     @property
-    def declaration(self) -> str:
-        return f"{'' if self.name in ('out', 'workspace') else 'const '}void* {self.name}"
+    def c_type(self) -> str:
+        return "void*" if self.variable in ("out", "workspace") else "const void*"
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ def export(
         source = source_of(library.manifest, machine.name, launch).replace(f"{launch.symbol}(", f"{renamed}(")
         kernels.setdefault(launch.symbol, _Kernel(renamed, source))
     launcher = f"{name}{SOURCE_SUFFIX[machine.kind]}"
+    variables = _variables(choice.query.problem)
     context = {
         "name": name,
         "choice": choice,
@@ -84,8 +90,8 @@ def export(
         "launches": launches,
         "map_modes": {each.value["mode"] for launch in launches for each in launch.arguments if _is_map(each)},
         "is_map": _is_map,
-        "address": _address,
-        "passed": _passed,
+        "address": partial(_address, variables),
+        "passed": partial(_passed, variables),
     }
     files = {
         launcher: _TEMPLATES.get_template("gpu.j2" if machine.is_gpu else "cpu.j2").render(context),
@@ -110,22 +116,37 @@ def _buffers(choice: Choice) -> list[_Buffer]:
     for name in buffer_slots(problem):
         if operand := problem.operands.get(name):
             description = f"{operand.dtype}, shape {operand.shape}, strides {operand.strides} in elements"
-            buffers.append(_Buffer(name, operand.align, 0 not in operand.shape, description))
+            variable = _variables(problem).get(name, name)
+            shown = name if name == variable or suits_a_parameter(name) else variable
+            buffers.append(_Buffer(shown, variable, operand.align, 0 not in operand.shape, description))
     align = WORKSPACE_ALIGNMENT if find_target(choice.instance.target).is_gpu else FULL_ALIGNMENT
     description = f"{workspace_bytes} bytes that only this call uses" if workspace_bytes else "unused; may be null"
-    return [*buffers, _Buffer("workspace", align if workspace_bytes else 1, workspace_bytes > 0, description)]
+    return [
+        *buffers,
+        _Buffer("workspace", "workspace", align if workspace_bytes else 1, workspace_bytes > 0, description),
+    ]
 
 
 def _is_map(argument: Argument) -> bool:
     return argument.type == "tensor_map" and argument.buffer is not None
 
 
-def _address(argument: Argument) -> str:
-    return f"at({argument.buffer or 'nullptr'}, {argument.byte_offset})"
+def _variables(problem: Problem) -> dict[str, str]:
+    """The launcher's names for a formula's operands, by buffer."""
+    return {problem.buffer_of(each.name): f"operand_{index}" for index, each in enumerate(problem.formula_operands)}
 
 
-def _passed(argument: Argument) -> str:
+def _address(variables: Mapping[str, str], argument: Argument) -> str:
+    buffer = argument.buffer or "nullptr"
+    return f"at({variables.get(buffer, buffer)}, {argument.byte_offset})"
+
+
+def _passed(variables: Mapping[str, str], argument: Argument) -> str:
     """The C++ expression of an argument."""
     if argument.type == "tensor_map":
         return f"encoded_{argument.name}" if argument.buffer else "CUtensorMap{}"
-    return _address(argument) if argument.type == "pointer" else f"{_LITERAL_TYPES[argument.type]}({argument.value})"
+    return (
+        _address(variables, argument)
+        if argument.type == "pointer"
+        else f"{_LITERAL_TYPES[argument.type]}({argument.value})"
+    )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from tilewright import ArgumentError, Problem
+from tilewright import ArgumentError, ArgumentTypeError, Problem
 
 #: `special` is `integer` with a few NaNs and infinities among the inputs.
 Data: TypeAlias = Literal["integer", "random", "special"]
@@ -36,6 +36,8 @@ class Case:
     data: Data
     sweep: bool = False
     large: bool = False
+    #: The formula's operand that is `out` itself.
+    in_place: str | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class CaseBook:
         def works(knobs: Knobs) -> bool:
             try:
                 return accepts(self.problem(knobs))
-            except ArgumentError:
+            except (ArgumentError, ArgumentTypeError):
                 return False
 
         start = next(filter(works, self.starts), None)
@@ -63,10 +65,22 @@ class CaseBook:
             knobs = start
             for knob, values in sketch.wishes.items():
                 knobs = next(filter(works, ({**knobs, knob: value} for value in values)), knobs)
-            case = Case(self.problem(knobs), sketch.data, sketch.sweep, sketch.large)
+            problem = self.problem(knobs)
+            in_place = like_out(problem) if knobs.get("operand_lie") == "in_place" else None
+            case = Case(problem, sketch.data, sketch.sweep, sketch.large, in_place)
             if case not in seen:
                 seen.add(case)
                 yield case
+
+
+def like_out(problem: Problem) -> str | None:
+    """The first of a formula's operands that could be `out` itself."""
+    out = problem.operands["out"]
+    for each in problem.formula_operands:
+        found = problem.operands.get(problem.buffer_of(each.name))
+        if found and found == out._replace(strides=out.used_strides()):
+            return each.name
+    return None
 
 
 def just_over(tile: int, tiles: int = 1) -> list[int]:

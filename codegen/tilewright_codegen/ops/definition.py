@@ -50,8 +50,6 @@ class Definition:
 
     #: At the picked elements. `tensors["out"]` holds what `out` held before the call.
     accumulated: Callable[[Any, Mapping[str, Tensor], Picks], Accumulated]
-    #: How many products one output element sums.
-    depth: Callable[[Any], int]
     #: The axis of `out` that runs along the product's columns.
     column_axis: Callable[[Any], int]
     #: The inputs in which NaN and infinities have a defined effect.

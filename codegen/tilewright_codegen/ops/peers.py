@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from tilewright import Error
+from tilewright import Error, Problem
 
 from .definition import Array
 
@@ -34,4 +34,11 @@ class Peers:
     torch_call: Callable[[Any, Any], NamedCall]
     #: An operand of the problem, by name, with the axes that PyTorch's functions take.
     torch_axes: Callable[[Any, str], Axes]
+    #: Given `torch`, the problem and its tensors, the steps up to the formula: `acc`, or `gate` and `up`, by name.
+    torch_product: Callable[[Any, Any, Mapping[str, Any]], dict[str, Any]]
+    #: Whether PyTorch needs several steps for the problem, even with no formula.
+    takes_steps: Callable[[Any], bool] = lambda _: False
     numpy: NumpyPeer | None = None
+
+    def in_steps(self, problem: Problem) -> bool:
+        return bool(problem.epilogue) or problem.out_dtype.startswith("f8") or self.takes_steps(problem)

@@ -169,7 +169,8 @@ def _check(plan: Plan, staged: Staged, thorough: bool) -> Verdict:
     if not thorough:
         return staged.check(plan)
     spans = sum(high - low for low, high in (operand.span() for operand in problem.operands.values()))
-    if problem.flops <= lowering_of(problem.op).definition.affordable_flops and spans <= _GUARDED_BYTES:
+    most_bytes = _GUARDED_BYTES // (8 if problem.epilogue else 1)  # each step of a formula is a few passes in float64
+    if problem.flops <= lowering_of(problem.op).definition.affordable_flops and spans <= most_bytes:
         return GuardedCheck(problem, "random")(plan)
     return staged.check(plan, reads=1 << 24)
 
@@ -204,9 +205,9 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
 
 def _through_arrays(plan: Plan, staged: Staged) -> interleaving.Contender:
     """Beside NumPy, ours is timed as users call it, with the plan's checks of its arrays."""
-    problem, numpy = plan.problem, lowering_of(plan.problem.op).peers.numpy
-    if not numpy or 0 in problem.gemm_sizes:
+    problem, peers = plan.problem, lowering_of(plan.problem.op).peers
+    if not peers.numpy or peers.in_steps(problem) or 0 in problem.gemm_sizes:
         return partial(staged.launch, plan)
-    arrays = numpy.arrays(problem, staged.sets[0])
+    arrays = peers.numpy.arrays(problem, staged.sets[0])
     first, second = map(arrays.pop, problem.inputs)
     return lambda _index, _stream: plan(first, second, **arrays)

@@ -10,13 +10,15 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from tilewright import Problem
 from tilewright.devices import HOST, Device
 from tilewright.dtypes import ARRAY_NAMES, ITEMSIZE
 
 from ...ops import lowering_of
-from ...ops.peers import NoPeer
+from ...ops.peers import NamedCall, NoPeer
 from ..verification.stage import Staged
 from .interleaving import Contender, Stopwatch
+from .torch_formulas import torch_program
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Peer:
 def peer_for(staged: Staged, device: Device) -> Peer:
     problem = staged.problem
     peers = lowering_of(problem.op).peers
-    if device.place == HOST and peers.numpy:
+    if device.place == HOST and peers.numpy and not peers.in_steps(problem):
         threadpool_limits(device.units, "blas")
         name, numpy_call = peers.numpy.call(problem, peers.numpy.arrays(problem, staged.sets[0]))
         return Peer(name, lambda _index, _stream: numpy_call(), device.stopwatch)
@@ -39,17 +41,25 @@ def peer_for(staged: Staged, device: Device) -> Peer:
     if any(stride < 0 or 0 in each.shape for each in problem.operands.values() for stride in each.strides):
         raise NoPeer("PyTorch is not timed on negative strides or empty operands")
     tensors = _tensors(torch, staged, device)
-    name, call = peers.torch_call(torch, problem)
+    name, call = _in_steps(torch, problem, device) if peers.in_steps(problem) else peers.torch_call(torch, problem)
     results: list[object] = [None] * len(tensors)  # kept, so that a call that allocates its output rotates it too
 
     def contender(index: int, _stream: int) -> None:
         results[index] = call(**tensors[index])
 
     try:
-        contender(0, 0)  # cuDNN searches here, outside any capture
+        contender(0, 0)  # cuDNN searches here, and torch.compile compiles, outside any capture
     except (RuntimeError, TypeError, ValueError) as error:
         raise NoPeer(f"{name} refuses the problem: {str(error).splitlines()[0]}") from None
     return Peer(name, contender, device.stopwatch if device.place == HOST else partial(_graph_stopwatch, torch))
+
+
+def _in_steps(torch: Any, problem: Problem, device: Device) -> NamedCall:
+    """On a GPU, `torch.compile` fuses all that follows the product."""
+    program, name = torch_program(torch, problem), "eager PyTorch"
+    if device.place != HOST:
+        program, name = torch.compile(program, dynamic=False, fullgraph=True), "torch.compile"
+    return name, lambda **tensors: program(*tensors.values())
 
 
 def _torch(device: Device) -> Any:
@@ -81,7 +91,9 @@ def _tensors(torch: Any, staged: Staged, device: Device) -> list[dict[str, Any]]
         elements = raw.view(getattr(torch, ARRAY_NAMES[operand.dtype]))
         shape, strides = lowering_of(staged.problem.op).peers.torch_axes(staged.problem, name)
         for tensors, addresses in zip(sets, staged.sets, strict=True):
-            tensors[name] = elements.as_strided(shape, strides, (addresses[name] - first) // ITEMSIZE[operand.dtype])
+            tensors[name] = elements.as_strided(
+                shape, strides, (addresses[name] - first) // ITEMSIZE[operand.dtype]
+            ).detach()
     return sets
 
 

@@ -1,6 +1,7 @@
 """Draws a benchmark: the peer's time over ours, one bar for each problem."""
 
 import io
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def plot(results: Sequence[Result], path: Path) -> None:
 
     mean = summary(results)["mean_ratio"]
     values = [(each.ratio if mean else each.time_us and (each.floor_us or 0) / each.time_us) or 0 for each in results]
-    words = [each.problem.split() for each in results]
+    words = [shlex.split(each.problem) for each in results]
     shared = [word for word in words[0] if all(word in others for others in words)] if len(words) > 1 else []
     peers = ", ".join(sorted({each.peer for each in results if each.peer}))
     device = next((each.device for each in results if each.device), "")

@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+from tilewright.epilogue import Form
+
 from ...contract import Request
 from ...outputs import check_output, write_output
 from ...spec import check
@@ -36,13 +38,13 @@ def has_winners(path: Path) -> bool:
 
 
 def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
-    """One YAML document for each combination of family, target, types, layout and specialization."""
+    """One YAML document for each combination of family, target, types, layout, specialization and formula."""
     tiles: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for each in requests:
         kind = each.op, each.family, each.target.name, each.dtype, each.out_dtype, each.layout, each.specialization
-        tiles[*kind, each.direction, each.repack].append(dict(each.tile))
+        tiles[*kind, each.direction, each.repack, each.form].append(dict(each.tile))
     documents: list[dict[str, Any]] = []
-    for (op, family, target, dtype, out_dtype, layout, specialization, direction, repack), rows in tiles.items():
+    for (op, family, target, dtype, out_dtype, layout, specialization, direction, repack, form), rows in tiles.items():
         document = {
             "version": 1,
             "name": f"winners_{len(documents) + first_number}",
@@ -55,5 +57,11 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
         }
         document |= {"directions": [direction]} if direction != "forward" else {}
         document |= {"repack": True} if repack else {}
+        document |= {"epilogues": [_epilogue_entry(form)]} if form else {}
         documents.append({**document, "tiles": rows})
     return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120)
+
+
+def _epilogue_entry(form: Form) -> dict[str, Any]:
+    entry = {"operands": {f"x{index}": kind for index, kind in enumerate(form.kinds)}, "gating": form.gating}
+    return {"formula": form.example_keys()["epilogue"]} | {key: value for key, value in entry.items() if value}

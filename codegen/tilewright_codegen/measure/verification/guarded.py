@@ -22,6 +22,7 @@ from .tolerance import Expected, Verdict, has_exact_sums
 
 _GUARD_BYTE = 0xA5  # around `out`: NaN would hide a stray write of NaN, the likeliest kind
 _LONGEST_GUARD = 1 << 16
+_MOST_SPOILT = 6  # an operand of no more elements gets no NaN or infinity, which would hide most of the output
 _WORKSPACE_POISON = np.full(1 << 16, 0xFF, np.uint8)  # NaN in f32, f16 and bf16
 
 
@@ -44,27 +45,44 @@ class GuardedCheck:
 
     With `tight`, an input has its allocation to itself, so that reading past it faults even where the value goes
     unused: on the CPU, in the emulator and under compute-sanitizer. The arrays in `given` replace drawn data.
+    `in_place` names a formula's operand that lies as `out` does, and is to be the very same memory.
     """
 
     def __init__(
-        self, problem: Problem, data: Data = "integer", *, tight: bool = False, seed: int = 0, **given: Array
+        self,
+        problem: Problem,
+        data: Data = "integer",
+        *,
+        tight: bool = False,
+        seed: int = 0,
+        in_place: str | None = None,
+        **given: Array,
     ) -> None:
         self._tight = tight
+        self._in_place = in_place and problem.buffer_of(in_place)
         random = np.random.default_rng(seed)
         self._buffers = {}
         for name, operand in problem.operands.items():
+            if name == self._in_place:
+                continue
             buffer = self._buffers[name] = _poisoned_buffer(name, operand, tight)
             view = buffer.view(buffer.image)
             if name in given:
                 view[...] = given[name]
-            elif name == "out" and not problem.beta:
+            elif name == "out" and not (problem.beta or in_place):
                 view[...] = poison(operand.dtype)
             else:
                 view[...] = _drawn(name, operand, data, random)
         if data == "special" and not is_integer(problem.dtype):
             for name in lowering_of(problem.op).definition.nonfinite_inputs(problem):
                 _plant_special_values(self._buffers[name], random)
+        for operand_name in (each.name for each in problem.formula_operands if data == "special" and each.dtype):
+            buffer = self._buffers.get(problem.buffer_of(operand_name), self._buffers["out"])
+            if math.prod(buffer.operand.shape) > _MOST_SPOILT and not is_integer(buffer.operand.dtype):
+                _plant_special_values(buffer, random)
         tensors = {name: Tensor(each.operand, each.image, each.origin) for name, each in self._buffers.items()}
+        if self._in_place:
+            tensors[self._in_place] = tensors["out"]
         self.expected = Expected(problem, tensors, every_element(problem), data != "random")
 
     def __call__(self, plan: Plan, repeats: int = 1) -> Verdict:
@@ -77,6 +95,8 @@ class GuardedCheck:
                 bases[name] = stack.enter_context(allocate(buffer.image.nbytes))
                 addresses[name] = bases[name] + buffer.origin * buffer.image.itemsize
                 memory.upload(device, bases[name], buffer.image)
+            if self._in_place:
+                addresses[self._in_place] = addresses["out"]
 
             def workspace(size: int) -> tuple[object, int]:
                 address = stack.enter_context(memory.allocated(device, size))

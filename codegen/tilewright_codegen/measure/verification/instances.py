@@ -43,10 +43,13 @@ class Failure:
     data: str = ""
     parameters: dict[str, int] = field(default_factory=dict)
     deterministic: bool = True
+    #: The formula's operand that was `out` itself.
+    in_place: str | None = None
 
     def __str__(self) -> str:
         settings = [f"{self.data} data", *(f"{name}={value}" for name, value in self.parameters.items())]
         settings += [] if self.deterministic else ["deterministic=False"]
+        settings += [f"out is {self.in_place}"] if self.in_place else []
         return f"`{self.problem}` ({', '.join(settings)}): {self.fault}" if self.problem else self.fault
 
 
@@ -123,7 +126,7 @@ def run_case(source: Source, name: str, case: Case, number: int, options: Option
     else:
         # Where reading past an input faults, every other case leaves no poison to read.
         tight = options.tight or (number % 2 == 1 and (source.emulate or device.place == HOST))
-        guarded = GuardedCheck(case.problem, case.data, tight=tight, seed=number)
+        guarded = GuardedCheck(case.problem, case.data, tight=tight, seed=number, in_place=case.in_place)
 
     def check(plan: Plan) -> Verdict:
         if case.large:
@@ -134,7 +137,7 @@ def run_case(source: Source, name: str, case: Case, number: int, options: Option
     for plan in plans:
         if fault := check(plan).fault:
             settings = plan.choice.solution.parameters, plan.choice.query.deterministic
-            return len(plans), [Failure(str(case.problem), fault, case.data, *settings)]
+            return len(plans), [Failure(str(case.problem), fault, case.data, *settings, case.in_place)]
     return len(plans), []
 
 

@@ -1,7 +1,7 @@
 """What a problem should give, computed in float64 from its definition, at every output element or a sample."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,21 +11,15 @@ from tilewright import Problem
 
 from ...ops import lowering_of
 from ...ops.definition import Array, Picks, Tensor
+from .functions import CURVES
+from .intervals import Interval, evaluate
 
 _thread_pools = ThreadpoolController()
-_erfc = np.frompyfunc(math.erfc, 1, 1)
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "none": lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "gelu": lambda x: x / 2 * np.asarray(_erfc(-x / math.sqrt(2)), np.float64),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-}
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The unrounded result, with the magnitudes that its error bound is made of."""
+class Accumulator:
+    """What an activation or a formula is given, unrounded, with the magnitudes that its error bound is made of."""
 
     value: Array
     #: `|alpha * scales| * (|a| @ |b|)`
@@ -34,9 +28,13 @@ class Reference:
     terms: Array
 
 
-def depth(problem: Problem) -> int:
-    """How many products one output element sums."""
-    return lowering_of(problem.op).definition.depth(problem)
+@dataclass(frozen=True)
+class Reference:
+    """The unrounded result, and what it was made from, under the names that a formula uses."""
+
+    value: Array
+    accumulators: Mapping[str, Accumulator]
+    operands: Mapping[str, Interval]
 
 
 def every_element(problem: Problem) -> Picks:
@@ -51,7 +49,7 @@ def sampled_elements(problem: Problem, reads: int) -> Picks:
 
     def cost() -> int:
         rows = math.prod(counts[1:]) // max(counts[columns], 1)
-        return counts[0] * (rows + counts[columns]) * depth(problem) + 4 * math.prod(counts)
+        return counts[0] * (rows + counts[columns]) * problem.sum_length + 4 * math.prod(counts)
 
     while cost() > reads and max(counts) > 2:
         longest = counts.index(max(counts))
@@ -69,7 +67,32 @@ def compute(problem: Problem, tensors: Mapping[str, Tensor], picks: Picks) -> Re
     """The result at the picked elements. `tensors["out"]` holds what `out` held before the call."""
     # BLAS threads would go on spinning, on the cores of whatever is timed next.
     with np.errstate(all="ignore"), _thread_pools.limit(limits=1, user_api="blas"):
-        accumulated = lowering_of(problem.op).definition.accumulated(problem, tensors, picks)
-        first, *others = accumulated.terms
-        value = _ACTIVATIONS[problem.activation](sum(others, first))
-        return Reference(value, accumulated.products, sum(map(abs, others), abs(first)))
+        accumulators = {name: _accumulator(problem, tensors, at) for name, at in _product_picks(problem, picks).items()}
+        if problem.formula is None:
+            return Reference(CURVES[problem.activation].value(accumulators["acc"].value), accumulators, {})
+        operands = {
+            each.name: Interval.around(tensors[problem.buffer_of(each.name)].take(*np.ix_(*picks)))
+            if each.value is None
+            else Interval.of_number(each.value)
+            for each in problem.formula_operands
+        }
+        exact = {name: Interval.around(each.value) for name, each in accumulators.items()}
+        low, high, _ = evaluate(problem.formula.tree, exact | operands, "f64")
+        value = np.broadcast_to(np.where(low == high, low, low / 2 + high / 2), tuple(map(len, picks)))
+        return Reference(value, accumulators, operands)
+
+
+def _product_picks(problem: Problem, picks: Picks) -> dict[str, Picks]:
+    """Where the picked elements of the output come from in the product, which a gate makes twice as wide."""
+    if not (problem.formula and problem.formula.is_gated):
+        return {"acc": picks}
+    axis = lowering_of(problem.op).definition.column_axis(problem)
+    columns, width = picks[axis], problem.operands["out"].shape[axis]
+    gate, up = (2 * columns, 2 * columns + 1) if problem.gating == "pairs" else (columns, columns + width)
+    return {name: [*picks[:axis], at, *picks[axis + 1 :]] for name, at in (("gate", gate), ("up", up))}
+
+
+def _accumulator(problem: Problem, tensors: Mapping[str, Tensor], picks: Picks) -> Accumulator:
+    accumulated = lowering_of(problem.op).definition.accumulated(problem, tensors, picks)
+    first, *others = accumulated.terms
+    return Accumulator(sum(others, first), accumulated.products, sum(map(abs, others), abs(first)))

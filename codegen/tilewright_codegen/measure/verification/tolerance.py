@@ -3,16 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+import ml_dtypes
 import numpy as np
 
 from tilewright import Plan, Problem
-from tilewright.dtypes import is_integer, numpy_dtype
+from tilewright.dtypes import DTYPES, is_integer, numpy_dtype
 
 from ...ops.definition import Array, Picks, Tensor
 from ..opening import target_data
 from . import reference
+from .intervals import Interval, evaluate
 
 _UNIT = 2.0**-24
 #: The `c` of the bound `c * sqrt(k) * 2^-24 * (|a| @ |b|)`. Matrix cores truncate their sums, where FMA rounds;
@@ -43,25 +44,42 @@ class Expected:
     def __init__(self, problem: Problem, tensors: Mapping[str, Tensor], picks: Picks, integers: bool) -> None:
         result = reference.compute(problem, tensors, picks)
         self.picks = picks
-        self.exact = _is_exact(problem, integers, result)
+        self._has_exact_terms = all(_is_exact(problem, integers, each) for each in result.accumulators.values())
+        #: Whether `rounded` is the only right result, on a device with exact sums.
+        self.exact = self._has_exact_terms and not problem.formula and problem.activation in ("none", "relu")
         self.rounded = rounded(result.value, problem.out_dtype)
         self._problem, self._result = problem, result
+        self._allowed: dict[bool, Interval] = {}
 
-    @cached_property
-    def _interval(self) -> tuple[Array, Array, Array]:
-        """The least, the true and the greatest value."""
-        value, dtype = self._result.value, self._problem.out_dtype
-        slack = np.where(np.isfinite(value), _slack(self._problem, self._result), 0)
-        low, high = (rounded(bound, dtype).astype(np.float64) for bound in (value - slack, value + slack))
-        return low, self.rounded.astype(np.float64) if is_integer(dtype) else value, high
+    def allowed(self, exact_sums: bool = True) -> Interval:
+        """The right results, as float64. Without `exact_sums`, integer data gets the bound of any other."""
+        exact, dtype = self._has_exact_terms and exact_sums, self._problem.out_dtype
+        if exact not in self._allowed:
+            low, high, nan = (np.broadcast_to(each, self.rounded.shape) for each in self._unrounded(exact))
+            self._allowed[exact] = Interval(*(rounded(end, dtype).astype(np.float64) for end in (low, high)), nan)
+        return self._allowed[exact]
+
+    def _unrounded(self, exact: bool) -> Interval:
+        problem, result = self._problem, self._result
+        if problem.formula is None:
+            return Interval.around(
+                result.value, 0 if exact and self.exact else _slack(problem, result.accumulators["acc"])
+            )
+        names = {
+            name: Interval.around(each.value, 0 if exact else _slack(problem, each))
+            for name, each in result.accumulators.items()
+        }
+        return evaluate(problem.formula.tree, {**names, **result.operands}, DTYPES[problem.dtype].real_type)
 
     def judge(self, result: Array, exact_sums: bool = True) -> Verdict:
-        """Without `exact_sums`, integer data gets the bound of any other."""
-        lows, values, highs = (self.rounded.astype(np.float64),) * 3 if self.exact and exact_sums else self._interval
+        lows, highs, may_be_nan = self.allowed(exact_sums)
+        to_integers = is_integer(self._problem.out_dtype)
         with np.errstate(invalid="ignore"):
             got = result.astype(np.float64)
-            right = (lows <= got) & (got <= highs) | np.isnan(got) & np.isnan(values)
-            errors = abs(got - values)
+            right = (lows <= got) & (got <= highs) | may_be_nan & (got == 0 if to_integers else np.isnan(got))
+            errors = abs(
+                got - (self.rounded if to_integers else _saturated(self._result.value, self._problem.out_dtype))
+            )
         max_error = float(errors.max(initial=0, where=np.isfinite(errors)))
         if right.all():
             return Verdict(max_error, None, right.size)
@@ -89,18 +107,25 @@ def has_exact_sums(plan: Plan) -> bool:
 
 
 def rounded(values: Array, dtype: str) -> Array:
-    """Rounds to nearest even. Integers saturate."""
+    """Rounds to nearest even. Integers and fp8 saturate; NaN stays NaN, or is 0 in an integer."""
+    values = _saturated(values, dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (np.nan_to_num(np.rint(values)) if is_integer(dtype) else values).astype(numpy_dtype(dtype))
+
+
+def _saturated(values: Array, dtype: str) -> Array:
+    """A type with no infinity stops at its largest value."""
     if is_integer(dtype):
         limits = np.iinfo(numpy_dtype(dtype))
-        values = np.nan_to_num(np.rint(values)).clip(limits.min, limits.max)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return values.astype(numpy_dtype(dtype))
+    elif np.isinf(np.float32(np.inf).astype(numpy_dtype(dtype))):
+        return values
+    else:
+        limits = ml_dtypes.finfo(numpy_dtype(dtype))
+    return values.clip(float(limits.min), float(limits.max))
 
 
-def _is_exact(problem: Problem, integers: bool, result: reference.Reference) -> bool:
-    """Whether no step before the last may round: with integer data, scales are powers of two."""
-    if problem.activation not in ("none", "relu"):
-        return False
+def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -> bool:
+    """Whether no step before the activation or the formula may round: with integer data, scales are powers of two."""
     scaled = "scale_a" in problem.operands or "scale_b" in problem.operands
     if is_integer(problem.out_dtype) and problem.alpha.is_integer() and problem.beta.is_integer() and not scaled:
         return integers or not problem.bias or is_integer(problem.bias_dtype)
@@ -108,8 +133,8 @@ def _is_exact(problem: Problem, integers: bool, result: reference.Reference) -> 
     return integers and bool(result.terms.max(initial=0, where=np.isfinite(result.terms)) * finest <= 2**24)
 
 
-def _slack(problem: Problem, result: reference.Reference) -> Array:
-    units = ERROR_FACTOR[problem.dtype] * math.sqrt(reference.depth(problem)) * result.products
+def _slack(problem: Problem, result: reference.Accumulator) -> Array:
+    units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) * result.products
     units += _EPILOGUE_ROUNDINGS * result.terms
     if problem.activation not in ("none", "relu"):
         units = _STEEPEST_SLOPE * units + _ACTIVATION_ERROR * result.terms

@@ -3,13 +3,14 @@
 import math
 from functools import partial
 
-from tilewright import ConvProblem
+from tilewright import ConvProblem, Problem
 from tilewright.manifest import Instance
 from tilewright.operand import dense_strides
 from tilewright.ops.conv.problem import axis_order
 from tilewright.problems import ACTIVATIONS, CONV_LAYOUTS
 
 from ..cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, tile_sizes
+from ..formula_cases import formula_sketches, make_problem
 
 _WINDOWS = ({"filter": 3, "pad": 1}, {"filter": 1, "pad": 0}, {"filter": 3, "pad": 1, "stride": 2})
 # Groups, and the channels in one: dense, few channels, narrow groups, depthwise.
@@ -54,7 +55,7 @@ def _sketches(instance: Instance, units: int) -> list[Sketch]:
         {"image": [(37,), (40,)], "stride": [2]},
         {"image": [(3, 4, 5), (3, 4, 8)], "stride": [(1, 2, 2)]},
     ]
-    return [
+    sketches = [
         Sketch({}),
         Sketch({**ragged, **epilogue}, sweep=True),
         Sketch({**odd, columns: just_under(n), depth: just_under(k), "gap": GAPS}, "special"),
@@ -75,22 +76,24 @@ def _sketches(instance: Instance, units: int) -> list[Sketch]:
         Sketch({"n": [4], "image": [(side, side), (side, side // 8 * 8 + 8)]}, sweep=True, large=True),
         Sketch({**even, "n": [5], "image": [(14, 14)], "c": [256], "k": [320]}, "random", sweep=True, large=True),
     ]
+    return formula_sketches(instance, sketches, {**ragged, "groups": [2]})
 
 
-def _problem(instance: Instance, knobs: Knobs) -> ConvProblem:
+def _problem(instance: Instance, knobs: Knobs) -> Problem:
     """Knobs are a problem's keys, with channels counted in one group, and two that set the strides of x and y."""
     keys = {key: getattr(instance, key) for key in ("dtype", "out_dtype", "layout", "direction")} | dict(knobs)
     gap, backwards = keys.pop("gap", 0), keys.pop("reversed", False)
     keys["c"], keys["k"] = keys["c"] * keys["groups"], keys["k"] * keys["groups"]
-    problem = ConvProblem(**keys)
+    problem = make_problem(ConvProblem, keys, instance)
     if not gap and not backwards:
         return problem
+    assert isinstance(problem, ConvProblem)
     for tensor in "xy":
         order = axis_order(problem.layout, tensor, len(problem.image))
         shape = list(problem.shapes[tensor])
         shape[order[-1]] += gap
         keys[f"{tensor}_strides"] = tuple(-stride if backwards else stride for stride in dense_strides(shape, order))
-    return ConvProblem(**keys)
+    return make_problem(ConvProblem, keys, instance)
 
 
 def deepened(problem: ConvProblem, times: int) -> ConvProblem:

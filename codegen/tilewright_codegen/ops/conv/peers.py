@@ -1,5 +1,6 @@
 """Convolution in PyTorch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tilewright import ConvProblem
@@ -13,7 +14,12 @@ def _torch_axes(problem: ConvProblem, name: str) -> Axes:
     operand = problem.operands[name]
     if len(operand.shape) == 1:
         return operand.shape, operand.strides
-    tensor = next(tensor for tensor, buffer in BUFFERS[problem.direction].items() if buffer == name)
+    tensor = next((tensor for tensor, buffer in BUFFERS[problem.direction].items() if buffer == name), None)
+    if tensor is None:  # a formula's operand, which has the output's axes
+        tensor, operand = problem.result, operand._replace(shape=problem.operands["out"].shape)
+        groups, _, channels, *_ = operand.shape
+        if groups > 1 and channels > 1 and operand.strides[0] != channels * operand.strides[2]:
+            raise NoPeer("PyTorch takes no operand whose groups are apart")
     return ungrouped(tensor, operand, "nchw")[:2]
 
 
@@ -24,10 +30,18 @@ def _torch_call(torch: Any, problem: ConvProblem) -> NamedCall:
     window = problem.stride, problem.pad, problem.dilation, False, (0,) * len(problem.image), problem.groups
     if problem.direction == "forward":
         return "torch.convolution", lambda x, w, out, bias=None: torch.convolution(x, w, bias, *window)
-    backward, name = torch.ops.aten.convolution_backward, "aten.convolution_backward"
+    backward, name = torch.ops.aten.convolution_backward.default, "aten.convolution_backward"
     if problem.direction == "backward_data":
         return name, lambda dy, w, out: backward(dy, out, w, None, *window, (True, False, False))
     return name, lambda x, dy, out: backward(dy, x, out, None, *window, (False, True, False))
 
 
-PEERS = Peers(_torch_call, _torch_axes)
+def _torch_product(torch: Any, problem: ConvProblem, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    first, second = (tensors[name] for name in problem.inputs)
+    acc = _torch_call(torch, problem)[1](first, second, tensors["out"])
+    if problem.direction != "forward":
+        return {"acc": acc[0 if problem.direction == "backward_data" else 1]}
+    return {"acc": acc + tensors["bias"].view(-1, *[1] * len(problem.image)) if problem.bias else acc}
+
+
+PEERS = Peers(_torch_call, _torch_axes, _torch_product)

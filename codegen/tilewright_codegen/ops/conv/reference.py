@@ -18,13 +18,6 @@ def _accumulated(problem: ConvProblem, tensors: Mapping[str, Tensor], picks: Pic
     return Accumulated([product, tensors["bias"].take(group * (problem.k // problem.groups) + channel)], magnitude)
 
 
-def _depth(problem: ConvProblem) -> int:
-    if problem.direction == "backward_weight":
-        return problem.n * math.prod(problem.output)
-    channels = problem.c if problem.direction == "forward" else problem.k
-    return channels // problem.groups * math.prod(problem.filter)
-
-
 def _convolution(problem: ConvProblem, tensors: Mapping[str, Tensor], picks: Picks) -> tuple[Array, Array]:
     """Each direction is a product of windows (group, rows, depth) with a plain tensor (group, depth, columns)."""
     weights = problem.direction == "backward_weight"
@@ -49,8 +42,8 @@ def _convolution(problem: ConvProblem, tensors: Mapping[str, Tensor], picks: Pic
         plain = tensors["w"].take(plain_group, plain_inner, column, *plain_step)
 
     row_shape = (len(outer), *map(len, places))
-    left = windows.reshape(len(groups), math.prod(row_shape), _depth(problem))
-    right = plain.reshape(len(groups), _depth(problem), len(columns))
+    left = windows.reshape(len(groups), math.prod(row_shape), problem.sum_length)
+    right = plain.reshape(len(groups), problem.sum_length, len(columns))
 
     def in_output_order(product: Array) -> Array:
         return np.moveaxis(product.reshape(len(groups), *row_shape, len(columns)), -1, 1 if weights else 2)
@@ -81,7 +74,6 @@ def _padded(tensor: Tensor, leading: Sequence[Array], places: Sequence[Array]) -
 
 DEFINITION = Definition(
     accumulated=_accumulated,
-    depth=_depth,
     column_axis=lambda problem: 1 if problem.direction == "backward_weight" else 2,
     nonfinite_inputs=lambda problem: problem.inputs[:1],  # an infinite weight times the padding may be NaN, or not
     affordable_flops=4 * 10**8,

@@ -3,9 +3,10 @@
 import math
 from functools import partial
 
-from tilewright import GemmProblem
-from tilewright.dtypes import ITEMSIZE
+from tilewright import GemmProblem, Problem
+from tilewright.dtypes import DTYPES
 from tilewright.manifest import Instance
+from tilewright.ops.gemm.problem import PARTS
 from tilewright.problems import ACTIVATIONS, GEMM_LAYOUTS
 
 from ..cases import (
@@ -22,11 +23,11 @@ from ..cases import (
     tile_sizes,
     whole_vectors_over,
 )
+from ..formula_cases import formula_sketches, make_problem
 
 _LARGEST_GPU_TILE = 256
 # A larger tile is a CPU's cache block. Most cases then use this size, which the usual register tiles divide.
 _REGISTER_TILES = 96
-_AXES = {"a": "mk", "b": "kn", "c": "mn"}
 
 
 def gemm_book(instance: Instance, units: int) -> CaseBook:
@@ -35,6 +36,8 @@ def gemm_book(instance: Instance, units: int) -> CaseBook:
     starts = [{"m": m, "n": n, "k": k}, *({"m": rows, "n": 2 * n, "k": 4 * k} for rows in (2 * m, m, 1))]
     rows, columns = (size if size <= _LARGEST_GPU_TILE else _REGISTER_TILES for size in (m, n))
     sketches = _sketches(instance, rows, columns, k) + _large_sketches(instance, m, n, k, units)
+    ragged: Wishes = {"pitched": [True], "m": just_over(rows), "n": just_over(columns), "k": just_over(k)}
+    sketches = formula_sketches(instance, sketches + _sketches_of_parts(rows, columns, k), ragged)
     return CaseBook([{"m": rows, "n": columns, "k": k}, *starts], sketches, partial(_problem, instance))
 
 
@@ -81,7 +84,9 @@ def _sketches(instance: Instance, m: int, n: int, k: int) -> list[Sketch]:
         Sketch({**pitched, **under, "k": just_over(k, 2), "bias": [True], "activation": ["relu"]}, sweep=True),
         Sketch({**pitched, "m": just_over(m, 2), "n": just_over(n, 2)}, sweep=True),
     ]
-    if ITEMSIZE[instance.dtype] == 1:
+    if instance.dtype != instance.out_dtype:
+        sketches.append(Sketch({**under, **epilogue, "bias_dtype": [instance.dtype]}))
+    if DTYPES[instance.dtype].has_scales:
         sketches += [
             Sketch({**pitched, **ragged, "scale_a": ["vector"], "scale_b": ["vector"], **epilogue}, sweep=True),
             Sketch({**under, "scale_a": ["scalar"], "scale_b": ["vector"], "alpha": [gentle]}, "random"),
@@ -91,32 +96,55 @@ def _sketches(instance: Instance, m: int, n: int, k: int) -> list[Sketch]:
     return sketches
 
 
+def _sketches_of_parts(m: int, n: int, k: int) -> list[Sketch]:
+    """B as several matrices, whose widths are as awkward as the rules allow."""
+    steps = least(n)
+    three = [(n + step, step, 2 * step) for step in steps] + [(n, 2 * n, step) for step in steps]
+    halves = [(width, width) for width in just_over(n)]
+    ragged: Wishes = {"pitched": [True], "m": just_over(m), "k": just_over(k), "bias": [True]}
+    return [
+        Sketch({**ragged, "parts": three}, sweep=True),
+        Sketch({**ragged, "parts": halves, "batch": [2], "gap_parts": GAPS}, "special"),
+        Sketch({**ragged, "m": least(m), "parts": [(0, n, n), (n, 0, n), (n, n, 0)]}),
+    ]
+
+
 def _large_sketches(instance: Instance, m: int, n: int, k: int, units: int) -> list[Sketch]:
     """Past the whole tile along each axis; more tiles than units, so that a persistent block takes several; long k."""
     side = math.isqrt(3 * units) + 1 if max(m, n) <= _LARGEST_GPU_TILE else 1
     small: Wishes = {"pitched": [True], "m": just_under(min(m, 64)), "n": just_under(min(n, 64))}
     depth = just_over(k, tile_size(instance.tile, "stages", 1))
     gentle = 2.0**-13 if instance.dtype == "i8" else 1.0
+    longest = DTYPES[instance.dtype].most_terms  # a longer sum takes another path
     return [
         Sketch({**small, "m": just_over(m), "beta": [1.0], "bias": [True]}),
         Sketch({**small, "n": just_over(n), "beta": [1.0], "bias": [True]}),
         Sketch({**small, "m": just_over(m, side), "n": just_over(n, side), "k": depth}, sweep=True, large=True),
         Sketch({**small, "k": just_over(k, 4096 // k), "alpha": [gentle]}, "random", sweep=True, large=True),
+        *([Sketch({**small, "k": just_over(k, longest // k + 1)}, large=True)] if longest else []),
     ]
 
 
-def _problem(instance: Instance, knobs: Knobs) -> GemmProblem:
+def _problem(instance: Instance, knobs: Knobs) -> Problem:
     """Knobs are a problem's keys, and a few that set strides from the sizes."""
     keys = {"dtype": instance.dtype, "out_dtype": instance.out_dtype, "layout": instance.layout, **knobs}
     pitched, batch_gap = keys.pop("pitched", False), keys.pop("batch_gap", 0)
     batch_sign = -1 if keys.pop("reversed_batches", False) else 1
-    for (name, axes), order in zip(_AXES.items(), keys["layout"], strict=True):
-        lines, length = (keys[axis] for axis in (axes if order == "r" else axes[::-1]))
+    parts, part_gap = keys.get("parts", ()), keys.pop("gap_parts", 0)
+    m, n, k = keys["m"], sum(parts) or keys["n"], keys["k"]
+    keys["n"], out_n = n, n // 2 if instance.gating else n
+    for name, width in zip(PARTS[1:], parts[1:], strict=False):
+        lines, length = (k, width) if keys["layout"][1] == "r" else (width, k)
+        pitch = length // 16 * 16 + 32 + part_gap
+        keys[f"{name}_strides"] = lines * pitch, *((pitch, 1) if keys["layout"][1] == "r" else (1, pitch))
+    shapes = {"a": (m, k), "b": (k, parts[0] if parts else n), "c": (m, out_n)}
+    for (name, shape), order in zip(shapes.items(), keys["layout"], strict=True):
+        lines, length = shape if order == "r" else shape[::-1]
         length *= abs(keys.get(f"inc{name}", 1))
         pitch = (length // 16 * 16 + 16 if pitched else length) + keys.pop(f"gap_{name}", 0)
         keys.setdefault(f"ld{name}", -pitch if keys.pop(f"reversed_{name}", False) else pitch)
         keys.setdefault(f"stride_{name}", batch_sign * (lines * pitch + batch_gap))
-    return GemmProblem(**keys)
+    return make_problem(GemmProblem, keys, instance)
 
 
 def deepened(problem: GemmProblem, times: int) -> GemmProblem:

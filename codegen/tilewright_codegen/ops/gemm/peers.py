@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright import GemmProblem
 from tilewright.dtypes import ARRAY_NAMES
+from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Array
 from ..peers import Axes, NamedCall, NoPeer, NumpyPeer, Peers
@@ -63,4 +64,40 @@ def _torch_call(torch: Any, problem: GemmProblem) -> NamedCall:
     raise NoPeer("PyTorch has no single call with this epilogue")
 
 
-PEERS = Peers(_torch_call, _torch_axes, NumpyPeer(_numpy_arrays, _numpy_call))
+def _torch_product(torch: Any, problem: GemmProblem, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """As models write it: a product for each matrix of B, which are joined only if the formula needs that."""
+    products, start = [], 0
+    for name, width in zip(PARTS, problem.parts or (problem.n,), strict=False):
+        products.append(_torch_part(torch, problem, tensors, name, slice(start, start + width)))
+        start += width
+    if problem.is_gated and problem.gating == "halves" and problem.parts == (problem.out_n,) * 2:
+        return dict(zip(("gate", "up"), products, strict=True))
+    acc = torch.cat(products, -1) if problem.parts else products[0]
+    if not problem.is_gated:
+        return {"acc": acc}
+    if problem.gating == "pairs":
+        return {"gate": acc[..., 0::2], "up": acc[..., 1::2]}
+    return {"gate": acc[..., : problem.out_n], "up": acc[..., problem.out_n :]}
+
+
+def _torch_part(torch: Any, problem: GemmProblem, tensors: Mapping[str, Any], name: str, columns: slice) -> Any:
+    a, b = tensors["a"], tensors[name]
+    if problem.dtype.startswith("f8"):
+        one = a.new_ones((), dtype=torch.float32)
+        acc = torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16, use_fast_accum=False)
+    else:
+        acc = torch._int_mm(a, b).float() if problem.dtype == "i8" else a @ b
+    if problem.alpha != 1:
+        acc = acc * problem.alpha
+    if problem.scale_a != "none":
+        acc = acc * tensors["scale_a"][:, None]
+    if problem.scale_b != "none":
+        acc = acc * (tensors["scale_b"][columns] if problem.scale_b == "vector" else tensors["scale_b"])
+    if problem.beta:
+        acc = acc + problem.beta * tensors["out"][..., columns].float()
+    return acc + tensors["bias"][columns].float() if problem.bias else acc
+
+
+PEERS = Peers(
+    _torch_call, _torch_axes, _torch_product, lambda problem: bool(problem.parts), NumpyPeer(_numpy_arrays, _numpy_call)
+)

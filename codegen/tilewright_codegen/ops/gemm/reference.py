@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tilewright import GemmProblem
+from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Accumulated, Array, Definition, Picks, Tensor
 
@@ -12,7 +13,11 @@ from ..definition import Accumulated, Array, Definition, Picks, Tensor
 def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Picks) -> Accumulated:
     (batches, rows, columns), at, along_k = picks, np.ix_(*picks), np.arange(problem.k)
     a = tensors["a"].take(*np.ix_(batches, rows, along_k))
-    b = tensors["b"].take(*np.ix_(batches, along_k, columns))
+    b, start = np.empty((len(batches), problem.k, len(columns))), 0
+    for name, width in zip(PARTS, problem.parts or (problem.n,), strict=False):
+        inside = (start <= columns) & (columns < start + width)
+        b[..., inside] = tensors[name].take(*np.ix_(batches, along_k, columns[inside] - start))
+        start += width
     scale: Array = np.array(np.float32(problem.alpha), np.float64)
     for name, index in (("scale_a", at[1]), ("scale_b", at[2])):
         if name in tensors:
@@ -27,7 +32,6 @@ def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Pic
 
 DEFINITION = Definition(
     accumulated=_accumulated,
-    depth=lambda problem: problem.k,
     column_axis=lambda _: 2,
     nonfinite_inputs=lambda problem: problem.inputs,
     affordable_flops=2 * 10**10,
