@@ -66,3 +66,5 @@ def _sections(description: "Description") -> Iterator[tuple[str, Mapping[str, ob
             yield "Main loop", mix
         else:
             yield f"Main loop, with {loop.vector_per_matrix:.2f} other vector instructions for each matrix one", mix
+    if order := description.main_loop_order:
+        yield "One trip: M multiplies, G is a global load, r and w read and write shared memory", order

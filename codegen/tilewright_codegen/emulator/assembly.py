@@ -13,7 +13,7 @@ Fields = Sequence[Sequence[str]]  # the instruction's operands as C++; one in br
 
 # In a replacement, {0} is the first operand.
 _REPLACEMENTS = {
-    r"|s_waitcnt|s_wait_dscnt|s_nop|s_setprio|griddepcontrol\.\w+": "void()",
+    r"|s_wait_dscnt|s_nop|s_setprio|griddepcontrol\.\w+": "void()",
     r"s_barrier|bar\.sync": "tw_emulator_block_barrier()",
     r"cp\.async\.commit_group": "tw_emulator_commit_copies()",
     r"cp\.async\.wait_group": "tw_emulator_wait_for_copies({0})",
@@ -60,7 +60,8 @@ def _read_operands(source: str, position: int) -> tuple[list[str], int]:
 
 
 def _translate(text: str, operands: Sequence[str]) -> str:
-    instruction = re.sub(r"\\[nt]", " ", text).strip().removesuffix(";")
+    instruction = re.sub(r"^\s*;[^\\]*", "", text)  # a comment, for AMD
+    instruction = re.sub(r"\\[nt]", " ", instruction).strip().removesuffix(";")
     opcode, _, rest = instruction.partition(" ")
     fields = [
         [re.sub(r"%(\d+)", lambda number: operands[int(number[1])], part) for part in field.strip("{}[] ").split(",")]
@@ -79,6 +80,11 @@ def _translate(text: str, operands: Sequence[str]) -> str:
 def _copy_async(opcode: str, fields: Fields) -> str:
     destination, source, size = (field[0] for field in fields[:3])
     return f"tw_emulator_copy_async({destination}, (const void*)({source}), {size}, {fields[-1][0]})"
+
+
+def _wait_for_loads(opcode: str, fields: Fields) -> str:
+    loads = re.search(r"vmcnt\((.*?)\)(?:\s+\w+cnt|\s*$)", " ".join(field[0] for field in fields))
+    return f"tw_emulator_wait_for_copies({loads[1]})" if loads else "void()"
 
 
 def _load_matrices(opcode: str, fields: Fields) -> str:
@@ -105,5 +111,6 @@ def _assign(results: Sequence[str], computation: str) -> str:
 _TRANSLATORS: dict[str, Callable[[str, Fields], str]] = {
     r"cp\.async\.c[ag]\.shared\.global(\.L2::\d+B)?": _copy_async,
     r"ldmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?\.shared\.b16": _load_matrices,
+    r"s_waitcnt": _wait_for_loads,
     r"mma\.sync\.[\w.]+": _multiply,
 }

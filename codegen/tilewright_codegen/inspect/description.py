@@ -44,7 +44,22 @@ class Description:
     def to_json(self) -> dict[str, Any]:
         values = asdict(self)
         del values["instance"]
-        return {**self.instance.to_json(), **values, "main_loop": self.main_loop and self.main_loop.kinds}
+        if loop := self.main_loop:
+            values["main_loop"] = loop.kinds
+        values["main_loop_order"] = self.main_loop_order
+        return {**self.instance.to_json(), **values}
+
+    @property
+    def main_loop_order(self) -> dict[str, str | int] | None:
+        """How a GPU kernel's main loop mixes memory work with multiplication."""
+        if not (loop := self.main_loop) or not self.occupancy:
+            return None
+        found: dict[str, str | int] = {
+            "order": loop.order,
+            "basic_blocks": loop.blocks,
+            "longest_memory_run": loop.longest_burst,
+        }
+        return found | ({"waits_for_all_loads": loop.drains} if find_target(self.instance.target).kind == "hip" else {})
 
 
 def describe(library: Library, name: str | Instance) -> Description:

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..compile.control_flow import NOTE, natural_loops, read_blocks
+from ..compile.control_flow import NOTE, Block, natural_loops, read_blocks
+from .order import LETTERS, summarize
 
 # The first pattern that matches the start of an opcode gives its kind.
 _KINDS = {
@@ -42,6 +43,7 @@ _KINDS = {
         "scalar": r"",
     },
 }
+_DRAIN = re.compile(r"s_waitcnt .*vmcnt\(0\)|s_wait_loadcnt 0x0\b|s_wait_loadcnt_dscnt 0x\w{1,2}\b")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class MainLoop:
     """Counts of instructions as they stand in the code: one inside a nested loop or a branch counts once."""
 
     kinds: dict[str, dict[str, int]]  # kind -> opcode -> count
+    sequence: str = ""  # a letter of `LETTERS` for each instruction that has one, from the first barrier round
+    blocks: int = 1  # straight runs of code
+    drains: int = 0  # AMD's waits for every global load in flight
 
     def count(self, kind: str) -> int:
         return sum(self.kinds.get(kind, {}).values())
@@ -59,6 +64,16 @@ class MainLoop:
         others = self.count("vector") + self.count("multiply-add")
         return others / self.count("matrix") if self.count("matrix") else None
 
+    @property
+    def order(self) -> str:
+        return summarize(self.sequence)
+
+    @property
+    def longest_burst(self) -> int:
+        """The most memory instructions with no multiplication among them, counted round the loop's end too."""
+        first, *others = self.sequence.replace(LETTERS["barrier"], "").split(LETTERS["matrix"])
+        return max(map(len, [first + others.pop(), *others])) if others else len(first)
+
 
 def find_main_loop(assembly: str, target_kind: str) -> MainLoop | None:
     """The loop that is densest in multiplications; on a GPU, of those that span a whole step between barriers."""
@@ -66,7 +81,7 @@ def find_main_loop(assembly: str, target_kind: str) -> MainLoop | None:
         assembly = re.sub(r"; +(?:\w+: )?", ";\n\t", assembly)
     blocks = read_blocks(assembly)
     loops = [
-        _sort((each.opcode for name in blocks if name in members for each in blocks[name].instructions), target_kind)
+        _read_loop([block for name, block in blocks.items() if name in members], target_kind)
         for members in natural_loops(blocks)
     ]
     work = "matrix" if any(loop.count("matrix") for loop in loops) else "multiply-add"
@@ -77,9 +92,22 @@ def find_main_loop(assembly: str, target_kind: str) -> MainLoop | None:
     return max((loop for loop in loops if loop.count(work)), key=merit, default=None)
 
 
-def _sort(opcodes: Iterable[str], target_kind: str) -> MainLoop:
+def _read_loop(blocks: Sequence[Block], target_kind: str) -> MainLoop:
+    instructions = [each for block in blocks for each in block.instructions if each.opcode != NOTE]
     patterns = _KINDS[target_kind]
     kinds: dict[str, dict[str, int]] = {kind: {} for kind in patterns}
-    for opcode, count in Counter(opcode for opcode in opcodes if opcode != NOTE).most_common():
-        kinds[next(kind for kind, pattern in patterns.items() if re.match(pattern, opcode))][opcode] = count
-    return MainLoop({kind: counts for kind, counts in kinds.items() if counts})
+    letters = {}
+    for opcode, count in Counter(each.opcode for each in instructions).most_common():
+        kind = next(kind for kind, pattern in patterns.items() if re.match(pattern, opcode))
+        kinds[kind][opcode] = count
+        letters[opcode] = LETTERS.get(kind, "")
+    if not kinds.get("matrix"):
+        letters |= dict.fromkeys(kinds["multiply-add"], LETTERS["matrix"])
+    letters["s_barrier_wait"] = ""  # the second half of gfx12's barrier
+    before, barrier, after = "".join(letters[each.opcode] for each in instructions).partition(LETTERS["barrier"])
+    return MainLoop(
+        {kind: counts for kind, counts in kinds.items() if counts},
+        barrier + after + before,
+        sum(1 for block in blocks if block.instructions),
+        sum(1 for each in instructions if _DRAIN.match(f"{each.opcode} {each.operands}")),
+    )

@@ -38,6 +38,7 @@ class Target:
     shared_bytes: int = 0  # the most for a block
     unit_shared_bytes: int = 0
     reserved_shared_bytes: int = 0  # what the system adds to each block's
+    loads_to_shared: bool = False  # whether AMD's 16-byte loads straight to LDS and transposing LDS reads exist
     banks: int = 0  # of shared memory, 4 bytes each
     unit_registers: int = 0  # 32-bit vector registers, over all lanes and SIMDs
     max_registers: int = 0  # for a thread, accumulators included

@@ -23,9 +23,9 @@ EMULATOR_INLINE T shuffle(T value, int source_lane) {
     return bits_as<T>(tw_emulator_exchange(bits_as<Word>(value), source_lane));
 }
 
-EMULATOR_INLINE int lane_of_warp() {
+EMULATOR_INLINE int lane_of(int wave_size) {
     const Index thread = tw_emulator_thread_index(), size = tw_emulator_block_size();
-    return (thread.x + size.x * (thread.y + size.y * thread.z)) % 32;
+    return (thread.x + size.x * (thread.y + size.y * thread.z)) % wave_size;
 }
 
 EMULATOR_INLINE Word byte_of(Word low, Word high, Word index) { return (index < 4 ? low : high) >> index % 4 * 8 & 255; }
@@ -106,9 +106,15 @@ void __ubsan_handle_divrem_overflow() { tw_emulator_bad_division(__builtin_retur
 #define __builtin_amdgcn_sched_barrier(...) void()
 #define __builtin_amdgcn_sched_group_barrier(...) void()
 #define __builtin_amdgcn_s_setprio(...) void()
-#define __builtin_amdgcn_s_waitcnt(...) void()
+#define address_space(...)
 #define __builtin_amdgcn_exp2f emulator::exp2
 #define __builtin_amdgcn_rcpf emulator::reciprocal
+
+// Only loads to LDS need a wait here. They are CDNA's, whose vmcnt stands in bits 0 to 3, 14 and 15.
+EMULATOR_INLINE void __builtin_amdgcn_s_waitcnt(int counts) {
+    const int loads = counts % 16 + (counts >> 14 & 3) * 16;
+    if (loads < 63) tw_emulator_wait_for_copies(loads);
+}
 
 EMULATOR_INLINE int __builtin_amdgcn_readfirstlane(int value) { return emulator::shuffle(value, -1); }
 EMULATOR_INLINE int __builtin_amdgcn_ds_bpermute(int address, int value) {
@@ -170,6 +176,25 @@ EMULATOR_INLINE emulator::BufferResource __builtin_amdgcn_make_buffer_rsrc(void*
 #define __builtin_amdgcn_raw_buffer_load_b64 emulator::load_buffer<emulator::TwoWords>
 #define __builtin_amdgcn_raw_buffer_load_b128 emulator::load_buffer<emulator::FourWords>
 
+// The lanes' bytes land side by side from the first lane's address, and only at a wait. Words past the range are zeros.
+// Each load is a group of its own. Loads to registers count in vmcnt too, so on a GPU it lands no later than here.
+EMULATOR_INLINE void __builtin_amdgcn_raw_ptr_buffer_load_lds(
+    emulator::BufferResource buffer, void* to, int bytes, unsigned offset, unsigned scalar_offset, int immediate, int)
+    __attribute__((enable_if((bytes == 4 || bytes == 16) && !immediate, "only 4 and 16 bytes, with no immediate"))) {
+    const unsigned first = emulator::shuffle(tw_emulator_shared_address(to), -1);
+    const unsigned inside = offset < buffer.range ? (buffer.range - offset) / 4 * 4 : 0;
+    const int loaded = inside < unsigned(bytes) ? inside : bytes;
+    tw_emulator_copy_async(first + emulator::lane_of(64) * bytes, buffer.base + scalar_offset + offset, bytes, loaded);
+    tw_emulator_commit_copies();
+}
+
+template <class Column>
+EMULATOR_INLINE Column __builtin_amdgcn_ds_read_tr16_b64_v4i16(Column* from) {
+    Column column;
+    tw_emulator_load_transposed(&column, tw_emulator_shared_address(from));
+    return column;
+}
+
 #else
 
 #define __global__
@@ -206,7 +231,7 @@ template <class T>
 EMULATOR_INLINE T __shfl_sync(unsigned, T value, int lane) { return emulator::shuffle(value, lane & 31); }
 template <class T>
 EMULATOR_INLINE T __shfl_xor_sync(unsigned, T value, int mask) {
-    return emulator::shuffle(value, emulator::lane_of_warp() ^ mask);
+    return emulator::shuffle(value, emulator::lane_of(32) ^ mask);
 }
 
 #endif

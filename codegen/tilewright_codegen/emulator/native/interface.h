@@ -41,6 +41,7 @@ void tw_emulator_wave_barrier();
 emulator::Word tw_emulator_exchange(emulator::Word value, int source_lane);
 void tw_emulator_multiply(const emulator::MatrixInstruction*, const void* a, const void* b, void* d);
 void tw_emulator_load_matrices(emulator::Word* fragments, int count, bool transposed, emulator::Word row_address);
+void tw_emulator_load_transposed(void* column, emulator::Word address);
 
 emulator::Word tw_emulator_shared_address(const void* pointer);
 void tw_emulator_copy_async(emulator::Word destination, const void* source, int bytes, int source_bytes);

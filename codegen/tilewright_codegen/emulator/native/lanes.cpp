@@ -46,9 +46,10 @@ static bool serve_wave(Lane* wave) {
     while (first < wave_end && (first->state == finished || first->state == at_block_barrier)) ++first;
     if (first == wave_end) return false;
     const State state = first->state;
-    if (state == at_multiply || state == at_load_matrices) require_whole_wave(wave, first);
+    if (state == at_multiply || state == at_load_matrices || state == at_load_transposed) require_whole_wave(wave, first);
     if (state == at_multiply) multiply(wave);
     if (state == at_load_matrices) load_matrices(wave, matrix_count, matrices_transposed);
+    if (state == at_load_transposed) load_transposed(wave);
     if (state == at_exchange) exchange(wave, first);
     if (state == at_wave_barrier) last_wave_barrier[wave->wave] = now += tick;
     for (Lane* other = first; other < wave_end; ++other)
@@ -126,6 +127,11 @@ void tw_emulator_load_matrices(Word* fragments, int count, bool transposed, Word
     lane->value = row_address, lane->result = fragments;
     matrix_count = count, matrices_transposed = transposed;
     wait(at_load_matrices, CALLER);
+}
+
+void tw_emulator_load_transposed(void* column, Word address) {
+    lane->value = address, lane->result = column;
+    wait(at_load_transposed, CALLER);
 }
 
 }  // extern "C"

@@ -104,4 +104,17 @@ static void load_matrices(Lane* wave, int count, bool transposed) {
     }
 }
 
+// ds_read_b64_tr_b16. Each lane reads four 16-bit elements. Within a group of 16, lane l then receives element l % 4 of
+// lanes l / 4, l / 4 + 4, l / 4 + 8 and l / 4 + 12.
+static void load_transposed(Lane* wave) {
+    for (int source = 0; source < 64; ++source) {
+        lane = wave + source;
+        const auto* elements = reinterpret_cast<const unsigned short*>(shared_pointer(lane->value));
+        check_alignment(lane->value, 8, lane->caller);
+        check_off_stack(Address(elements), 8, false, lane->caller);
+        Lane* receivers = wave + source / 16 * 16 + source % 4 * 4;
+        for (int i = 0; i < 4; ++i) static_cast<unsigned short*>(receivers[i].result)[source % 16 / 4] = elements[i];
+    }
+}
+
 }  // namespace emulator

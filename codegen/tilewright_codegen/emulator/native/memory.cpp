@@ -136,7 +136,7 @@ Word tw_emulator_shared_address(const void* pointer) {
     return static_bytes() + address - dynamic_shared.begin;
 }
 
-// cp.async. The bytes are in flight, and may not be touched, until the thread waits for their group.
+// cp.async, or a load to LDS. The bytes are in flight, and may not be touched, until the thread waits for their group.
 void tw_emulator_copy_async(Word destination, const void* source, int bytes, int source_bytes) {
     const Address to = Address(shared_pointer(destination));
     if (!is_shared(to, bytes)) fail(write_out_of_bounds, to, bytes, CALLER);

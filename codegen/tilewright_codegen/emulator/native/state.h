@@ -43,7 +43,9 @@ struct Launch {
     Fault fault;
 };
 
-enum State { ready, finished, at_block_barrier, at_wave_barrier, at_exchange, at_multiply, at_load_matrices };
+enum State {
+    ready, finished, at_block_barrier, at_wave_barrier, at_exchange, at_multiply, at_load_matrices, at_load_transposed,
+};
 
 struct Lane {
     void* stack_pointer;

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...contract import Design, Impossible, Request, integer_key
 from .design import derive_design
-from .tiling import default_vector
+from .tiling import PIPELINES, default_vector
 
 
 def _power_of_two(description: str, maximum: int) -> dict[str, Any]:
@@ -36,6 +36,12 @@ class BlockMma:
         "k_pack_a": _power_of_two("Neighbours in k of A that stand together in shared memory.", 128),
         "k_pack_b": _power_of_two("Neighbours in k of B that stand together in shared memory.", 128),
         "index_bits": {"type": "integer", "enum": [32, 64], "description": "Width of offsets; 64 with `repack`."},
+        "pipeline": {
+            "type": "string",
+            "enum": list(PIPELINES),
+            "description": "The main loop. On CDNA, `interleaved` spreads memory work among the MFMAs, and `direct` "
+            "also loads straight to LDS.",
+        },
     }
 
     def derive(self, request: Request) -> Design:

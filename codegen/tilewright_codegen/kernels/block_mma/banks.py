@@ -23,6 +23,9 @@ class Swizzles:
             offset = step(offset)
         return offset
 
+    def undo(self, offset: Any) -> Any:
+        return Swizzles(self.steps[::-1])(offset)
+
 
 @dataclass(frozen=True)
 class Traffic:
@@ -44,8 +47,11 @@ class Traffic:
         return worst
 
 
-def best_swizzle(target: Target, size: int, run: int, reads: Traffic, writes: Traffic) -> Swizzles:
-    """The simplest swizzles with the fewest conflicts, of reads above all. The tile is laid out in rows of `run`."""
+def best_swizzle(target: Target, size: int, run: int, reads: Traffic, writes: Traffic, repeat: int = 0) -> Swizzles:
+    """The simplest swizzles with the fewest conflicts, of reads above all. The tile is laid out in rows of `run`.
+
+    With `repeat`, their pattern is the same in each stretch of that many elements.
+    """
     best = Swizzles()
     fewest = reads.conflicts(best, target), writes.conflicts(best, target)
     for _ in range(2):  # reads and writes may each need their own
@@ -53,6 +59,8 @@ def best_swizzle(target: Target, size: int, run: int, reads: Traffic, writes: Tr
         for step in _candidates(target, size, run, max(reads.width, writes.width), reads.element_bytes):
             if fewest == (0, 0):
                 return best
+            if repeat % (step.period * step.count):
+                continue
             swizzle = Swizzles((*settled, step))
             on_reads = reads.conflicts(swizzle, target)
             if on_reads <= fewest[0] and (score := (on_reads, writes.conflicts(swizzle, target))) < fewest:

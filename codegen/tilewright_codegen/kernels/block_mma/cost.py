@@ -51,14 +51,18 @@ def cost_model(request: Request, tiling: Tiling, wide: bool) -> CostModel:
     multiply = 2e6 * sums * a.depth * target.units / peak
     fragments = (a.fragment_bytes + b.fragment_bytes) * a.slices * tiling.threads
     move = maximum(tiling.stage_bytes / rates.load_rate, (fragments + tiling.stage_bytes) / rates.shared_rate)
-    issue = sum(x.outers * x.depths * (rates.access + rates.through_registers * (not x.is_async)) for x in (a, b))
-    decode = (a.depths + b.depths) * rates.decode if request.op == "conv" else 0
-    busy = maximum(multiply, move) + rates.unhidden * minimum(multiply, move) + waves * (issue + decode)
-    busy *= (rates.wide if wide else 1) * (rates.over_pixels if request.direction == "backward_weight" else 1)
-    in_flight = tiling.ahead if a.is_async and b.is_async else 1
+    issue = sum(x.loads * (rates.access + rates.through_registers * (not x.is_async)) for x in (a, b))
+    if tiling.is_pipelined:  # it decodes no address in its loop, and a wave hides its own latencies
+        busy = maximum(multiply, move) + rates.unhidden_pipelined * minimum(multiply, move) + waves * issue
+        alone, in_flight = busy, tiling.stages
+    else:
+        decode = (a.depths + b.depths) * rates.decode if request.op == "conv" else 0
+        busy = maximum(multiply, move) + rates.unhidden * minimum(multiply, move) + waves * (issue + decode)
+        busy *= (rates.wide if wide else 1) * (rates.over_pixels if request.direction == "backward_weight" else 1)
+        alone, in_flight = busy * (1 + rates.lone_wave / waves), tiling.ahead if a.is_async and b.is_async else 1
     return CostModel(
         step_busy=busy,
-        step_alone=maximum(busy * (1 + rates.lone_wave / waves) + rates.barrier, rates.load_latency / in_flight),
+        step_alone=maximum(alone + rates.barrier, rates.load_latency / in_flight),
         finish_busy=sums * rates.finish_sum,
         finish_alone=rates.start + sums / (tiling.threads * tiling.shuffle.vector) * rates.finish_turn,
         resident=max(1, tiling.resident_blocks),

@@ -10,9 +10,9 @@ from ...contract import Matrix, Need, Request
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Rule, all_of
 from ...source import Fragment
-from .operand import Operand
+from .operand import Access, Operand
 from .product import Product
-from .tiling import Access, Tiling, out_vector
+from .tiling import Tiling, out_vector
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,10 @@ from .dense import DenseView
 from .implicit import ImplicitView
 from .indices import kernel_indices
 from .launches import Launcher, has_atomics
+from .pipeline_rules import check_request
 from .product import View
 from .scheduler import DenseScheduler
-from .tiling import Tiling, default_vector, derive_tiling
+from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
 
 _AMD_VECTOR_REGISTERS = 256  # beyond these, CDNA has only accumulator registers
 _MOST_UNROLLED_FMAS = 512  # for a thread; past that, compile time grows and speed does not
@@ -25,6 +26,7 @@ _MOST_UNROLLED_FMAS = 512  # for a thread; past that, compile time grows and spe
 # Arguments that only lanes compute with. Whatever moves an input's address must stay scalar, for the buffer loads.
 _EPILOGUE_ARGUMENTS = re.compile(r"partial_\w+|bias_stride_\w+|scale_[ab]_stride")
 _IMAGE_ARGUMENTS = re.compile(r"image_size_.|image_stride_(outer|channel|.)")
+_AXIS_ARGUMENTS = re.compile(r"(?!phases)\w+_([dhw]|stride_outer|stride_channel)(_multiplier|_shift)?")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class BlockDesign:
             "k_pack_a": a.k_pack,
             "k_pack_b": b.k_pack,
             "index_bits": 64 if self.wide else 32,
+            **({"pipeline": tiling.pipeline} if tiling.is_pipelined else {}),
             "vector_a": a.vector,
             "vector_b": b.vector,
             "vector_out": tiling.shuffle.vector,
@@ -84,6 +87,7 @@ class BlockDesign:
     def _symbol(self) -> str:
         shape = "{m}x{n}x{k}_{atoms_per_wave}_of_{atom}_s{stages}".format_map(self.tile)
         widths = "p{k_pack_a}_{k_pack_b}_v{vector_a}_{vector_b}_{vector_out}".format_map(self.tile)
+        shape += f"_{self.tiling.pipeline}" * self.tiling.is_pipelined
         return "_".join(["block_mma", self.view.name, self.request.dtype, self.request.out_dtype, shape, widths])
 
     @property
@@ -91,6 +95,9 @@ class BlockDesign:
         """The blocks on an SM, or waves on a SIMD, that the compiler must leave room for. More would risk spills."""
         if self.request.target.kind == "cuda":
             return max(1, min(self.tiling.resident_blocks, 2))
+        if self.tiling.is_pipelined:
+            waves = self.tiling.resident_blocks * self.tiling.threads // self.request.target.wave_size
+            return max(1, min(waves // self.request.target.simds, 2))
         read_ahead = self.tiling.slice_registers * (self.tiling.atom.kind == "mfma" and self.tiling.a.slices > 1)
         registers = max(self.tiling.registers + read_ahead, _AMD_VECTOR_REGISTERS)
         return max(1, min(self.request.target.simd_waves(registers), 2))
@@ -120,6 +127,8 @@ class BlockDesign:
             return False
         if self.request.op == "gemm":
             return bool(_EPILOGUE_ARGUMENTS.fullmatch(argument.name))
+        if self.tiling.is_pipelined:  # its loop brings back what it needs
+            return any(pattern.fullmatch(argument.name) for pattern in (_EPILOGUE_ARGUMENTS, _AXIS_ARGUMENTS))
         if self.wide:
             return argument.type == "i64"
         return self.request.direction == "backward_data" and bool(_IMAGE_ARGUMENTS.fullmatch(argument.name))
@@ -156,10 +165,12 @@ class BlockDesign:
 
 
 def derive_design(request: Request) -> BlockDesign:
-    """An instance that repacks is there to take every problem, so by default its indices are wide."""
+    """An instance that repacks is there to take every problem, so by default its indices are wide if they can be."""
     vector = request.tile.get("vector", default_vector(request.dtype))
-    wide = request.tile.get("index_bits", 64 if request.repack else 32) == 64
+    wide = request.tile.get("index_bits", 64 if request.repack and not is_pipelined(request.tile) else 32) == 64
     view: View = DenseView(request, vector, wide) if request.op == "gemm" else ImplicitView(request, vector, wide)
+    if is_pipelined(request.tile):
+        check_request(request, wide)
     accesses = view.access("a"), view.access("b")
     tiling = derive_tiling(request.target, request.dtype, request.tile, *accesses, view.out_vector)
     return BlockDesign(request, view, tiling, wide)

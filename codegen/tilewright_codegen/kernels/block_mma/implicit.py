@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilewright.dtypes import ITEMSIZE
@@ -10,9 +10,12 @@ from tilewright.dtypes import ITEMSIZE
 from ...contract import Need, Request
 from ...ops.conv.terms import ConvTerms, Tensor, result_of
 from ...ops.conv.view import ConvView
-from ...recipe import Rule, all_of, minimum, round_up
+from ...recipe import Argument, Rule, all_of, minimum, round_up
+from ...source import Fragment
+from .operand import Access
 from .product import Product
-from .tiling import Access, Tiling, out_vector
+from .tiling import Tiling, is_pipelined, out_vector
+from .walk import ConvWalk
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,12 @@ class ImplicitView:
     @cached_property
     def conv(self) -> ConvView:
         loads_elements = self.request.layout == "nchw" or self.request.specialization == "odd_c"
-        return ConvView.of(self.request, 1 if loads_elements else self.vector, self.wide)
+        view = ConvView.of(self.request, 1 if loads_elements else self.vector, self.wide)
+        return replace(view, pointwise=False, run=self.request.tile["k"]) if is_pipelined(self.request.tile) else view
+
+    @property
+    def walk(self) -> ConvWalk | None:
+        return ConvWalk(self.conv) if is_pipelined(self.request.tile) else None
 
     @property
     def name(self) -> str:
@@ -39,7 +47,7 @@ class ImplicitView:
 
     @property
     def construct(self) -> object:
-        return self.conv.construct
+        return Fragment("block_mma/walked_view.j2", {"view": self.conv}) if self.walk else self.conv.construct
 
     @property
     def addressing(self) -> str:
@@ -51,6 +59,8 @@ class ImplicitView:
 
     def access(self, operand: str) -> Access:
         has_coordinates = self.conv.roles[operand] == "image" and not self.conv.pointwise
+        if self.walk:
+            return Access(self.conv.along(operand) == "k", self.conv.vector, 1 + has_coordinates)
         registers = (4 if has_coordinates else 1) * (2 if self.wide else 1)
         return Access(self.conv.along(operand) == "k", self.conv.vector, registers, decodes_depth=True)
 
@@ -65,14 +75,19 @@ class ImplicitView:
         whole = (length % width == 0 for length in lengths)
         aligned = all_of(out.channel.stride == 1, out.align >= width * ITEMSIZE[out.dtype], *whole)
         rules = (*gemm.rules, *(map(_within_reach, tensors.values()) if self.addressing == "tensor" else ()))
+        arguments = gemm.arguments
+        if self.walk:
+            summed_size = terms.n if self.conv.sums_pixels else self.conv.tensors(terms)["image"].channel.size
+            arguments += (Argument("summed_size", "i32", summed_size),)
+            rules += tuple(self.walk.rules(terms))
         # The phases of backward-data share the taps between them.
-        all_taps = round_up(terms.k, self.conv.vector) * math.prod(terms.filter) * terms.g
+        all_taps = round_up(terms.k, max(self.conv.vector, self.conv.run)) * math.prod(terms.filter) * terms.g
         return Product(
             gemm.m,
             gemm.n,
             gemm.k,
             gemm.batch,
-            gemm.arguments,
+            arguments,
             gemm.epilogue,
             terms.workspace,
             gemm.input_bytes,

@@ -6,6 +6,7 @@ from functools import lru_cache
 from ...layout import Index, symbol
 from ...layout.proofs import BANK_BYTES
 from .operand import Operand
+from .pipeline import atoms_in_step, phases
 from .shuffle import Shuffle
 from .tiling import Tiling
 
@@ -17,6 +18,7 @@ def kernel_indices(tiling: Tiling) -> dict[str, object]:
     return {
         "a": _operand_indices(a),
         "b": _operand_indices(b),
+        "pipeline": _pipeline_indices(tiling) if tiling.is_pipelined else None,
         "atom": {
             "i": i,
             "j": j,
@@ -26,6 +28,16 @@ def kernel_indices(tiling: Tiling) -> dict[str, object]:
         "shuffle": _shuffle_indices(tiling.shuffle, a.atoms, b.atoms),
         "turns": {each: _turn_indices(tiling.shuffle, a.atoms, b.atoms, each) for each in (1, tiling.shuffle.vector)},
     }
+
+
+def _pipeline_indices(tiling: Tiling) -> dict[str, object]:
+    """A's atoms go slowest in a slice, so that their registers come free one by one."""
+    a, b = tiling.a, tiling.b
+    rest, j = divmod(symbol("atom", atoms_in_step(a, b)), b.atoms)
+    rest, repeat = divmod(rest, a.repeats)
+    k_slice, i = divmod(rest, a.atoms)
+    parts = {x.name: symbol(name, x.atoms) * x.repeats + repeat for x, name in ((a, "i"), (b, "j"))}
+    return {"atoms": atoms_in_step(a, b), "atom": {"slice": k_slice, "i": i, "j": j, **parts}, "phases": phases(a, b)}
 
 
 @dataclass(frozen=True)
@@ -58,11 +70,13 @@ def _address(index: Index, row_length: int, *unrolled: str, prefix: str = "", or
 def _operand_indices(x: Operand) -> dict[str, Index | Address]:
     x.prove()
     thread, width = symbol("thread", x.threads), x.writes.width
-    fetched = x.copy(thread, 0, symbol("o", x.outers), symbol("d", x.depths))
+    places = symbol("o", x.outers), symbol("d", x.depths)
+    fetched = x.fetched_for(x.copy(thread, 0, *places))
+    load_depth, load_outer = divmod(x.load_order(symbol("load", x.loads)), x.outers)
     written = symbol("write", x.size // x.threads // width) * width
     piece = x.write_order(written + symbol("piece", width // x.write_piece) * x.write_piece)
     lane, wave, k_slice = symbol("lane", x.atom.lanes), symbol("wave", x.waves), symbol("slice", x.slices)
-    read = x.read_from(lane, wave, k_slice, symbol("part", x.fragment_bytes // x.read_bytes))
+    read = x.read_from(lane, wave, k_slice, symbol("part", x.fragment_reads))
 
     def address(position: Index, *unrolled: str) -> Address:
         return _address(x.shared_byte(position), x.target.banks * BANK_BYTES, *unrolled, ored=x.target.kind == "hip")
@@ -70,6 +84,9 @@ def _operand_indices(x: Operand) -> dict[str, Index | Address]:
     return {
         "outer": fetched % x.extent,
         "depth": fetched // x.extent,
+        "load_outer": load_outer,
+        "load_depth": load_depth,
+        "wave_lands": x.packed(x.copy(0, 0, *places)) * x.element_bytes,
         "copy_to": address(fetched, "o", "d"),
         "write_to": address(x.written(thread, written), "write"),
         "piece_part": piece % x.vector // x.write_piece,

@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ...layout import (
     Layout,
+    LayoutError,
     compose,
     inverse,
     merge,
@@ -27,7 +30,19 @@ from ...targets.atoms import Atom
 from .banks import Swizzles, Traffic, best_swizzle
 
 WIDEST_BYTES = 16  # of any access
+LINE_BYTES = 128  # of the caches
 _PAIRED_READ_STEP = 64  # of ds_read2st64, in packs
+_TRANSPOSED_LANES, _TRANSPOSED_RUN = 16, 4  # that ds_read_b64_tr_b16 joins, and the elements of each
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a view allows a tile of one operand: the axis that vectors run along, and their greatest width."""
+
+    along_k: bool
+    vector: int
+    place_registers: int = 2  # what a thread keeps for each of its outer places
+    decodes_depth: bool = False  # whether finding a depth's address takes divisions
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,7 @@ class Operand:
     deal: Deal
     vector: int  # what one global access moves
     k_pack: int  # neighbours in k that stand together in shared memory
-    is_async: bool  # whether it is copied with `cp.async`, and not through registers
+    is_async: bool  # whether it goes straight to shared memory, and not through registers
 
     @property
     def threads(self) -> int:
@@ -73,6 +88,11 @@ class Operand:
     @property
     def vector_bytes(self) -> int:
         return self.vector * self.element_bytes
+
+    @property
+    def lands_in_order(self) -> bool:
+        """AMD's loads to LDS put a wave's lanes side by side, so the swizzle decides what each lane fetches."""
+        return self.is_async and self.target.kind == "hip"
 
     # From global memory
 
@@ -100,11 +120,33 @@ class Operand:
     def depths(self) -> int:
         return self.depth // (self.deal.across * self.vector if self.along_k else self.deal.down)
 
+    @property
+    def loads(self) -> int:
+        return self.outers * self.depths
+
+    def fetched_for(self, dealt: Any) -> Any:
+        """The position that a thread fetches, where `copy` deals it this one."""
+        return inverse(self.packed)(self.swizzle.undo(self.packed(dealt))) if self.lands_in_order else dealt
+
+    @cached_property
+    def load_order(self) -> Layout:
+        """A thread's loads in the order of their first writes, to their number as (outer place, depth)."""
+        outer, depth = Layout((self.outers, self.depths))
+        stack, turn = unmerge(depth, self._stacked)
+        return merge(depth, outer) if self.along_k else merge(stack, outer, turn)
+
+    def writes_before(self, load: int) -> int:
+        """How many writes it takes until none needs the registers of this load, counted in `load_order`."""
+        sources = tabulate(self.write_order, self.write_order.size) // self.vector
+        return int(np.flatnonzero(sources == self.load_order(load))[-1]) // self.writes.width + 1
+
     # In shared memory
 
     @property
     def slab(self) -> int:
         """AMD's compiler pairs the nearest narrow reads. In slabs those are parts of one operand, and need no moves."""
+        if self.lands_in_order:
+            return self.extent if self.along_k else self.deal.across * self.vector
         return self.waves * self._atom_extent if self.atom.kind in ("mfma", "wmma") else self.extent
 
     @property
@@ -115,7 +157,7 @@ class Operand:
         """
         run = lane_run(self.atom, self.element_bytes, self.depth)
         is_paired = self.atom.kind in ("mfma", "wmma") and run > self.k_pack and run % self.k_pack == 0
-        if is_paired and self.slab % _PAIRED_READ_STEP:
+        if is_paired and self.slab % _PAIRED_READ_STEP and not self.lands_in_order:
             return self.atom.k // self._atom_layout[1].size, run // self.k_pack
         return 1, 1
 
@@ -128,7 +170,8 @@ class Operand:
 
     @cached_property
     def swizzle(self) -> Swizzles:
-        return best_swizzle(self.target, self.size, self.slab * self.k_pack, self.reads, self.writes)
+        repeat = self.threads * self.vector * self.lands_in_order  # so that a thread's loads all swizzle alike
+        return best_swizzle(self.target, self.size, self.slab * self.k_pack, self.reads, self.writes, repeat)
 
     def shared_byte(self, position: Any) -> Any:
         return self.swizzle(self.packed(position)) * self.element_bytes
@@ -140,13 +183,16 @@ class Operand:
         stack, turn = unmerge(depth, self._stacked)
         return merge(element, depth, outer) if self.along_k else merge(stack, element, outer, turn)
 
+    def _dealt(self, thread: Any, value: Any) -> Any:
+        return self.copy(thread + self.threads * self.write_order(value))
+
     def written(self, thread: Any, value: Any) -> Any:
         """The position of a thread's value, counted in the order of shared memory."""
-        return self.copy(thread + self.threads * self.write_order(value))
+        return self.fetched_for(self._dealt(thread, value))
 
     @cached_property
     def writes(self) -> Traffic:
-        offsets = self.packed(tabulate(self.written, self.threads, self.size // self.threads))
+        offsets = self.packed(tabulate(self._dealt, self.threads, self.size // self.threads))
         width = self.vector if self.is_async else vector_width(offsets, WIDEST_BYTES // self.element_bytes)
         return Traffic(offsets[: self.atom.lanes, ::width], width, self.element_bytes, is_read=False)
 
@@ -214,19 +260,31 @@ class Operand:
 
     @property
     def reads_transposed(self) -> bool:
-        return self.k_pack == 1 and self.element_bytes == 2
+        """Whether the read itself transposes: `ldmatrix.trans`, or `ds_read_b64_tr_b16`."""
+        return self.k_pack == 1 and self.element_bytes == 2 and (self.atom.kind == "mma" or self.lands_in_order)
 
     @cached_property
     def read_bytes(self) -> int:
         """What a lane gets from one read."""
         if self.matrices:
             return 4 * self.matrices
+        if self.reads_transposed:
+            return _TRANSPOSED_RUN * self.element_bytes
         offsets = self.packed(tabulate(self.fragments, *(mode.size for mode in self.fragments)))
         return vector_width(offsets, WIDEST_BYTES // self.element_bytes) * self.element_bytes
+
+    @property
+    def fragment_reads(self) -> int:
+        return self.fragment_bytes // self.read_bytes
 
     def read_from(self, lane: Any, wave: Any, k_slice: Any, read: Any) -> Any:
         """The position whose address a lane gives to one of its reads."""
         first = read * (self.read_bytes // self.element_bytes)
+        if self.reads_transposed and not self.matrices:
+            group, member = divmod(lane, _TRANSPOSED_LANES)
+            k, run = divmod(member, _TRANSPOSED_LANES // _TRANSPOSED_RUN)
+            corner = self.fragments(group * _TRANSPOSED_LANES, wave, k_slice, first)
+            return corner + k * self.extent + run * _TRANSPOSED_RUN
         if not self.matrices:
             return self.fragments(lane, wave, k_slice, first)
         corner = self.fragments(0, wave, k_slice, first + lane // 8 % self.matrices * (4 // self.element_bytes))
@@ -234,8 +292,7 @@ class Operand:
 
     @cached_property
     def reads(self) -> Traffic:
-        count = self.fragment_bytes // self.read_bytes
-        offsets = self.packed(tabulate(self.read_from, self.atom.lanes, self.waves, self.slices, count))
+        offsets = self.packed(tabulate(self.read_from, self.atom.lanes, self.waves, self.slices, self.fragment_reads))
         width = (WIDEST_BYTES if self.matrices else self.read_bytes) // self.element_bytes
         return Traffic(offsets, width, self.element_bytes, is_read=True)
 
@@ -244,6 +301,8 @@ class Operand:
         written = self.swizzle(self.packed(tabulate(self.written, self.threads, self.size // self.threads)))
         prove_covers(written, self.size)
         prove_aligned(written, self.writes.width)
+        if self.lands_in_order and np.any(np.diff(written, axis=0) != self.vector):
+            raise LayoutError(f"the lanes' loads of {self.name.upper()} do not land side by side")
         held = tabulate(self.fragments, *(mode.size for mode in self.fragments))
         prove_covers(held, self.size, times=self._atom_layout.size // (self._atom_extent * self.atom.k))
         width = self.reads.width

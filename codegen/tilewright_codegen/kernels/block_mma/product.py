@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
 from ...recipe import Argument, Pointer, Rule
-from .tiling import Access, Tiling
+from .operand import Access
+from .tiling import Tiling
 
 
 @dataclass(frozen=True, eq=False)

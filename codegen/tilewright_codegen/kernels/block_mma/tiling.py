@@ -14,23 +14,15 @@ from tilewright.dtypes import ITEMSIZE
 from ...contract import Impossible
 from ...targets import Target
 from ...targets.atoms import Atom, target_atoms
-from .operand import WIDEST_BYTES, Deal, Operand, lane_run
+from .operand import LINE_BYTES, WIDEST_BYTES, Access, Deal, Operand, lane_run
+from .pipeline_rules import direct_operand, moves_its_sums, pipeline_registers, pipelined_stages
 from .shuffle import SUM_BYTES, Shuffle
 
+PIPELINES = ("plain", "interleaved", "direct")
+
 _WIDEST_OUT = 8  # each further element is another copy of the epilogue to compile
-_LINE_BYTES = 128
 _SPARE_REGISTERS = 28  # addresses, counters and temporaries
 _SM_86_SHARED_BYTES = 99 * 1024
-
-
-@dataclass(frozen=True)
-class Access:
-    """What a view allows a tile of one operand: the axis that vectors run along, and their greatest width."""
-
-    along_k: bool
-    vector: int
-    place_registers: int = 2  # what a thread keeps for each of its outer places
-    decodes_depth: bool = False  # whether finding a depth's address takes divisions
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,11 @@ class Tiling:
     shuffle: Shuffle
     stages: int
     registers: int  # an estimate, for a thread
+    pipeline: str = "plain"
+
+    @property
+    def is_pipelined(self) -> bool:
+        return self.pipeline != "plain"
 
     @property
     def atom(self) -> Atom:
@@ -77,6 +74,10 @@ class Tiling:
     @property
     def resident_blocks(self) -> int:
         return self.a.target.resident_blocks(self.threads, self.registers, self.shared_bytes)
+
+
+def is_pipelined(keys: Mapping[str, Any]) -> bool:
+    return bool(keys.get("pipeline", "plain") != "plain")
 
 
 def default_vector(dtype: str) -> int:
@@ -136,14 +137,17 @@ def _arrangements(target: Target, dtype: str, keys: Mapping[str, Any]) -> list[t
     # Four waves, one for each SIMD, unless a thread would then hold too many sums.
     most_sums = 64 if atoms[0].kind in ("fma", "wmma") else 128
     wanted_waves = max(4, m * n / (most_sums * target.wave_size))
-    if atoms[0].kind == "mfma" and _wants_eight_waves(target, dtype, keys):
+    if is_pipelined(keys):
+        wanted_waves = 4  # the loop hides its own latencies, and large waves read the least from LDS
+    elif atoms[0].kind == "mfma" and _wants_eight_waves(target, dtype, keys):
         wanted_waves = max(8, wanted_waves)
 
     def badness(arrangement: tuple[Atom, tuple[int, int]]) -> tuple[float, ...]:
         atom, (waves_m, waves_n) = arrangement
         waves = waves_m * waves_n
         fragments = m // waves_m // atom.m * atom.a[1].size + n // waves_n // atom.n * atom.b[1].size
-        return waves % 4 != 0, abs(math.log(waves / wanted_waves)), atoms.index(atom), fragments
+        shuffles_sums = is_pipelined(keys) and moves_its_sums(atom, m * n // (waves * atom.lanes))
+        return waves % 4 != 0, abs(math.log(waves / wanted_waves)), shuffles_sums, atoms.index(atom), fragments
 
     return sorted(found, key=badness)
 
@@ -185,11 +189,13 @@ def _tiling(
 ) -> Tiling:
     threads = waves[0] * waves[1] * atom.lanes
     stage_bytes = _stage_bytes(dtype, keys)
+    pipeline = keys.get("pipeline", "plain")
     operands = [
-        _operand(name, target, dtype, keys, atom, threads, along, access)
+        (direct_operand if pipeline == "direct" else _operand)(name, target, dtype, keys, atom, threads, along, access)
         for name, along, access in (("a", waves[0], a), ("b", waves[1], b))
     ]
-    stages = keys.get("stages") or _default_stages(target, stage_bytes, any(each.is_async for each in operands))
+    stages = pipelined_stages(keys, *operands) if is_pipelined(keys) else keys.get("stages")
+    stages = stages or _default_stages(target, stage_bytes, any(each.is_async for each in operands))
     if stages * stage_bytes > target.shared_bytes:
         memory = "LDS" if target.kind == "hip" else "shared memory"
         message = (
@@ -204,6 +210,8 @@ def _tiling(
     for operand, access in zip(operands, (a, b), strict=True):
         in_flight = 0 if operand.is_async else operand.outers * operand.depths * -(-operand.vector_bytes // 4)
         registers += in_flight + -(-operand.fragment_bytes // 4) + operand.outers * access.place_registers
+    if is_pipelined(keys):
+        registers += pipeline_registers(*operands)
     if target.separate_accumulators:  # the fuller of two files counts
         sums = keys["m"] * keys["n"] // threads
         registers = max(registers - sums, sums + _SPARE_REGISTERS)
@@ -217,7 +225,8 @@ def _tiling(
         message = f"{threads} threads need {shuffles[0].size * SUM_BYTES:,} bytes of shared memory for the output"
         raise Impossible("too much shared memory", f"{message}; there are {target.shared_bytes:,}", ("threads",))
     fitting = [each for each in shuffles if each.size * SUM_BYTES <= stages * stage_bytes]
-    return Tiling(_shared(operands[0]), _shared(operands[1]), _shared((fitting or shuffles[:1])[-1]), stages, registers)
+    shuffle = _shared((fitting or shuffles[:1])[-1])
+    return Tiling(_shared(operands[0]), _shared(operands[1]), shuffle, stages, registers, pipeline)
 
 
 @lru_cache(512)
@@ -260,7 +269,7 @@ def _operand(
         deals = [deal for deal in deals if depth // deal.down * size % 4 == 0] or deals
     deal = deals[0]
     if not k_pack and atom.kind == "mma":
-        k_pack = math.gcd(depth, _LINE_BYTES // size)
+        k_pack = math.gcd(depth, LINE_BYTES // size)
     elif not k_pack:
         run = lane_run(atom, size, depth)  # a longer pack would leave banks idle
         k_pack = math.gcd(depth if access.along_k else depth // deal.down, default_vector(dtype), run)
@@ -280,7 +289,7 @@ def _deals(extent: int, depth: int, threads: int, size: int, access: Access) -> 
     for chunk in reversed(_divisors(math.gcd(contiguous, longest))):
         rows = _divisors(math.gcd(contiguous // chunk, threads))[::-1]
         if access.decodes_depth and not access.along_k:
-            rows = [across for across in rows[::-1] if across * chunk * size >= _LINE_BYTES] or rows
+            rows = [across for across in rows[::-1] if across * chunk * size >= LINE_BYTES] or rows
         else:
             rows = rows[:1]
         yield from (Deal(chunk, across, threads // across) for across in rows if lines % (threads // across) == 0)

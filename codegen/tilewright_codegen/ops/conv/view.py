@@ -48,7 +48,8 @@ class ConvView:
     """With `channels_first`, pixels are the GEMM's columns and `vector` must be 1; otherwise vectors hold channels.
 
     A `pointwise` view takes only 1x1 filters with no padding. A `wide` one has 64-bit indices. A `padded` one may get
-    copies whose channels are padded to the vector.
+    copies whose channels are padded to the vector. With `run`, k counts the channels, or for backward-weight the
+    images, as if they were padded to a multiple of it; the kernel must not read the rest.
     """
 
     direction: str
@@ -59,6 +60,7 @@ class ConvView:
     pointwise: bool = False
     wide: bool = False
     padded: bool = False
+    run: int = 1
 
     @staticmethod
     def of(request: "Request", vector: int, wide: bool) -> "ConvView":
@@ -130,6 +132,11 @@ class ConvView:
         channels = (
             round_up(tensors["image"].channel.size, self.vector) if self.padded else tensors["image"].channel.size
         )
+        images = terms.n
+        if self.run > 1 and self.sums_pixels:
+            images = round_up(images, self.run)
+        elif self.run > 1:
+            channels = round_up(channels, self.run)
         arguments = self._divisor("channels", channels)
         pixels, taps, phases = [], [], []
         for axis in range(len(SPATIAL)):
@@ -141,11 +148,11 @@ class ConvView:
         for name, role in self.roles.items():
             arguments += self._tensor_arguments(name, role, tensors[role])
         features = tensors["map"].channel.size
-        arguments += [self._integer("images", terms.n), self._integer("features", features)]
+        arguments += [self._integer("images", images), self._integer("features", features)]
         if self.padded and self.phased:
             arguments.append(self._integer("unpadded_channels", terms.k))
 
-        sizes = {"pixel": terms.n * math.prod(pixels), "feature": features, "window": channels * math.prod(taps)}
+        sizes = {"pixel": images * math.prod(pixels), "feature": features, "window": channels * math.prod(taps)}
         m, n, k = (sizes[index] for index in self.indices)
         epilogue = terms.epilogue.transposed() if self.channels_first else terms.epilogue
         rules = self._range_rules(terms, sizes)
@@ -196,19 +203,19 @@ class ConvView:
             *(self._integer(f"{role}_stride_{axis}", extent.stride) for axis, extent in strides.items()),
         ]
 
+    def span(self, terms: ConvTerms, role: str) -> Any:
+        """How far apart two offsets into one group can be. They are also formed for places in the padding."""
+        tensor = self.tensors(terms)[role]
+        span = sum((extent.size - 1) * abs(extent.stride) for extent in tensor.extents[1:])
+        if role == "image":
+            span += sum(margin * abs(each.stride) for margin, each in zip(_margins(terms), tensor.spatial, strict=True))
+        return span
+
     def _range_rules(self, terms: ConvTerms, sizes: dict[str, Any]) -> tuple[Rule, ...]:
         spans = {"the filter": sizes["window"]}
         if not self.wide:
-            # Offsets are also formed for places in the padding, though never used.
-            axes = zip(terms.pad, terms.pad_end, terms.filter, terms.dilation, strict=True)
-            margins = [begin + end + (taps - 1) * dilation for begin, end, taps, dilation in axes]
-            spans["the image"] = maximum(sizes["pixel"], sizes["feature"], sum(terms.image) + 2 * sum(margins))
-            for role, tensor in self.tensors(terms).items():
-                spans[tensor.name] = sum((extent.size - 1) * abs(extent.stride) for extent in tensor.extents[1:])
-                if role == "image":
-                    spans[tensor.name] += sum(
-                        m * abs(each.stride) for m, each in zip(margins, tensor.spatial, strict=True)
-                    )
+            spans["the image"] = maximum(sizes["pixel"], sizes["feature"], sum(terms.image) + 2 * sum(_margins(terms)))
+            spans |= {tensor.name: self.span(terms, role) for role, tensor in self.tensors(terms).items()}
         sentence = "{name} spans {span} elements, too many for 32-bit indices"
         return tuple(Rule(span < _INDEX_LIMIT, sentence, name=name, span=span) for name, span in spans.items())
 
@@ -232,6 +239,11 @@ def divisor_arguments(name: str, value: Any) -> list[Argument]:
     multiplier, shift = multiplier_and_shift(maximum(value, 1))
     fields = {name: value, f"{name}_multiplier": multiplier, f"{name}_shift": shift}
     return [Argument(field, "u32", each) for field, each in fields.items()]
+
+
+def _margins(terms: ConvTerms) -> list[Any]:
+    axes = zip(terms.pad, terms.pad_end, terms.filter, terms.dilation, strict=True)
+    return [begin + end + (taps - 1) * dilation for begin, end, taps, dilation in axes]
 
 
 def _tap_step(terms: ConvTerms, axis: int) -> Any:

@@ -169,10 +169,11 @@ template <int N, int WHOLE> TW_INLINE void set_part(Bits<WHOLE>& whole, int inde
 }
 
 // Loads from under 2 GiB past a `base` that the whole block shares. Where not `valid`, it reads nothing and gives zeros.
-template <int N> TW_INLINE Bits<N> load_near(const u8* base, u32 offset, bool valid) {
+// `wanted` does the same for the whole block, with no vector instruction.
+template <int N> TW_INLINE Bits<N> load_near(const u8* base, u32 offset, bool valid, bool wanted = true) {
     // A buffer load adds its own address and checks its own range, which spares the vector ALU both.
     const u32 range = 1u << 31, at = valid ? offset : range;
-    const auto buffer = __builtin_amdgcn_make_buffer_rsrc((void*)base, 0, range, BUFFER_FORMAT);
+    const auto buffer = __builtin_amdgcn_make_buffer_rsrc((void*)base, 0, wanted ? range : 0, BUFFER_FORMAT);
     if constexpr (N == 1) return {__builtin_amdgcn_raw_buffer_load_b8(buffer, at, 0, 0)};
     if constexpr (N == 2) return {__builtin_amdgcn_raw_buffer_load_b16(buffer, at, 0, 0)};
     if constexpr (N == 4) return {__builtin_amdgcn_raw_buffer_load_b32(buffer, at, 0, 0)};

@@ -209,6 +209,7 @@ struct Epilogue {
 };
 
 constexpr int THREADS = 256, RUN = 4;
+constexpr int SIDES = 1;  // sums for each output
 
 typedef Sum Total;
 
@@ -231,34 +232,36 @@ TW_KERNEL(256, 4) reduce_f16_f16(
     const int count = row < rows ? clamp_to<i64>(columns - column, 0, RUN) : 0;
     auto* const to = out + batch * batch_stride + row * row_stride + column * column_stride;
 
-    Total sums[RUN] = {};
+    Total sums[SIDES * RUN] = {};
     const int slice = (thread_index() << slice_bits) / THREADS, slices = 1 << slice_bits;
-    const Sum* partial = partials + slice * split_stride + (batch * rows + row) * columns + column;
+    const Sum* partial = partials + slice * split_stride + (batch * rows + row) * SIDES * columns + column;
+    const i64 side_step = columns;
     #pragma unroll 1
     for (int split = slice; split < splits && count > 0; split += 4 * slices) {
-        Sum parts[4][RUN] = {};  // in flight together
+        Sum parts[4][SIDES * RUN] = {};  // in flight together
         #pragma unroll
         for (int part = 0; part < 4; ++part, partial += slices * split_stride) {
             if (split + part * slices >= splits) break;
             if (columns % RUN == 0) {
-                load_array(parts[part], partial);
+                #pragma unroll
+                for (int side = 0; side < SIDES; ++side) load_array((Sum (&)[RUN])parts[part][side * RUN], partial + side * side_step);
             } else {
                 #pragma unroll
-                for (int i = 0; i < RUN; ++i) if (i < count) parts[part][i] = partial[i];
+                for (int i = 0; i < SIDES * RUN; ++i) if (i % RUN < count) parts[part][i] = partial[i / RUN * side_step + i % RUN];
             }
         }
         #pragma unroll
-        for (int i = 0; i < RUN; ++i) sums[i] += ((Total)parts[0][i] + parts[1][i]) + ((Total)parts[2][i] + parts[3][i]);
+        for (int i = 0; i < SIDES * RUN; ++i) sums[i] += ((Total)parts[0][i] + parts[1][i]) + ((Total)parts[2][i] + parts[3][i]);
     }
     if (slice_bits > 0) {
-        __attribute__((shared, aligned(16))) Total slice_sums[THREADS][RUN];
+        __attribute__((shared, aligned(16))) Total slice_sums[THREADS][SIDES * RUN];
         #pragma unroll
-        for (int i = 0; i < RUN; ++i) slice_sums[thread_index()][i] = sums[i];
+        for (int i = 0; i < SIDES * RUN; ++i) slice_sums[thread_index()][i] = sums[i];
         block_barrier();
         if (slice > 0) return;
         for (int other = run + runs; other < THREADS; other += runs) {
             #pragma unroll
-            for (int i = 0; i < RUN; ++i) sums[i] += slice_sums[other][i];
+            for (int i = 0; i < SIDES * RUN; ++i) sums[i] += slice_sums[other][i];
         }
     }
     if (count == 0) return;
