@@ -16,13 +16,14 @@ _MODULE_OF = {
     "generate": ".library",
     "on_demand": ".library",
     "pack": ".library",
+    "seal": ".library",
     "tune": ".measure",
 }
-__all__ = ["build", "check", "emulate", "generate", "on_demand", "pack", "tune"]
+__all__ = ["build", "check", "emulate", "generate", "on_demand", "pack", "seal", "tune"]
 
 if TYPE_CHECKING:
     from .emulator import emulate
-    from .library import build, generate, on_demand, pack
+    from .library import build, generate, on_demand, pack, seal
     from .measure import tune
     from .spec import check
 

@@ -8,7 +8,7 @@ import typer
 
 from tilewright.manifest import Manifest
 
-from .options import DEFAULT_LIBRARY, JsonOption, SchedulerOption, TargetsOption
+from .options import DEFAULT_LIBRARY, JsonOption, LibraryOption, SchedulerOption, TargetsOption
 from .output import FAILED, print_json, progress_bar, warn
 from .workload import DtypeOption
 
@@ -133,3 +133,13 @@ def _warn_of_spills(folder: Path) -> None:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def seal(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The library, in place of --library.")] = None,
+    library: LibraryOption = DEFAULT_LIBRARY,
+) -> None:
+    """Gives a manifest that you have edited a new checksum, so that the library opens again."""
+    from ..library import sealing
+
+    print(f"sealed {sealing.seal(folder or library)}")

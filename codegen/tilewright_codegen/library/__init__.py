@@ -2,6 +2,7 @@
 
 from .builder import BuildReport, build, generate
 from .demand import on_demand
+from .sealing import seal
 from .wheel import pack
 
-__all__ = ["BuildReport", "build", "generate", "on_demand", "pack"]
+__all__ = ["BuildReport", "build", "generate", "on_demand", "pack", "seal"]

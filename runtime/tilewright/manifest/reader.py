@@ -188,13 +188,20 @@ class Manifest:
             raise LibraryError(f"{self.path} is missing: there is no library there; run `tilewright build`") from None
         except OSError as error:
             raise LibraryError(f"{self.path} cannot be read: {error.strerror}") from None
-        except AlteredError:
-            raise LibraryError(
-                f"{self.path} was altered: its checksum fails. Build the library again; or, if the edit was made on "
-                f"purpose, run `tilewright seal {self.folder}`"
-            ) from None
+        except AlteredError as error:
+            document = self._altered(error)
         except (ValueError, RecursionError) as error:
             raise LibraryError(f"{self.path} is truncated or damaged ({error}); build the library again") from None
+        return self._checked(document)
+
+    def _altered(self, error: AlteredError) -> dict[str, Any]:
+        self._index(self._checked(error.document))  # a fault that has a name says more than the checksum does
+        raise LibraryError(
+            f"{self.path} was altered: {error}. Build the library again; or, if the edit was made on purpose, run "
+            f"`tilewright seal {self.folder}`"
+        ) from None
+
+    def _checked(self, document: Any) -> dict[str, Any]:
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise LibraryError(f"{self.path} is not the manifest of a tilewright library")
         if document.get("version") not in range(1, VERSION + 1):

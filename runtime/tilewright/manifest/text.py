@@ -35,6 +35,10 @@ def manifest_bytes(document: dict[str, Any]) -> bytes:
 class AlteredError(Exception):
     """A manifest's values are not those that its checksum was made of."""
 
+    def __init__(self, document: dict[str, Any]) -> None:
+        super().__init__("its checksum fails")
+        self.document = document
+
 
 def parse_manifest(text: bytes) -> Any:
     """Only a text that is as it was written is parsed lazily, so that damage anywhere still shows at once."""
@@ -43,7 +47,7 @@ def parse_manifest(text: bytes) -> Any:
         # Other indentation or line ends are no damage, so the checksum is tried on the standard text of the values.
         document = json.loads(text)
         if isinstance(document, dict) and _CHECKSUM in document and document[_CHECKSUM] != zlib.crc32(_body(document)):
-            raise AlteredError
+            raise AlteredError(document)
         return document
     rest, later, done = [], {}, 0
     for key in LAZY_LISTS:
