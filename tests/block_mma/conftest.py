@@ -8,6 +8,13 @@ from tilewright_codegen.blueprint import derive
 from tilewright_codegen.contract import Request
 from tilewright_codegen.targets import find_target
 
+FORMS = {
+    "residual": {"formula": "relu(acc + skip)", "operands": {"skip": "full"}},
+    "halves": {"formula": "silu(gate) * up"},
+    "pairs": {"formula": "silu(gate) * up", "gating": "pairs"},
+    "scaled": {"formula": "relu(gate) * up * s + r", "operands": {"s": "column", "r": "full"}},
+}
+
 
 def tile_keys(tile, keys):
     return dict(zip("mnk", map(int, tile.split("x")), strict=True)) | keys
@@ -38,7 +45,9 @@ def emulated(tmp_path_factory):
     """Takes what `blueprint` takes, and gives an emulated library of that instance. With `direction`, a convolution."""
 
     @functools.cache
-    def make(target, types, layout, tile, specialization="mnk_padding", repack=False, direction=None, **keys):
+    def make(
+        target, types, layout, tile, specialization="mnk_padding", repack=False, direction=None, form=None, **keys
+    ):
         spec = {
             "version": 1,
             "name": "test",
@@ -51,6 +60,7 @@ def emulated(tmp_path_factory):
             "repack": repack,
             "tiles": [tile_keys(tile, keys)],
             **({"directions": [direction]} if direction else {}),
+            **({"epilogues": [FORMS[form]]} if form else {}),
         }
         folder = tmp_path_factory.mktemp("block_mma")
         (folder / "spec.yaml").write_text(json.dumps(spec))

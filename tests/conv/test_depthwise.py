@@ -125,3 +125,11 @@ def test_what_strips_refuse_goes_to_the_general_instance(emulated, rest, reason)
 def test_an_impossible_strip_says_why(dtype, direction, tile, message):
     with pytest.raises(Impossible, match=message):
         derive(Request(find_target("gfx942"), "conv", "depthwise", dtype, dtype, "nhwc", "default", tile, direction))
+
+
+def test_a_long_sum_of_i8_gradients_is_exact(tmp_path):
+    spec = "{version: 1, op: conv, kernel: depthwise, targets: [sm_80], layouts: [nchw], tiles: [{}], "
+    (tmp_path / "long.yaml").write_text(spec + "dtypes: [{in: i8, out: f32}], directions: [backward_weight]}")
+    library = tilewright_codegen.emulate(tilewright_codegen.generate(tmp_path / "long.yaml", tmp_path / "lib"))
+    x = np.full((2, 1, 256, 257), -128, np.int8)
+    assert library.conv_backward_weight(x, x, (1, 1, 1, 1), out_dtype="f32").item() == x.size * 2**14

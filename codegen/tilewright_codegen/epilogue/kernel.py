@@ -86,6 +86,10 @@ class Epilogue:
         return [KernelOperand(f"operand_{at}", kind) for at, kind in enumerate(self.form.kinds if self.form else ())]
 
     @property
+    def has_like_out(self) -> bool:
+        return any(operand.kind == LIKE_OUT for operand in self.operands)
+
+    @property
     def steps(self) -> list[Step]:
         if not self.form:
             return [Step("activation")]

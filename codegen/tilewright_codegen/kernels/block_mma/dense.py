@@ -1,8 +1,9 @@
 """A dense GEMM as a view."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from tilewright.dtypes import ITEMSIZE
 
@@ -10,6 +11,7 @@ from ...contract import Matrix, Need, Request
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Rule, all_of
 from ...source import Fragment
+from .gate import Gate
 from .operand import Access, Operand
 from .product import Product
 from .tiling import Tiling, out_vector
@@ -22,6 +24,7 @@ class DenseView:
     wide: bool
 
     out_is_always_matrix = True
+    epilogue_batch = "batch"
 
     @property
     def name(self) -> str:
@@ -34,9 +37,23 @@ class DenseView:
         return Fragment("block_mma/dense.j2", {"view": self})
 
     @property
-    def construct(self) -> str:
-        pointers = "a + batch * a_batch_stride, b + batch * b_batch_stride, out + batch * out_batch_stride"
-        return f"const View view = {{\n{pointers},\nm, n, k, lda, ldb, ldc{', out_step' * self.any_out},\n}};"
+    def construct(self) -> Fragment:
+        return Fragment("block_mma/dense_construct.j2", {"view": self})
+
+    @property
+    def gate(self) -> Gate | None:
+        gating = self.request.form.gating if self.request.form else None
+        if gating != "halves":
+            return Gate(gating, 1) if gating else None
+        return Gate(gating, self.out_vector if self.access("b").along_k else self.vector)
+
+    @property
+    def interleaves_b(self) -> bool:
+        return self.gate is not None and self.gate.gating == "halves"
+
+    @property
+    def has_parts(self) -> bool:
+        return not self.interleaves_b
 
     @property
     def addressing(self) -> str:
@@ -56,33 +73,53 @@ class DenseView:
 
     def needs(self, tiling: Tiling) -> Mapping[str, Need]:
         a, b = (Need(x.vector, further=None if self.wide else partial(_within_reach, x)) for x in (tiling.a, tiling.b))
-        return {"a": a, "b": b, "out": Need(contiguous=False) if self.any_out else Need(tiling.shuffle.vector)}
+        out = Need(contiguous=False) if self.any_out else Need(tiling.shuffle.vector)
+        if self.interleaves_b:
+            return {"a": a, "b": Need(b.vector, part_multiple=1), "out": out}
+        multiple = tiling.b.extent if self.request.specialization == "default" else out.vector * self._sides
+        return {"a": a, "b": replace(b, part_multiple=multiple), "out": out}
 
     def product(self, terms: GemmTerms, tiling: Tiling) -> Product:
-        a, b, out, width = terms.a, terms.b, terms.out, tiling.shuffle.vector
+        a, out, width = terms.a, terms.out, tiling.shuffle.vector
         integers = {
             "m": terms.m,
-            "n": terms.n,
             "k": terms.k,
             "lda": a.row_stride if tiling.a.along_k else a.column_stride,
-            "ldb": b.column_stride if tiling.b.along_k else b.row_stride,
             "ldc": out.row_stride,
             **({"out_step": out.column_stride} if self.any_out else {}),
             "a_batch_stride": a.batch_stride,
-            "b_batch_stride": b.batch_stride,
             "out_batch_stride": out.batch_stride,
         }
+        first, *later = (_part_arguments(each, index, tiling.b) for index, each in enumerate(terms.b_parts))
         arguments = (
             Argument("a", "pointer", a.pointer, "const In*"),
-            Argument("b", "pointer", b.pointer, "const In*"),
             Argument("out", "pointer", out.pointer, "Out*"),
+            *first,
             *(Argument(name, "i64", value) for name, value in integers.items()),
+            *chain(*later),
         )
-        whole = (length % width == 0 for length in (terms.n, out.row_stride, out.batch_stride))
+        parts = (terms.n,) if self.interleaves_b else tuple(each.columns for each in terms.b_parts)
+        whole = [length % width == 0 for length in (out.row_stride, out.batch_stride)]
+        whole += [columns % (width * self._sides) == 0 for columns in parts]
         aligned = all_of(out.column_stride == 1, out.align >= width * ITEMSIZE[out.dtype], *whole)
         input_bytes = (terms.m + terms.n) * terms.k * terms.batch * ITEMSIZE[a.dtype]
         sizes = terms.m, terms.n, terms.k, terms.batch
-        return Product(*sizes, arguments, terms.epilogue, terms.workspace, input_bytes, out, aligned)
+        return Product(*sizes, arguments, terms.epilogue, terms.workspace, input_bytes, out, aligned, parts=parts)
+
+    @property
+    def _sides(self) -> int:
+        """How many sums make an output."""
+        return 2 if self.gate else 1
+
+
+def _part_arguments(part: Matrix, index: int, operand: Operand) -> list[Argument]:
+    number = index or ""
+    return [
+        Argument(f"b{number}", "pointer", part.pointer, "const In*"),
+        Argument(f"n{number}", "i64", part.columns),
+        Argument(f"ldb{number}", "i64", part.column_stride if operand.along_k else part.row_stride),
+        Argument(f"b{number}_batch_stride", "i64", part.batch_stride),
+    ]
 
 
 def _within_reach(operand: Operand, matrix: Matrix) -> list[Rule]:

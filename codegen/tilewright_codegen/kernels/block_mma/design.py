@@ -36,6 +36,8 @@ class BlockDesign:
     tiling: Tiling
     wide: bool
 
+    sums_exactly = True
+
     @property
     def tile(self) -> Mapping[str, TileValue]:
         tiling, a, b = self.tiling, self.tiling.a, self.tiling.b
@@ -63,7 +65,7 @@ class BlockDesign:
 
     @property
     def epilogue(self) -> Epilogue:
-        return Epilogue(self.request.dtype, self.request.out_dtype)
+        return Epilogue.of(self.request)
 
     @property
     def scheduler(self) -> DenseScheduler:
@@ -88,7 +90,9 @@ class BlockDesign:
         shape = "{m}x{n}x{k}_{atoms_per_wave}_of_{atom}_s{stages}".format_map(self.tile)
         widths = "p{k_pack_a}_{k_pack_b}_v{vector_a}_{vector_b}_{vector_out}".format_map(self.tile)
         shape += f"_{self.tiling.pipeline}" * self.tiling.is_pipelined
-        return "_".join(["block_mma", self.view.name, self.request.dtype, self.request.out_dtype, shape, widths])
+        return self.epilogue.symbol(
+            "block_mma", self.view.name, self.request.dtype, self.request.out_dtype, shape, widths
+        )
 
     @property
     def _occupancy(self) -> int:
@@ -149,7 +153,7 @@ class BlockDesign:
             epilogue=self.epilogue,
             view=self.view,
             tiling=tiling,
-            indices=kernel_indices(tiling),
+            indices=kernel_indices(tiling, self.view.gate),
             padded=request.op == "conv" or request.specialization != "default",
             any_out=any_out,
             overlaps_steps=self._overlaps_steps,
@@ -173,4 +177,6 @@ def derive_design(request: Request) -> BlockDesign:
         check_request(request, wide)
     accesses = view.access("a"), view.access("b")
     tiling = derive_tiling(request.target, request.dtype, request.tile, *accesses, view.out_vector)
+    if view.gate:
+        view.gate.check(tiling)
     return BlockDesign(request, view, tiling, wide)

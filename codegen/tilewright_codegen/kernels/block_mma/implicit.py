@@ -26,6 +26,9 @@ class ImplicitView:
 
     any_out = True
     out_is_always_matrix = False
+    gate = None
+    interleaves_b = has_parts = False
+    epilogue_batch = "group"
 
     @cached_property
     def conv(self) -> ConvView:

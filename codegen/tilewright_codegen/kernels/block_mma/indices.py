@@ -5,13 +5,14 @@ from functools import lru_cache
 
 from ...layout import Index, symbol
 from ...layout.proofs import BANK_BYTES
+from .gate import Gate
 from .operand import Operand
 from .pipeline import atoms_in_step, phases
 from .shuffle import Shuffle
 from .tiling import Tiling
 
 
-def kernel_indices(tiling: Tiling) -> dict[str, object]:
+def kernel_indices(tiling: Tiling, gate: Gate | None = None) -> dict[str, object]:
     a, b = tiling.a, tiling.b
     rest, j = divmod(symbol("atom", a.repeats * a.atoms * b.atoms), b.atoms)
     repeat, i = divmod(rest, a.atoms)
@@ -26,7 +27,7 @@ def kernel_indices(tiling: Tiling) -> dict[str, object]:
             "b": symbol("j", b.atoms) * b.repeats + repeat,
         },
         "shuffle": _shuffle_indices(tiling.shuffle, a.atoms, b.atoms),
-        "turns": {each: _turn_indices(tiling.shuffle, a.atoms, b.atoms, each) for each in (1, tiling.shuffle.vector)},
+        "turns": {n: _turn_indices(tiling.shuffle, a.atoms, b.atoms, n, gate) for n in (1, tiling.shuffle.vector)},
     }
 
 
@@ -116,14 +117,22 @@ def _shuffle_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int) -> dict[str, 
 
 
 @lru_cache(1024)
-def _turn_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int, vector: int) -> dict[str, Index | Address]:
+def _turn_indices(shuffle: Shuffle, atoms_m: int, atoms_n: int, vector: int, gate: Gate | None) -> dict[str, object]:
+    """Rows and columns count outputs. With a gate, a vector of them is made of two runs of sums."""
     rounds_m, rounds_n = atoms_m // shuffle.atoms[0], atoms_n // shuffle.atoms[1]
     round_m, round_n = divmod(symbol("round", rounds_m * rounds_n), rounds_n)
-    taken = shuffle.taken(symbol("thread", shuffle.threads), symbol("turn", shuffle.turns(vector)), vector)
-    width = min(vector, shuffle.reads.width)
-    read = shuffle.swizzle(taken + symbol("half", vector // width) * width)
+    sides, width = 2 if gate else 1, min(vector, shuffle.reads.width)
+    columns, turns = shuffle.columns // sides, shuffle.turns(sides * vector)
+    taken = first = shuffle.taken(symbol("thread", shuffle.threads), symbol("turn", turns), vector)
+    side, piece = divmod(symbol("piece", sides * vector // width), vector // width)
+    if gate:
+        run = gate.run(vector)
+        first = (taken // run * 2 + side) * run + taken % run
     return {
-        "row": round_m * shuffle.rows + taken // shuffle.columns,
-        "col": round_n * shuffle.columns + taken % shuffle.columns,
-        "read_from": _address(read, shuffle.columns, prefix="staged_"),
+        "sums": sides * vector,
+        "width": width,
+        "turns": turns,
+        "row": round_m * shuffle.rows + taken // columns,
+        "col": round_n * columns + taken % columns,
+        "read_from": _address(shuffle.swizzle(first + piece * width), shuffle.columns, prefix="staged_"),
     }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tilewright.dtypes import DTYPES
+
 from ...epilogue import Epilogue
 from ...recipe import (
     BATCH_INVARIANT,
@@ -21,6 +23,7 @@ from ...recipe import (
     all_of,
     ceil_div,
     either,
+    field,
     minimum,
     negation,
     where,
@@ -35,11 +38,10 @@ from .tiling import Tiling
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _LEAST_SPLIT_DEPTH = 256  # of k, for a split that the model proposes
 _MOST_PARTIAL_BYTES = 2**30
-_MOST_TERMS = (2**31 - 1) // 128**2
 
 
 def has_atomics(epilogue: Epilogue) -> bool:
-    return epilogue.out_dtype in ("f32", "i32")
+    return not epilogue.form and epilogue.out_dtype in ("f32", "i32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,8 @@ class Launcher:
 
     @cached_property
     def _tiles(self) -> tuple[Term, Term]:
-        return ceil_div(self.product.m, self.tiling.a.extent), ceil_div(self.product.n, self.tiling.b.extent)
+        first, *later = (ceil_div(columns, self.tiling.b.extent) for columns in self.product.parts or [self.product.n])
+        return ceil_div(self.product.m, self.tiling.a.extent), sum(later, first)
 
     @cached_property
     def _steps(self) -> Term:
@@ -98,9 +101,10 @@ class Launcher:
     @cached_property
     def _least_splits(self) -> Value:
         """The fewest in which no integer sum can overflow."""
-        if self.epilogue.sum_type != "i32":
+        most_terms = DTYPES[self.epilogue.dtype].most_terms
+        if not most_terms:
             return 1
-        least: Value = where(self.product.k > _MOST_TERMS, ceil_div(self._steps, _MOST_TERMS // self.tiling.a.depth), 1)
+        least: Value = where(field("long_sums"), ceil_div(self._steps, most_terms // self.tiling.a.depth), 1)
         return least
 
     def _launch(

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
-from ...recipe import Argument, Pointer, Rule
+from ...recipe import Argument, Pointer, Rule, Value
+from .gate import Gate
 from .operand import Access
 from .tiling import Tiling
 
@@ -28,6 +29,7 @@ class Product:
     out_is_matrix: Any = True  # whether `out` is true to the output's strides, as splitting k needs
     rules: tuple[Rule, ...] = ()
     mean_depth: Any = 1  # the mean k of the batch, as a part of the largest
+    parts: tuple[Value, ...] = ()  # the columns of each part of B, if each is tiled by itself
 
 
 class View(Protocol):
@@ -42,7 +44,7 @@ class View(Protocol):
 
     @property
     def construct(self) -> object:
-        """Statements that make `view` from the kernel's arguments and `batch`."""
+        """Statements that make `view` from the kernel's arguments, `batch` and `work`."""
 
     @property
     def addressing(self) -> str:
@@ -54,6 +56,21 @@ class View(Protocol):
 
     @property
     def out_is_always_matrix(self) -> bool: ...
+
+    @property
+    def gate(self) -> Gate | None: ...
+
+    @property
+    def interleaves_b(self) -> bool:
+        """Whether B's columns come from two matrices. Its lanes then hold whole pointers, and ask `b_offset`."""
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether a block may see one part of B, whose columns start at the view's `first_column`."""
+
+    @property
+    def epilogue_batch(self) -> str:
+        """The C++ variable that is the epilogue's batch."""
 
     @property
     def out_vector(self) -> int: ...

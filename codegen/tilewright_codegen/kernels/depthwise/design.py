@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ...contract import Need, Request, TileValue
 from ...epilogue import Epilogue
@@ -27,7 +27,7 @@ from ...recipe import (
 from ...source import render
 from ...support import reduce_launch
 from ...targets.rates import fitted_rates
-from .groups import group_rules
+from .groups import group_rules, groups_as_columns
 
 _THREADS = 256
 _LEAST_STEPS = 8  # for a thread of backward-weight, to pay for adding up the block's sums
@@ -38,6 +38,10 @@ class DepthwiseDesign:
     request: Request
     points: int
     vector: int
+
+    @property
+    def sums_exactly(self) -> bool:
+        return self._reduces
 
     @property
     def tile(self) -> Mapping[str, TileValue]:
@@ -58,6 +62,8 @@ class DepthwiseDesign:
             point_blocks = ceil_div(gemm.n, self.points)
             filling = minimum(ceil_div(2 * UNITS, group_blocks * point_blocks), gemm.k // (down * _LEAST_STEPS))
             layers = maximum(filling, 1)
+            if most_terms := DTYPES[self.request.dtype].most_terms:  # no block's sum may overflow
+                layers = maximum(layers, ceil_div(gemm.k, most_terms - _THREADS))
             steps = ceil_div(gemm.k, layers * down)
             extra = (Argument("partials", "pointer", terms.workspace, "Sum*"), Argument("steps", "i32", steps))
         else:
@@ -66,7 +72,7 @@ class DepthwiseDesign:
         arguments = (
             *gemm.arguments,
             *(Argument(name, "i32", count) for name, count in {**counts, "across_bits": across_bits}.items()),
-            *(extra if self._reduces else self._epilogue.arguments(terms.epilogue)),
+            *(extra if self._reduces else self._epilogue.arguments(groups_as_columns(terms.epilogue))),
         )
         blocks = group_blocks * point_blocks * layers
         launch = Launch(
@@ -108,12 +114,14 @@ class DepthwiseDesign:
 
     @property
     def _epilogue(self) -> Epilogue:
-        return Epilogue(self.request.dtype, self.request.out_dtype)
+        return Epilogue.of(self.request)
 
     @property
     def _symbol(self) -> str:
         request = self.request
-        return f"depthwise_{request.direction}_{request.dtype}_{request.out_dtype}_p{self.points}_v{self.vector}"
+        return self._epilogue.symbol(
+            "depthwise", request.direction, request.dtype, request.out_dtype, f"p{self.points}_v{self.vector}"
+        )
 
     def _render(self, signature: Signature) -> str:
         return render(

@@ -1,10 +1,12 @@
 """What every depthwise instance asks of the groups."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...epilogue import EpilogueTerms
 from ...ops.conv.terms import ConvTerms, Tensor
 from ...recipe import Rule, all_of
 
@@ -18,6 +20,11 @@ def group_rules(terms: ConvTerms, vector: int) -> Iterator[Rule]:
         sentence = "{name}'s groups do not lie in aligned vectors of {vector}"
         for tensor in (terms.x, terms.y):
             yield Rule(_holds_vectors(tensor, vector), sentence, name=tensor.name, vector=vector)
+
+
+def groups_as_columns(terms: EpilogueTerms) -> EpilogueTerms:
+    """A thread finishes neighbouring groups together, as the columns of one row. The bias lies so already."""
+    return replace(terms, operands=tuple(replace(each, column_stride=each.batch_stride) for each in terms.operands))
 
 
 def _holds_vectors(tensor: Tensor, vector: int) -> Any:

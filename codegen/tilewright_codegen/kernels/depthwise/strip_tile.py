@@ -45,8 +45,8 @@ class StripTile:
 
 
 def derive_strip_tile(request: Request) -> StripTile:
-    if ITEMSIZE[request.dtype] == 1 or request.out_dtype not in (request.dtype, "f32"):
-        message = f"strips take f32, f16 or bf16 to itself or f32, not {request.dtype} to {request.out_dtype}"
+    if ITEMSIZE[request.dtype] == 1 or request.out_dtype not in (request.dtype, "f32", "f8e4m3", "f8e4m3fnuz"):
+        message = f"strips take f32, f16 or bf16 to itself, f32 or fp8, not {request.dtype} to {request.out_dtype}"
         raise Impossible("strips lack the type", message)
     if request.layout == "nhwc":
         defaults = {"points": 7, "vector": 8 // ITEMSIZE[request.dtype]}

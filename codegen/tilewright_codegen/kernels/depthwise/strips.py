@@ -28,7 +28,7 @@ from ...recipe import (
 from ...source import render
 from ...support import reduce_launch
 from ...targets.rates import fitted_rates
-from .groups import group_rules
+from .groups import group_rules, groups_as_columns
 from .lines import Lines, line_rules
 from .strip_tile import THREADS, StripTile
 
@@ -92,7 +92,7 @@ class StripDesign:
         }
         arguments = (
             Argument("w", "pointer", lines.first_weight, "const In*"),
-            *self._epilogue.arguments(terms.epilogue),
+            *self._epilogue.arguments(groups_as_columns(terms.epilogue)),
             *_integers(counts),
             *divisor_arguments("taps_along", along.taps.size),
         )
@@ -208,14 +208,16 @@ class StripDesign:
 
     @property
     def _epilogue(self) -> Epilogue:
-        return Epilogue(self.request.dtype, self.request.out_dtype)
+        return Epilogue.of(self.request)
 
     @property
     def _symbol(self) -> str:
         """Forward and backward-data share a kernel."""
         request, shape = self.request, self.shape
         kind = f"weights_{request.dtype}" if self.shape.reduces else f"pixels_{request.dtype}_{request.out_dtype}"
-        return f"depthwise_strip_{kind}_p{shape.points}_v{shape.vector}_t{shape.taps}_s{shape.stride}"
+        return self._epilogue.symbol(
+            "depthwise_strip", kind, f"p{shape.points}_v{shape.vector}_t{shape.taps}_s{shape.stride}"
+        )
 
     def _render(self, signature: Signature) -> str:
         return render(

@@ -7,6 +7,7 @@ from typing import Any
 from tilewright.problems import ACTIVATIONS
 
 from ...contract import Need, Request, TileValue
+from ...epilogue import Epilogue
 from ...ops.conv.solution import axes_rule
 from ...ops.conv.terms import ConvTerms, Tensor
 from ...recipe import (
@@ -57,13 +58,12 @@ class DirectDesign:
         weight_strides = {"group": terms.w.group.stride, "filter": filter_axis.stride, "channel": channel_axis.stride}
         weight_strides |= {"row": tap_rows, "column": tap_columns}
         counts = {"channels": source.channel.size, "filters": result.channel.size, "height": height, "width": width}
-        counts |= {"activation": terms.epilogue.activation}
         arguments = (
             *_tensor_arguments("in", source, "const f32*"),
-            *_tensor_arguments("out", result, "f32*"),
+            *_tensor_arguments("out", result, "Out*"),
             Argument("weights", "pointer", first_tap, "const f32*"),
             *(Argument(f"weight_stride_{axis}", "i64", stride) for axis, stride in weight_strides.items()),
-            Argument("bias", "pointer", terms.epilogue.bias, "const f32*"),
+            *self._epilogue.arguments(terms.epilogue.transposed()),
             *(Argument(name, "i32", count) for name, count in counts.items()),
             *(Argument(name, "u32", count) for name, count in vars(grid).items()),
         )
@@ -105,10 +105,15 @@ class DirectDesign:
         )
 
     @property
+    def _epilogue(self) -> Epilogue:
+        return Epilogue.of(self.request)
+
+    @property
     def _symbol(self) -> str:
         """The direction and the wave limit are matters of the launch, so they share a kernel."""
         shape = self.shape
-        return f"direct3x3_f{shape.filters}_l{shape.lines}_c{shape.columns}_v{shape.vector}"
+        patch = f"f{shape.filters}_l{shape.lines}_c{shape.columns}_v{shape.vector}"
+        return self._epilogue.symbol("direct3x3", self.request.out_dtype, patch)
 
     def _render(self, signature: Signature) -> str:
         # ptxas spends every register that it is allowed; clang seeks occupancy unasked, and would only spill.
@@ -120,6 +125,7 @@ class DirectDesign:
             symbol=self._symbol,
             signature=signature,
             tile=self.shape,
+            epilogue=self._epilogue,
             staged_channels=STAGED_CHANNELS,
             occupancy=occupancy,
             relu=ACTIVATIONS.index("relu"),

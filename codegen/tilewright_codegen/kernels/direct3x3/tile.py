@@ -123,7 +123,7 @@ def _check_operation(request: Request) -> None:
         "operation": (request.op, ("conv",)),
         "direction": (request.direction, ("forward", "backward_data")),
         "type": (request.dtype, ("f32",)),
-        "output type": (request.out_dtype, ("f32",)),
+        "output type": (request.out_dtype, ("f32", "f8e4m3", "f8e4m3fnuz")),
         "layout": (request.layout, ("nchw",)),
         "specialization": (request.specialization, ("default",)),
     }
