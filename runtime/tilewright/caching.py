@@ -10,7 +10,7 @@ CACHE_SIZE = 4096
 Kept = TypeVar("Kept")
 
 if TYPE_CHECKING:
-    from functools import cached_property as cached_property
+    from functools import cached_property as cached_property  # noqa: TID251
 else:
 
     class cached_property:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+
+from tilewright.caching import cached_property
 
 from ..blueprint import Blueprint
 from ..compile import Binary, CompileError

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tilewright
+from tilewright.caching import cached_property
 from tilewright.errors import ArgumentError
 
 from ..blueprint import Blueprint
@@ -32,7 +33,7 @@ class Order:
         wanted = {target for spec in self._specs for target in spec_targets(spec, self._asked)}
         self.targets: Sequence[Target] = sorted(wanted, key=lambda target: target.name)
 
-    @functools.cached_property
+    @cached_property
     def instances(self) -> dict[str, Blueprint]:
         """Raises if there are none, or none for a target that was named."""
         expansion = expand(self._specs, self._asked)

@@ -12,7 +12,7 @@ from .target import CHOICES, GROUPS, Target
 
 #: The type of each key. Any other table is kept as it is, under `Target.tables`.
 FILE_KEYS: dict[str, Any] = {"base": str} | {
-    key: kind for key, kind in get_type_hints(Target).items() if key not in ("name", "bases", "tables")
+    key: kind for key, kind in get_type_hints(Target).items() if key not in ("name", "bases", "tables", "_")
 }
 
 _LARGEST_COUNT = 2**40

@@ -1,7 +1,7 @@
 """The record of one machine's limits and rates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from tilewright.select.sites import target_name
@@ -25,38 +25,41 @@ class Target:
     l2_bytes: int  # for a unit on a CPU; for all dies together on a GPU
     l3_bytes: int = 0
     aliases: tuple[str, ...] = ()  # other names, those of products among them
-    bases: tuple[str, ...] = ()  # its base, that one's base, and so on
     flags: tuple[str, ...] = ()  # what selects this machine in its compiler
     atoms: tuple[str, ...] = ()  # names of its matrix instructions
-    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # its file's, but for `peak`
 
     # GPUs
-    also_runs_on: tuple[str, ...] = ()  # architectures besides the one that it is compiled for
-    relatives: tuple[str, ...] = ()  # patterns of the architectures whose own files should start from this one
     wave_size: int = 1
     max_threads: int = 1  # in a block
     shared_bytes: int = 0  # the most for a block
     unit_shared_bytes: int = 0
     reserved_shared_bytes: int = 0  # what the system adds to each block's
-    loads_to_shared: bool = False  # whether AMD's 16-byte loads straight to LDS and transposing LDS reads exist
     banks: int = 0  # of shared memory, 4 bytes each
     unit_registers: int = 0  # 32-bit vector registers, over all lanes and SIMDs
     max_registers: int = 0  # for a thread, accumulators included
-    separate_accumulators: bool = False  # whether MFMA's sums have a second file of the same size to themselves
     register_granule: int = 1  # a thread's registers are allocated in multiples of this
     simds: int = 1  # in a unit
     waves_per_simd: int = 1
     dependent_launch: bool = False  # whether a kernel may start before the one before it has ended
     inexact_sums: tuple[str, ...] = ()  # input types whose matrix instructions round even sums of small integers
     dies: int = 1  # that blocks are dealt to in turn, each with its own L2
-    buffer_format: int = 0  # AMD: the last word of a descriptor of raw bytes
-    cp_async: bool = True  # NVIDIA: whether it copies to shared memory without registers
-    packed_conversions: bool = True  # NVIDIA: whether `cvt` rounds to bf16, and to pairs of 16-bit floats
 
     # CPUs
     vector_bytes: int = 0
     vector_registers: int = 0
     features: tuple[str, ...] = ()  # the /proc/cpuinfo flags that it needs
+
+    # The fields above keep their places, for programs that give them by position.
+    _: KW_ONLY
+    bases: tuple[str, ...] = ()  # its base, that one's base, and so on
+    tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # its file's, but for `peak`
+    also_runs_on: tuple[str, ...] = ()  # architectures besides the one that it is compiled for
+    relatives: tuple[str, ...] = ()  # patterns of the architectures whose own files should start from this one
+    loads_to_shared: bool = False  # whether AMD's 16-byte loads straight to LDS and transposing LDS reads exist
+    separate_accumulators: bool = False  # whether MFMA's sums have a second file of the same size to themselves
+    buffer_format: int = 0  # AMD: the last word of a descriptor of raw bytes
+    cp_async: bool = True  # NVIDIA: whether it copies to shared memory without registers
+    packed_conversions: bool = True  # NVIDIA: whether `cvt` rounds to bf16, and to pairs of 16-bit floats
 
     @property
     def dtypes(self) -> tuple[str, ...]:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Need, Request

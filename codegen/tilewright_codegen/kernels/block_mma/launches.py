@@ -1,8 +1,8 @@
 """A product as launches: the main one, and those that a split of k needs."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from tilewright.caching import cached_property
 from tilewright.dtypes import DTYPES
 
 from ...epilogue import Epilogue

@@ -6,8 +6,10 @@ Waves take turns at atoms, so any range of a wave's atoms is a solid part of the
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
+
+from tilewright.caching import cached_property
 
 from ...layout import Layout, compose, merge, prove_aligned, prove_covers, tabulate, unmerge, vector_width
 from ...targets import Target

@@ -1,7 +1,8 @@
 """The packed path's blocking, and where its panels and sums lie in a thread's scratch memory."""
 
 from dataclasses import dataclass
-from functools import cached_property
+
+from tilewright.caching import cached_property
 
 from ...layout import Layout, pad, symbol
 from ...recipe import ceil_div, round_up

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+
+from tilewright.caching import cached_property
 
 from ...recipe import UNITS, Value, floor, maximum, minimum, where
 from ...targets import Target, find_target

@@ -1,8 +1,9 @@
 """A CPU's vector unit, as the kernels for one input type use it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
+
+from tilewright.caching import cached_property
 
 from ...targets import Target
 from .prices import Prices

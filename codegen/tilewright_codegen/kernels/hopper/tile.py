@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
+from tilewright.caching import cached_property
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Impossible

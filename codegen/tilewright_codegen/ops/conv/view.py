@@ -8,9 +8,9 @@ a whole number of strides apart meet the same taps, so no product with an insert
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from tilewright.caching import cached_property
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
