@@ -12,7 +12,7 @@ from tilewright.dtypes import ITEMSIZE
 from ...contract import Request
 from ...recipe import UNITS, ceil_div, maximum, minimum, where
 from ...targets.rates import fitted_rates
-from .product import Product
+from .product import BlockProduct, BlockView
 from .shuffle import SUM_BYTES
 from .tiling import Tiling
 
@@ -30,7 +30,7 @@ class CostModel:
     out_bytes: int
     rates: SimpleNamespace
 
-    def time(self, product: Product, blocks: Any, steps: Any, splits: Any = 1) -> Any:
+    def time(self, product: BlockProduct, blocks: Any, steps: Any, splits: Any = 1) -> Any:
         rates = self.rates
         on_a_unit, outputs = ceil_div(blocks, UNITS), product.m * product.n * product.batch
         steps = steps * product.mean_depth
@@ -43,7 +43,7 @@ class CostModel:
         return maximum(busy, waiting, memory) + (splitting + scattering)
 
 
-def cost_model(request: Request, tiling: Tiling, wide: bool) -> CostModel:
+def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) -> CostModel:
     a, b, target = tiling.a, tiling.b, request.target
     rates = fitted_rates(target, "block_mma")
     peak = target.peak[request.dtype] * getattr(rates, f"{tiling.atom.kind}_share")
@@ -56,7 +56,7 @@ def cost_model(request: Request, tiling: Tiling, wide: bool) -> CostModel:
         busy = maximum(multiply, move) + rates.unhidden_pipelined * minimum(multiply, move) + waves * issue
         alone, in_flight = busy, tiling.stages
     else:
-        decode = (a.depths + b.depths) * rates.decode if request.op == "conv" else 0
+        decode = 0 if view.is_strided else (a.depths + b.depths) * rates.decode
         busy = maximum(multiply, move) + rates.unhidden * minimum(multiply, move) + waves * (issue + decode)
         busy *= (rates.wide if wide else 1) * (rates.over_pixels if request.direction == "backward_weight" else 1)
         alone, in_flight = busy * (1 + rates.lone_wave / waves), tiling.ahead if a.is_async and b.is_async else 1

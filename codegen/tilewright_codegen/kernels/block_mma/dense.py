@@ -13,7 +13,7 @@ from ...recipe import Argument, Rule, all_of
 from ...source import Fragment
 from .gate import Gate
 from .operand import Access, Operand
-from .product import Product
+from .product import EPILOGUE_ARGUMENTS, BlockProduct
 from .tiling import Tiling, out_vector
 
 
@@ -23,7 +23,8 @@ class DenseView:
     vector: int
     wide: bool
 
-    out_is_always_matrix = True
+    is_strided = out_is_always_matrix = True
+    sizes_vary = False
     epilogue_batch = "batch"
 
     @property
@@ -60,6 +61,10 @@ class DenseView:
         return "pointer" if self.wide else "tile"
 
     @property
+    def is_padded(self) -> bool:
+        return self.request.specialization != "default"
+
+    @property
     def any_out(self) -> bool:
         return self.request.repack  # cheaper than copying the output there and back
 
@@ -71,15 +76,18 @@ class DenseView:
         along_k = self.request.layout[0] == "r" if operand == "a" else self.request.layout[1] == "c"
         return Access(along_k, self.vector)
 
+    def can_leave_scalars(self, argument: Argument) -> bool:
+        return bool(EPILOGUE_ARGUMENTS.fullmatch(argument.name))
+
     def needs(self, tiling: Tiling) -> Mapping[str, Need]:
         a, b = (Need(x.vector, further=None if self.wide else partial(_within_reach, x)) for x in (tiling.a, tiling.b))
         out = Need(contiguous=False) if self.any_out else Need(tiling.shuffle.vector)
         if self.interleaves_b:
             return {"a": a, "b": Need(b.vector, part_multiple=1), "out": out}
-        multiple = tiling.b.extent if self.request.specialization == "default" else out.vector * self._sides
+        multiple = out.vector * self._sides if self.is_padded else tiling.b.extent
         return {"a": a, "b": replace(b, part_multiple=multiple), "out": out}
 
-    def product(self, terms: GemmTerms, tiling: Tiling) -> Product:
+    def product(self, terms: GemmTerms, tiling: Tiling) -> BlockProduct:
         a, out, width = terms.a, terms.out, tiling.shuffle.vector
         integers = {
             "m": terms.m,
@@ -104,7 +112,7 @@ class DenseView:
         aligned = all_of(out.column_stride == 1, out.align >= width * ITEMSIZE[out.dtype], *whole)
         input_bytes = (terms.m + terms.n) * terms.k * terms.batch * ITEMSIZE[a.dtype]
         sizes = terms.m, terms.n, terms.k, terms.batch
-        return Product(*sizes, arguments, terms.epilogue, terms.workspace, input_bytes, out, aligned, parts=parts)
+        return BlockProduct(*sizes, arguments, terms.epilogue, terms.workspace, input_bytes, out, aligned, parts=parts)
 
     @property
     def _sides(self) -> int:

@@ -1,12 +1,11 @@
 """One instance: a tiling, a view of the operands and an epilogue, and the kernel that they render to."""
 
 import math
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...contract import Need, Request, TileValue
+from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...recipe import Argument, Kernel, Signature, Solution, where
 from ...source import render
@@ -16,23 +15,20 @@ from .implicit import ImplicitView
 from .indices import kernel_indices
 from .launches import Launcher, has_atomics
 from .pipeline_rules import check_request
-from .product import View
+from .product import BlockView
 from .scheduler import DenseScheduler
 from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
 
 _AMD_VECTOR_REGISTERS = 256  # beyond these, CDNA has only accumulator registers
 _MOST_UNROLLED_FMAS = 512  # for a thread; past that, compile time grows and speed does not
-
-# Arguments that only lanes compute with. Whatever moves an input's address must stay scalar, for the buffer loads.
-_EPILOGUE_ARGUMENTS = re.compile(r"partial_\w+|bias_stride_\w+|scale_[ab]_stride")
-_IMAGE_ARGUMENTS = re.compile(r"image_size_.|image_stride_(outer|channel|.)")
-_AXIS_ARGUMENTS = re.compile(r"(?!phases)\w+_([dhw]|stride_outer|stride_channel)(_multiplier|_shift)?")
+#: The operations that the family serves, and how its kernel sees each.
+_VIEWS: dict[str, Callable[[Request, int, bool], BlockView]] = {"gemm": DenseView, "conv": ImplicitView}
 
 
 @dataclass(frozen=True)
 class BlockDesign:
     request: Request
-    view: View
+    view: BlockView
     tiling: Tiling
     wide: bool
 
@@ -72,7 +68,7 @@ class BlockDesign:
         return DenseScheduler(self.request.target)
 
     def solution(self, terms: Any) -> Solution:
-        model = cost_model(self.request, self.tiling, self.wide)
+        model = cost_model(self.request, self.view, self.tiling, self.wide)
         product = self.view.product(terms, self.tiling)
         if self.view.any_out and self.tiling.shuffle.vector > 1:
             aligned = Argument("out_aligned", "i32", where(product.out_is_aligned, 1, 0))
@@ -110,7 +106,7 @@ class BlockDesign:
     def _overlaps_steps(self) -> bool:
         """Whether fragments are read a slice ahead. A convolution needs those registers for its coordinates."""
         a, b = self.tiling.a, self.tiling.b
-        return self.request.op == "gemm" and a.atom.kind == "mma" and a.is_async and b.is_async and a.slices > 1
+        return self.view.is_strided and a.atom.kind == "mma" and a.is_async and b.is_async and a.slices > 1
 
     @property
     def _slice_unroll(self) -> int:
@@ -127,15 +123,7 @@ class BlockDesign:
 
     def _crowds_scalars(self, argument: Argument) -> bool:
         """Whether an argument moves to a vector register, since AMD's scalar ones cannot hold a general view."""
-        if self.request.target.kind != "hip" or not self.view.any_out:
-            return False
-        if self.request.op == "gemm":
-            return bool(_EPILOGUE_ARGUMENTS.fullmatch(argument.name))
-        if self.tiling.is_pipelined:  # its loop brings back what it needs
-            return any(pattern.fullmatch(argument.name) for pattern in (_EPILOGUE_ARGUMENTS, _AXIS_ARGUMENTS))
-        if self.wide:
-            return argument.type == "i64"
-        return self.request.direction == "backward_data" and bool(_IMAGE_ARGUMENTS.fullmatch(argument.name))
+        return self.request.target.kind == "hip" and self.view.any_out and self.view.can_leave_scalars(argument)
 
     def _render(self, signature: Signature) -> str:
         request, tiling, target = self.request, self.tiling, self.request.target
@@ -148,13 +136,12 @@ class BlockDesign:
             symbol=self._symbol,
             signature=signature,
             target=target,
-            op=request.op,
             dtype=request.dtype,
             epilogue=self.epilogue,
             view=self.view,
             tiling=tiling,
             indices=kernel_indices(tiling, self.view.gate),
-            padded=request.op == "conv" or request.specialization != "default",
+            padded=self.view.is_padded,
             any_out=any_out,
             overlaps_steps=self._overlaps_steps,
             vector_arguments=[each.name for each in signature.arguments if self._crowds_scalars(each)],
@@ -170,9 +157,11 @@ class BlockDesign:
 
 def derive_design(request: Request) -> BlockDesign:
     """An instance that repacks is there to take every problem, so by default its indices are wide if they can be."""
+    if request.op not in _VIEWS:
+        raise Impossible("the family lacks the operation", f"block_mma takes {', '.join(_VIEWS)}, not {request.op}")
     vector = request.tile.get("vector", default_vector(request.dtype))
     wide = request.tile.get("index_bits", 64 if request.repack and not is_pipelined(request.tile) else 32) == 64
-    view: View = DenseView(request, vector, wide) if request.op == "gemm" else ImplicitView(request, vector, wide)
+    view = _VIEWS[request.op](request, vector, wide)
     if is_pipelined(request.tile):
         check_request(request, wide)
     accesses = view.access("a"), view.access("b")

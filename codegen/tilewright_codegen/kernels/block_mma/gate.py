@@ -18,9 +18,6 @@ class Gate:
         return max(self.group, vector)
 
     def check(self, tiling: Tiling) -> None:
-        if self.gating == "halves" and getattr(tiling, "is_pipelined", False):
-            message = f"pipeline: {tiling.pipeline} loads B from one matrix, and a gate in halves has two; pairs work"
-            raise Impossible("the pipeline lacks the gating", message, ("pipeline",))
         needed, columns = 2 * self.run(tiling.shuffle.vector), tiling.shuffle.columns
         if columns % needed:
             message = f"a gate finishes {needed} columns together, but the tile's leave {columns} at a time"

@@ -1,6 +1,7 @@
 """A convolution's view, with what this family decides about it: vector widths and the kind of load."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -13,9 +14,12 @@ from ...ops.conv.view import ConvView
 from ...recipe import Argument, Rule, all_of, minimum, round_up
 from ...source import Fragment
 from .operand import Access
-from .product import Product
+from .product import EPILOGUE_ARGUMENTS, BlockProduct
 from .tiling import Tiling, is_pipelined, out_vector
 from .walk import ConvWalk
+
+_IMAGE_ARGUMENTS = re.compile(r"image_size_.|image_stride_(outer|channel|.)")
+_AXIS_ARGUMENTS = re.compile(r"(?!phases)\w+_([dhw]|stride_outer|stride_channel)(_multiplier|_shift)?")
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,8 @@ class ImplicitView:
     vector: int
     wide: bool
 
-    any_out = True
-    out_is_always_matrix = False
+    any_out = is_padded = sizes_vary = True
+    is_strided = out_is_always_matrix = False
     gate = None
     interleaves_b = has_parts = False
     epilogue_batch = "group"
@@ -67,10 +71,17 @@ class ImplicitView:
         registers = (4 if has_coordinates else 1) * (2 if self.wide else 1)
         return Access(self.conv.along(operand) == "k", self.conv.vector, registers, decodes_depth=True)
 
+    def can_leave_scalars(self, argument: Argument) -> bool:
+        if self.walk:  # its loop brings back what it needs
+            return any(pattern.fullmatch(argument.name) for pattern in (EPILOGUE_ARGUMENTS, _AXIS_ARGUMENTS))
+        if self.wide:
+            return argument.type == "i64"
+        return self.conv.phased and bool(_IMAGE_ARGUMENTS.fullmatch(argument.name))
+
     def needs(self, tiling: Tiling) -> Mapping[str, Need]:
         return self.conv.needs
 
-    def product(self, terms: ConvTerms, tiling: Tiling) -> Product:
+    def product(self, terms: ConvTerms, tiling: Tiling) -> BlockProduct:
         gemm, width = self.conv.implicit_gemm(terms), tiling.shuffle.vector
         tensors = {"x": terms.x, "w": terms.w, "y": terms.y}
         out = tensors.pop(result_of(terms.direction))
@@ -85,7 +96,7 @@ class ImplicitView:
             rules += tuple(self.walk.rules(terms))
         # The phases of backward-data share the taps between them.
         all_taps = round_up(terms.k, max(self.conv.vector, self.conv.run)) * math.prod(terms.filter) * terms.g
-        return Product(
+        return BlockProduct(
             gemm.m,
             gemm.n,
             gemm.k,

@@ -30,7 +30,7 @@ from ...recipe import (
 )
 from ...support import reduce_launch, scale_launch
 from .cost import CostModel
-from .product import Product
+from .product import BlockProduct
 from .scheduler import DenseScheduler
 from .shuffle import SUM_BYTES
 from .tiling import Tiling
@@ -53,7 +53,7 @@ class Launcher:
     scheduler: DenseScheduler
     epilogue: Epilogue
     model: CostModel
-    product: Product
+    product: BlockProduct
     gathers: bool
 
     def solution(self) -> Solution:
@@ -77,7 +77,7 @@ class Launcher:
         reduces = all_of(splits > 1, negation(atomic))
         partials = either(reduces, product.workspace, Pointer(""))
         main = self._launch(splits, ceil_div(self._steps, splits), partials, atomic=atomic)
-        after = [self._reduction(splits, reduces & product.out_is_matrix if self.gathers else reduces)]
+        after = [self._reduction(splits, all_of(reduces, product.out_is_matrix) if self.gathers else reduces)]
         if self.gathers:
             gathering = self._launch(1, 0, partials, gathered=splits)
             after.append(replace(gathering, when=reduces & negation(product.out_is_matrix)))

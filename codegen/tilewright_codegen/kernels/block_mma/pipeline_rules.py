@@ -24,9 +24,12 @@ def check_request(request: Request, wide: bool) -> None:
     if request.tile["pipeline"] == "direct" and not target.loads_to_shared:
         message = f"{name} needs 16-byte loads straight to LDS, which {target.name} lacks"
         raise Impossible("the target lacks the pipeline", message, ("pipeline",))
+    if request.form and request.form.gating == "halves":
+        message = f"{name} loads B from one matrix, and a gate in halves has two; `gating: pairs` works"
+        raise Impossible("the pipeline lacks the gating", message, ("pipeline",))
     if wide:
         raise Impossible("the pipeline needs 32-bit offsets", f"{name} needs 32-bit offsets", ("index_bits",))
-    if request.op == "conv" and (request.layout == "nchw" or request.specialization == "odd_c"):
+    if request.layout == "nchw" or request.specialization == "odd_c":
         message = f"{name} loads vectors of channels; with `repack: true`, its `nhwc` `default` form takes the rest"
         raise Impossible("the pipeline needs vectors of channels", message, ("pipeline",))
 

@@ -1,38 +1,42 @@
 """The matrix product that a launch computes, and the views through which the kernel sees its operands."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
-from ...recipe import Argument, Pointer, Rule, Value
+from ...recipe import Argument, Pointer, Rule, Term, Value
 from .gate import Gate
 from .operand import Access
 from .tiling import Tiling
 
+#: Arguments that only lanes compute with. Whatever moves an input's address must stay scalar, for the buffer loads.
+EPILOGUE_ARGUMENTS = re.compile(r"partial_\w+|bias_stride_\w+|scale_[ab]_stride|operand_\d_stride_\w+")
+
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class BlockProduct:
     """A symbolic GEMM or implicit GEMM. Where sizes vary over the batch, these are the largest."""
 
-    m: Any
-    n: Any
-    k: Any
-    batch: Any
+    m: Term
+    n: Term
+    k: Term
+    batch: Term
     arguments: tuple[Argument, ...]  # what constructs the view
     epilogue: EpilogueTerms
     workspace: Pointer
-    input_bytes: Any  # in memory, each counted once
+    input_bytes: Value  # in memory, each counted once
     out: Matrix
-    out_is_aligned: Any  # whether the output takes whole vectors
-    out_is_matrix: Any = True  # whether `out` is true to the output's strides, as splitting k needs
+    out_is_aligned: Value  # whether the output takes whole vectors
+    out_is_matrix: Value = True  # whether `out` is true to the output's strides, as splitting k needs
     rules: tuple[Rule, ...] = ()
-    mean_depth: Any = 1  # the mean k of the batch, as a part of the largest
+    mean_depth: Value = 1  # the mean k of the batch, as a part of the largest
     parts: tuple[Value, ...] = ()  # the columns of each part of B, if each is tiled by itself
 
 
-class View(Protocol):
+class BlockView(Protocol):
     """Maps GEMM coordinates to addresses. In C++ it is the struct `View` of dense.j2."""
 
     @property
@@ -49,6 +53,18 @@ class View(Protocol):
     @property
     def addressing(self) -> str:
         """Loads are a 32-bit distance from the corner of a "tile" or the start of a "tensor", or take a "pointer"."""
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether an address is each coordinate times a stride, and so needs no decoding."""
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a tile may pass an edge."""
+
+    @property
+    def sizes_vary(self) -> bool:
+        """Whether a matrix of the batch may be too small to have a block's tile."""
 
     @property
     def any_out(self) -> bool:
@@ -77,6 +93,9 @@ class View(Protocol):
 
     def access(self, operand: str) -> Access: ...
 
+    def can_leave_scalars(self, argument: Argument) -> bool:
+        """Whether a general kernel may keep this argument in a vector register on AMD."""
+
     def needs(self, tiling: Tiling) -> Mapping[str, Need]: ...
 
-    def product(self, terms: Any, tiling: Tiling) -> Product: ...
+    def product(self, terms: Any, tiling: Tiling) -> BlockProduct: ...
