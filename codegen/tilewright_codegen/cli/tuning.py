@@ -100,7 +100,7 @@ def tune(
     else:
         _print_results(results, db)
     if search and out and any(each.instance for each in results):
-        _write_winners(opened, specs, out, results)
+        _write_winners(opened, out, results)
     if table and db:
         write_table(table, db)
     if any(not each.served or (each.faults and not each.instance) for each in results):
@@ -124,17 +124,17 @@ def _check_outputs(db: Path, out: Path | None, table: Path | None) -> None:
         check_table(table, db)
 
 
-def _write_winners(library: tilewright.Library, specs: list[Path], out: Path, results: list["Tuned"]) -> None:
+def _write_winners(library: tilewright.Library, out: Path, results: list["Tuned"]) -> None:
     """A problem that this run did not reach keeps the winner of an earlier one."""
+    from ..library.extensible import ExtensibleLibrary
     from ..measure.tuning.winners import add_winners
-    from ..spec import check
 
+    assert isinstance(library, ExtensibleLibrary)
     target = next(library.instance(each.instance).target for each in results if each.instance)
     choices = [library.choose(each.problem, target) for each in results if each.served and not each.instance]
     names = {each.instance for each in results if each.instance}
     names |= {choice.instance.name for choice in choices if choice.reason == "tuned"}
-    blueprints = check(specs, target).instances
-    added = add_winners(out, {name: blueprints[name].request for name in names}, target)
+    added = add_winners(out, {name: library.blueprint(name).request for name in names}, target)
     warn(f"wrote {len(names)} winning instances to {out}, of which {added} are new there")
 
 

@@ -43,8 +43,9 @@ class UnbuiltManifest(Manifest):
         return cls(json.loads(outline), lambda name: instances()[name], toolchain)
 
     def may_have(self, instance: str) -> bool:
-        """Instances with a formula are made as they are needed, and are then in manifests of their own."""
-        return without_epilogue(instance) != instance or all(each.epilogue for each in self.instances)
+        """Instances with a formula or an fp8 output are made as they are needed, in manifests of their own."""
+        is_derived = without_epilogue(instance) != instance or "_to_f8" in instance
+        return is_derived or all(each.epilogue for each in self.instances)
 
     def digest(self, relative: str | None) -> str:
         return hashlib.sha256(self.read(relative)).hexdigest()

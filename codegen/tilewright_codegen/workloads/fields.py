@@ -71,6 +71,9 @@ class Fields:
         return {spelling: self._values[name] for name, spelling in self._unread.items()}
 
     def text(self, name: str, default: str = "") -> str:
+        return self.as_written(name, default).lower()
+
+    def as_written(self, name: str, default: str = "") -> str:
         key = plain(name)
         if key in self._contradicted:
             raise MalformedError(f"{name} comes twice, with different values")
@@ -78,7 +81,7 @@ class Fields:
         value = self._values.get(key, default)
         if "$" in value or value.startswith("%"):
             raise MalformedError(f"{name} is the variable {value[:40]}; put its value in")
-        return value.lower()
+        return value
 
     def integer(self, name: str, default: int) -> int:
         return whole_number(name, self.text(name)) if name in self else default

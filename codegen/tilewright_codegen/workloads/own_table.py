@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from tilewright import ops
 from tilewright.ops.problem import line_keys
+from tilewright.problems.parse import TEXT_KEYS
 
 from . import element_types
 from .calls import Call, MalformedError, UnsupportedError
@@ -68,4 +69,7 @@ def _value(fields: Fields, key: str) -> object:
         return fields.integer(key, 0)
     if _KEYS[key] is bool:
         return int(fields.switch(key))
+    if key in TEXT_KEYS:  # the quotes keep spaces, and keep the cell from adding keys to the line
+        text = fields.as_written(key).replace("#", "?").strip("\"' ").replace('"', "'")
+        return f'"{text}"'
     return "".join(fields.text(key).replace("#", "?").split())

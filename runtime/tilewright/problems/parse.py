@@ -13,7 +13,7 @@ from ..ops.problem import Problem, line_keys
 LONGEST_LINE = 4096
 MOST_CALLS = 10**15
 #: Their values keep their letter case, and may stand in quotes, also those of a word processor.
-_TEXT_KEYS = ("epilogue", "operands")
+TEXT_KEYS = ("epilogue", "operands")
 _QUOTED = "\"[^\"]*\"|'[^']*'|\N{LEFT DOUBLE QUOTATION MARK}.*?\N{RIGHT DOUBLE QUOTATION MARK}"
 _WORD = re.compile(rf"([^\s=]+)(?:\s*(=)\s*(?:({_QUOTED})[,;]?|(\S*)))?|\S+")
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -43,7 +43,7 @@ def parse_counted(line: str) -> tuple[Problem, int]:
         names = " or ".join(OPERATIONS)
         raise ArgumentError(f"a problem starts with {names}, not {op!r}; for example: gemm m=64 n=64 k=64")
     fields = line_keys(OPERATIONS[op].problem)
-    types = {key: str if key in _TEXT_KEYS else field.type for key, field in fields.items()} | {"count": int}
+    types = {key: str if key in TEXT_KEYS else field.type for key, field in fields.items()} | {"count": int}
     values: dict[str, Any] = {}
     for word in words:
         if not word[2]:
@@ -58,7 +58,7 @@ def parse_counted(line: str) -> tuple[Problem, int]:
             raise ArgumentError(f"{key} is given twice")
         read, expected = _READERS[types[key]]
         try:
-            values[key] = read(text if key in _TEXT_KEYS else text.lower())
+            values[key] = read(text if key in TEXT_KEYS else text.lower())
         except (ValueError, KeyError):
             raise ArgumentError(f"{key} must be {expected}, not {text!r}") from None
     missing = [key for key, field in fields.items() if field.default is dataclasses.MISSING and key not in values]

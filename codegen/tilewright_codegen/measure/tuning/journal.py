@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from tilewright.select.tuning import (
     MOST_BYTES,
     MOST_LINES,
     Record,
-    Table,
     append_record,
     parse_records,
+    problem_key,
     read_tuning_file,
 )
 
@@ -34,16 +34,30 @@ class Journal:
             records = parse_records(read_tuning_file(path))[0]
         except OSError as error:
             raise ArgumentError(f"cannot write the tuning file {path}: {error.strerror}") from None
+        self._library, self._target = library, target
         self._binaries = {instance.name: instance.binary for instance in library.instances(target=target)}
-        self._table = Table(each for _, each in records if each.device == device and each.instance in self._binaries)
-        self._earlier = self._read_trials()
+        self._records: dict[Hashable, list[Record]] = defaultdict(list)
+        for _, record in records:
+            if record.device == device:
+                self._records[problem_key(record.problem)].append(record)
+        self._trials = self._read_trials()
 
     def standing(self, problem: Problem) -> Candidate | None:
-        record = self._table.exact(problem, problem.fields())
+        records = reversed(self._records.get(problem_key(problem), ()))
+        record = next((each for each in records if self._binary(each.instance)), None)
         return Candidate(record.instance, tuple(sorted(record.parameters.items()))) if record else None
 
     def earlier(self, problem: Problem) -> dict[Candidate, Trial]:
-        return self._earlier[str(problem)] if self.standing(problem) else {}
+        """The trials whose kernel has not been rebuilt since."""
+        trials = self._trials.get(str(problem), ()) if self.standing(problem) else ()
+        return {each.candidate: each for binary, each in trials if binary == self._binary(each.candidate.instance)}
+
+    def _binary(self, name: str) -> str | None:
+        """A library that compiles on demand has the instances for a formula only once it has chosen for it."""
+        if name not in self._binaries and name.startswith(f"{self._target}.") and self._library.manifest.may_have(name):
+            with suppress(ArgumentError):
+                self._binaries[name] = self._library.instance(name).binary
+        return self._binaries.get(name)
 
     def write(self, problem: Problem, trials: Iterable[Trial], winner: Trial | None) -> None:
         if winner:
@@ -55,7 +69,7 @@ class Journal:
                 "problem": str(problem),
                 "instance": trial.candidate.instance,
                 "parameters": dict(trial.candidate.parameters),
-                "binary": self._binaries[trial.candidate.instance],
+                "binary": self._binary(trial.candidate.instance),
                 "time_us": trial.time_us and round(trial.time_us, 3),
                 "fault": trial.fault,
             }
@@ -65,16 +79,19 @@ class Journal:
         with suppress(OSError), self._trials_path.open("ab", buffering=0) as file:  # losing these only costs time
             file.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())
 
-    def _read_trials(self) -> dict[str, dict[Candidate, Trial]]:
-        """Those on this device whose kernel has not been rebuilt since."""
-        found: dict[str, dict[Candidate, Trial]] = defaultdict(dict)
+    def _read_trials(self) -> dict[str, list[tuple[str, Trial]]]:
+        """Those on this device, by problem, each with the binary that it ran."""
+        found: dict[str, list[tuple[str, Trial]]] = defaultdict(list)
         with suppress(OSError), self._trials_path.open("rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - MOST_BYTES, 0))  # older ones are only tried again
             for line in file.read(MOST_BYTES).splitlines()[-MOST_LINES:]:
                 with suppress(ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                     entry = json.loads(line)
-                    if (entry["device"], entry["binary"]) == (self._device, self._binaries[entry["instance"]]):
-                        candidate = Candidate(entry["instance"], tuple(sorted(entry["parameters"].items())))
+                    if entry["device"] == self._device and entry["binary"]:
+                        parameters = sorted((key, int(value)) for key, value in entry["parameters"].items())
+                        candidate = Candidate(str(entry["instance"]), tuple(parameters))
                         time_us = None if entry["fault"] else float(entry["time_us"])
-                        found[entry["problem"]][candidate] = Trial(candidate, time_us, fault=entry["fault"])
+                        found[entry["problem"]].append(
+                            (entry["binary"], Trial(candidate, time_us, fault=entry["fault"]))
+                        )
         return found

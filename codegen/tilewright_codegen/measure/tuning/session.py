@@ -229,7 +229,7 @@ class _Session:
             binary = self.library.instance(candidate.instance).binary
             if self.compilers and binary not in self.compiling:
                 self.compiling.add(binary)
-                self.compilers.submit(self.library.manifest.read, binary)
+                self.compilers.submit(self.library._catalog_of(candidate.instance).manifest.read, binary)
 
     def _give_back(self, task: _Task, search: Search, job: Job, trials: list[Trial]) -> None:
         with self.changed:
