@@ -1,6 +1,8 @@
-"""What is too large for the emulator: operands past 2^31 elements, and more blocks than one axis of a grid holds."""
+"""On a real GPU: what is too large for the emulator, and the fused kernels."""
 
 import pytest
+
+import tilewright_codegen
 
 pytestmark = pytest.mark.gpu("sm_90a")
 torch = pytest.importorskip("torch")
@@ -54,3 +56,46 @@ def test_a_convolution_past_2_to_the_31_elements(build_library):
     for image in (slice(0, 1), slice(240, 241)):
         assert torch.equal(y[image].double(), torch.conv2d(x[image].double(), w.double(), stride=2))
         assert torch.equal(dx[image].double(), torch.conv_transpose2d(y[image].sign().double(), w.double(), stride=2))
+
+
+FUSED = """
+    defaults: {version: 1, targets: [sm_90a], dtypes: [bf16]}
+    ---
+    op: gemm
+    kernel: block_mma
+    layouts: [rcr, rrr]
+    specializations: [mnk_padding]
+    epilogues:
+      - {formula: "relu(acc + skip)", operands: {skip: full}}
+      - {formula: "silu(gate) * up", gating: halves}
+      - {formula: "silu(gate) * up", gating: pairs}
+    tiles: [{m: 128, n: 128, k: 32}]
+"""
+FUSED_CONVOLUTION = """
+    ---
+    op: conv
+    directions: [forward, backward_data]
+    epilogues: [{formula: "maximum(acc * s + skip, c)", operands: {s: column, skip: full, c: scalar}}]
+    %s
+"""
+
+
+def test_formulas_in_the_portable_families(build_folder, run_cli):
+    families = [
+        "kernel: block_mma; layouts: [nhwc]; repack: true; tiles: [{m: 64, n: 64, k: 32}]",
+        "kernel: direct3x3; layouts: [nchw]; dtypes: [f32]; tiles: [{}]",
+        "kernel: depthwise; layouts: [nhwc]; tiles: [{}, {taps: 3}]",
+    ]
+    spec = FUSED + "".join(FUSED_CONVOLUTION % keys.replace("; ", "\n    ") for keys in families)
+    result = run_cli("verify", "--library", build_folder(spec), "--every", 2)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("options", [{}, {"deterministic": False}, {"batch_invariant": True}])
+def test_the_shipped_instances_keep_a_long_sum_of_i8_exact(options):
+    library, a = tilewright_codegen.on_demand(), torch.full((130, 2**18), -128, device="cuda", dtype=torch.int8)
+    assert (library.gemm(a, a.T, out_dtype="f32", **options) == 2**32).all()
+    assert (library.gemm(a, a.T, **options) == 2**31 - 1).all()
+    dy, w = a[:1].view(1, -1, 1, 1), a[:2].T.reshape(-1, 2, 1, 1)
+    dx = library.conv_backward_data(dy, w, (1, 2, 2, 1), stride=2, out_dtype="f32")
+    assert dx.flatten().tolist() == [2**32, 0, 2**32, 0]
