@@ -5,11 +5,10 @@ from typing import Any
 from ..recipe import Argument, Kernel, Launch, Value, ceil_div, minimum
 from ..source import render
 from ..targets import Target
+from ..targets.rates import fitted_rates
 
 THREADS = 256
 _GRID_WIDTH = 2**23  # HIP wants blocks times threads under 2^32
-_LAUNCH_MICROSECONDS = {"cpu": 1.0, "cuda": 1.5, "hip": 4.0}
-_SHARE_OF_BANDWIDTH = {"cpu": 0.4, "cuda": 0.85, "hip": 0.7}
 
 
 def streaming_launch(
@@ -34,13 +33,14 @@ def streaming_launch(
         "grid_width": _GRID_WIDTH,
         "dependent_launch": target.dependent_launch,
     }
-    microseconds_a_byte = 1e6 / (target.bandwidth * _SHARE_OF_BANDWIDTH[target.kind])
+    rates = fitted_rates(target, "streaming")
+    microseconds_a_byte = 1e6 / (target.bandwidth * rates.bandwidth_share)
     return Launch(
         Kernel(symbol, lambda signature: render(template, target.name, signature=signature, **context)),
         arguments,
         grid=grid,
         block=(THREADS if target.is_gpu else 1, 1, 1),
         attributes={"dependent_launch": 1} if target.dependent_launch else {},
-        cost=_LAUNCH_MICROSECONDS[target.kind] + bytes_moved * microseconds_a_byte,
+        cost=rates.start + bytes_moved * microseconds_a_byte,
         when=when,
     )
