@@ -25,7 +25,7 @@ def formula_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wis
         return list(sketches)
     varied = []
     for index, sketch in enumerate(sketches):
-        operands = {"operand_lie": [LIES[index % len(LIES)]], "operand_type": [index // 2]}
+        operands: Wishes = {"operand_lie": [LIES[index % len(LIES)]], "operand_type": [index // 2]}
         # A smaller product leaves tanh and its kin something to tell apart.
         gentle = {"alpha": [2.0**-5]} if index % 3 == 1 and "alpha" not in sketch.wishes else {}
         varied.append(replace(sketch, wishes={**sketch.wishes, **operands, **gentle}))

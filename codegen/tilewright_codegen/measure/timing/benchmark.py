@@ -208,6 +208,6 @@ def _through_arrays(plan: Plan, staged: Staged) -> interleaving.Contender:
     problem, peers = plan.problem, lowering_of(plan.problem.op).peers
     if not peers.numpy or peers.in_steps(problem) or 0 in problem.gemm_sizes:
         return partial(staged.launch, plan)
-    arrays = peers.numpy.arrays(problem, staged.sets[0])
+    arrays: dict[str, Any] = peers.numpy.arrays(problem, staged.sets[0])
     first, second = map(arrays.pop, problem.inputs)
     return lambda _index, _stream: plan(first, second, **arrays)

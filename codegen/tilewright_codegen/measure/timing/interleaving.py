@@ -9,7 +9,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from functools import cache, partial
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 from tilewright import Problem
@@ -30,7 +30,7 @@ ROUNDS = 7
 _MOST_SETS = 1024  # so operands under 100 KB stay in an H100's L2, for every contender alike
 _GPU_BATCH_US = 500
 _CPU_BATCH_US = 3000
-_NEIGHBOURS_TIMED = 1000
+_NEIGHBOURS_TIMED = 400
 _LONGEST_WARMED_US = 50_000
 _SETTLING_SECONDS = 0.02  # threads that wake together share one core until the scheduler moves them
 
@@ -101,7 +101,6 @@ def timings(
     return {key: Timing(tuple(1e6 * each / calls for each in seconds), waiting) for key, seconds in samples.items()}
 
 
-@cache
 def neighbour_us(device: Device) -> float:
     """What the foreign kernel adds to every time on a GPU, measured with nothing between."""
     enqueue = neighbour(device)

@@ -20,6 +20,7 @@ from ..opening import target_data
 
 SYMBOL = "tw_neighbour"
 _QUALIFIER = {"cuda": "__global__", "hip": "__attribute__((global))"}
+_loaded: dict[Device, Callable[[int], None]] = {}
 
 
 def neighbour_source(kind: str) -> str:
@@ -39,9 +40,14 @@ class _OneBinary:
         return hashlib.sha256(self.content).hexdigest()
 
 
-@functools.cache
 def neighbour(device: Device) -> Callable[[int], None]:
     """Gives a function that enqueues the kernel on a stream. It has run once, so that it can be captured."""
+    if device not in _loaded:
+        _loaded[device] = _load(device)
+    return _loaded[device]
+
+
+def _load(device: Device) -> Callable[[int], None]:
     target = target_data(device)
     binary = _OneBinary(compile_source(neighbour_source(target.kind), target).data)
     one, counter = (1, 1, 1), Argument("count", 0, "pointer", buffer="count", slot=0)

@@ -24,12 +24,12 @@ class Curve:
 
 def _gate_error(x: Array, y: Array) -> Array:
     """Of x times a gate in [0, 1]."""
-    return 16 * np.maximum(abs(y), np.minimum(abs(x), 20))
+    return np.asarray(16 * np.maximum(abs(y), np.minimum(abs(x), 20)))
 
 
 def _power_error(x: Array, y: Array) -> Array:
     """The exponent is rounded before the power is taken."""
-    return (16 + 2 * np.minimum(abs(x), 1000)) * y
+    return np.asarray((16 + 2 * np.minimum(abs(x), 1000)) * y)
 
 
 CURVES = {

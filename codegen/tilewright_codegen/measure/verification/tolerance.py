@@ -56,7 +56,8 @@ class Expected:
         exact, dtype = self._has_exact_terms and exact_sums, self._problem.out_dtype
         if exact not in self._allowed:
             low, high, nan = (np.broadcast_to(each, self.rounded.shape) for each in self._unrounded(exact))
-            self._allowed[exact] = Interval(*(rounded(end, dtype).astype(np.float64) for end in (low, high)), nan)
+            low, high = (rounded(end, dtype).astype(np.float64) for end in (low, high))
+            self._allowed[exact] = Interval(low, high, nan)
         return self._allowed[exact]
 
     def _unrounded(self, exact: bool) -> Interval:
