@@ -9,8 +9,8 @@ from . import find_target
 from .files import TargetFileError
 from .target import Target
 
-#: The GPU whose rates are taken for those that a target's file does not give.
-_MEASURED = "sm_90a"
+#: The GPU and the CPU whose rates are taken for those that a target's file does not give.
+_MEASURED_GPU, _MEASURED_CPU = "sm_90a", "cpu-avx2"
 
 
 class _Trial(dict[str, object]):
@@ -20,9 +20,13 @@ class _Trial(dict[str, object]):
         return self is other  # caches compare targets, and symbols have no truth value
 
 
+def _measured(target: Target) -> Target:
+    return find_target(_MEASURED_GPU if target.is_gpu else _MEASURED_CPU)
+
+
 def rates_of(target: Target, table: str) -> dict[str, float]:
     """What a target's file gives of a table, over what it borrows."""
-    return {**find_target(_MEASURED).tables.get(table, {}), **target.tables.get(table, {})}
+    return {**_measured(target).tables.get(table, {}), **target.tables.get(table, {})}
 
 
 def with_rates(target: Target, table: str, rates: Mapping[str, object]) -> Target:
@@ -31,7 +35,7 @@ def with_rates(target: Target, table: str, rates: Mapping[str, object]) -> Targe
 
 def fitted_rates(target: Target, table: str) -> SimpleNamespace:
     """The numbers of one table, as attributes. Raises `TargetFileError` for one that no model could use."""
-    borrowed, own = find_target(_MEASURED).tables[table], target.tables.get(table, {})
+    borrowed, own = _measured(target).tables[table], target.tables.get(table, {})
     for key, value in () if isinstance(own, _Trial) else own.items():
         where = f"{target.name}'s file, [{table}]"
         if key not in borrowed:

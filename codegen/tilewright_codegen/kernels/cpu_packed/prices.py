@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from tilewright.caching import cached_property
 
 from ...recipe import UNITS, Value, floor, maximum, minimum, where
-from ...targets import Target, find_target
-
-_FITTED_ON = "cpu-avx2"  # its table stands in for each rate that a target does not give
+from ...targets import Target
+from ...targets.rates import fitted_rates
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Prices:
 
     @cached_property
     def rates(self) -> Mapping[str, float]:
-        return {**find_target(_FITTED_ON).tables["cpu_packed"], **self.target.tables.get("cpu_packed", {})}
+        return vars(fitted_rates(self.target, "cpu_packed"))
 
     def cycles(self, **counts: Value) -> Value:
         """Of these many of each step."""
