@@ -19,6 +19,15 @@ class ExactDesign:
     sums_exactly = True
 
 
+def gating_of(request: Request) -> str | None:
+    return None
+
+
+def halves_of(request: Request) -> int:
+    """How many runs of B's columns a run of the output's needs: two where the gate and up are halves of B."""
+    return 2 if gating_of(request) == "halves" else 1
+
+
 def depth_for(request: Request, wanted: int = CHAIN) -> int:
     """How much of k is packed at a time: as given, or the most whole steps that are no more than `wanted`."""
     step = request.tile["k"]
@@ -53,6 +62,7 @@ def launch(
 
     def source(signature: Signature) -> str:
         names = {"symbol": symbol, "signature": signature, "unit": unit, "epilogue": epilogue}
+        names["gating"] = gating_of(request)
         return render(f"cpu_packed/templates/{template}.cpp.j2", request.target.name, **names, **context)
 
     return Launch(

@@ -7,8 +7,9 @@ from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import EpilogueTerms
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Launch, Solution, Value, ceil_div, round_up
-from .launch import ExactDesign, depth_for, launch, sizes
+from .launch import ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import Panels, offset_function
+from .parts import Parts
 from .sharing import Sharing, share
 from .vectors import WORD_BYTES, VectorUnit
 
@@ -25,13 +26,14 @@ def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Pane
     if needed > available:
         message = f"a register tile of {mr}x{nr} needs {needed} vector registers; {request.target.name} has {available}"
         raise Impossible("too many registers", message, ("register_tile",))
-    depth, columns = depth_for(request), round_up(tile["n"], nr)
+    depth, halves = depth_for(request), halves_of(request)
+    columns = round_up(tile["n"], nr * halves)
     fitting = int(_B_SHARE_OF_L2 * request.target.l2_bytes) // (ceil_div(depth, unit.k_pack) * WORD_BYTES * nr)
     group_n = tile.get("group_n", min(max(fitting, 1) * nr, columns))
     if group_n % nr or group_n > columns:
         message = f"group_n = {group_n} must be a multiple of the register tile's {nr} columns, up to {columns}"
         raise Impossible("group_n does not fit the tile", message, ("group_n",))
-    return Panels(unit, round_up(tile["m"], mr), columns, depth, mr, nr, group_n, a_along_k, b_along_k)
+    return Panels(unit, round_up(tile["m"], mr), columns, depth, mr, nr, group_n, a_along_k, b_along_k, halves)
 
 
 def packed_tile(request: Request, panels: Panels) -> dict[str, TileValue]:
@@ -60,7 +62,7 @@ def packed_launch(
         request,
         "packed",
         (view, shape),
-        [*arguments, *sizes(band_cols=sharing.band_columns, blocks=sharing.blocks)],
+        [*arguments, *sizes(band_cols=sharing.band_columns // panels.halves, blocks=sharing.blocks)],
         epilogue,
         sum_length=k,
         blocks=sharing.blocks,
@@ -87,14 +89,18 @@ class PackedGemm(ExactDesign):
 
     def solution(self, terms: GemmTerms) -> Solution:
         request = self.request
-        arguments = sizes(m=terms.m, n=terms.n, k=terms.k, batches=terms.batch)
-        for name, order in zip(("a", "b", "out"), request.layout, strict=True):
-            lines = getattr(terms, name).as_rows(order)
-            arguments.append(Argument(name, "pointer", lines.pointer, "Out*" if name == "out" else "const In*"))
-            arguments += sizes(**{f"{name}_stride": lines.row_stride, f"{name}_stride_batch": lines.batch_stride})
+        a, b, out = terms.a.as_rows(request.layout[0]), Parts("b", (terms.b,)), terms.out
+        arguments = [
+            *sizes(m=terms.m, n=terms.n // self.panels.halves, k=terms.k, batches=terms.batch),
+            Argument("a", "pointer", a.pointer, "const In*"),
+            *sizes(a_stride=a.row_stride, a_stride_batch=a.batch_stride),
+            *b.arguments,
+            Argument("out", "pointer", out.pointer, "Out*"),
+            *sizes(out_stride=out.row_stride, out_stride_batch=out.batch_stride),
+        ]
         sharing = share(self.panels, terms.batch, terms.m, terms.n, terms.k)
         main = packed_launch(
-            request, self.panels, sharing, request.layout, arguments, terms.epilogue, terms.k, conv=None
+            request, self.panels, sharing, request.layout, arguments, terms.epilogue, terms.k, conv=None, b=b
         )
         return Solution((), (main,))
 

@@ -11,7 +11,10 @@ from .vectors import LINE_WORDS, VectorUnit
 
 @dataclass(frozen=True)
 class Panels:
-    """`rows` and `columns` bound a piece of the output, in whole register tiles of `mr` x `nr`."""
+    """`rows` and `columns` bound a piece of the output, in whole register tiles of `mr` x `nr`.
+
+    With two `halves`, `columns` counts both, and groups of the gate's columns and of up's take turns.
+    """
 
     unit: VectorUnit
     rows: int
@@ -22,6 +25,7 @@ class Panels:
     group_n: int
     a_along_k: bool
     b_along_k: bool
+    halves: int
 
     @property
     def group_m(self) -> int:
@@ -50,7 +54,7 @@ class Panels:
     @cached_property
     def sums(self) -> Layout:
         """From (column, row, group of columns)."""
-        return Layout((self.group_n, self.rows, ceil_div(self.columns, self.group_n)))
+        return Layout((self.group_n, self.rows, self.halves * ceil_div(self.columns // self.halves, self.group_n)))
 
     @property
     def b_start(self) -> int:

@@ -29,7 +29,7 @@ def share(
     # Square pieces pack the least for their area, but threads side by side contend for each row where they meet.
     abreast = maximum(1, minimum(parts, floor((parts * n * k / (m * (k + prices.rates["seam_depth"]))) ** 0.5 + 0.7)))
     bands = round_up(ceil_div(n, panels.columns), abreast)
-    band_columns = round_up(ceil_div(n, bands), panels.nr)
+    band_columns = round_up(ceil_div(n, bands), panels.nr * panels.halves)
     bands = ceil_div(n, band_columns)
     band_strips, most = ceil_div(m, panels.mr), panels.rows // panels.mr
     fewest = ceil_div(batches * bands * ceil_div(band_strips, most), maximum(1, most // band_strips))

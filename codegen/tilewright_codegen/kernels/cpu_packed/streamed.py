@@ -9,8 +9,9 @@ from ...contract import Impossible, Need, Request, TileValue
 from ...layout import Layout, pad
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div, minimum, round_up, where
-from .launch import CHAIN, ExactDesign, depth_for, launch, sizes
+from .launch import CHAIN, ExactDesign, depth_for, gating_of, halves_of, launch, sizes
 from .panels import offset_function
+from .parts import Parts
 from .vectors import LINE_WORDS, VectorUnit
 
 MOST_FEW = 16  # the thinner side of a tile that is streamed unless the spec says otherwise
@@ -45,6 +46,11 @@ class StreamedGemm(ExactDesign):
         return {"a": lines, "b": lines, "out": lines, "b" if self.few_columns else "a": Need(contiguous=False)}
 
     @property
+    def halves(self) -> tuple[int, int]:
+        """Of the thin side, and of the wide one."""
+        return (halves_of(self.request), 1) if self.few_columns else (1, halves_of(self.request))
+
+    @property
     def held(self) -> tuple[int, int]:
         """What registers hold. Along k: sums of thin x wide lines. Across k: words x vectors of wide lines."""
         return 4, 4 if self.request.target.vector_registers > 16 else 4 - self.unit.k_pack
@@ -68,23 +74,21 @@ class StreamedGemm(ExactDesign):
 
     def solution(self, terms: GemmTerms) -> Solution:
         request = self.request
-        turned = terms.transposed() if self.few_columns else terms
-        few, wide, k = turned.m, turned.n, terms.k
+        few, wide, k = (terms.n, terms.m, terms.k) if self.few_columns else (terms.m, terms.n, terms.k)
+        thin_step = terms.b.row_stride if self.few_columns else terms.a.column_stride
         groups = terms.batch * ceil_div(few, self.few)
-        cycles = terms.batch * self._matrix_cycles(turned)
+        cycles = terms.batch * self._matrix_cycles(few, wide, k, thin_step)
         threads = self.unit.prices.useful_threads(cycles)
         spans = ceil_div(round_up(groups * ceil_div(wide, self.wide), threads), groups)
-        span = round_up(ceil_div(wide, spans), LINE_WORDS)
+        few_halves, wide_halves = self.halves
+        span = round_up(ceil_div(wide, spans), LINE_WORDS * wide_halves)
         blocks = groups * ceil_div(wide, span)
 
-        lines = turned.b.as_rows("c" if self.along_k else "r")
+        a, b = Parts("a", (terms.a.transposed(),)), Parts("b", (terms.b,))
         arguments = [
-            *sizes(few=few, wide=wide, k=k, span=span),
-            Argument("thin", "pointer", turned.a.pointer, "const In*"),
-            *sizes(thin_stride=turned.a.row_stride, thin_stride_k=turned.a.column_stride),
-            *sizes(thin_stride_batch=turned.a.batch_stride),
-            Argument("lines", "pointer", lines.pointer, "const In*"),
-            *sizes(lines_stride=lines.row_stride, lines_stride_batch=lines.batch_stride),
+            *sizes(few=few // few_halves, wide=wide // wide_halves, k=k, span=span // wide_halves),
+            *a.arguments,
+            *b.arguments,
             Argument("out", "pointer", terms.out.pointer, "Out*"),
             *sizes(out_stride=terms.out.row_stride, out_stride_batch=terms.out.batch_stride),
         ]
@@ -100,41 +104,40 @@ class StreamedGemm(ExactDesign):
             scratch_words=self.starts[-1],
             cycles=cycles / minimum(threads, blocks),
             design=self,
+            a=a,
+            b=b,
             offset_function=offset_function,
         )
         reorders = self.along_k and request.dtype != "i8"
         rule = Rule(~BATCH_INVARIANT, "it adds in another order than the instances for more rows do")
         return Solution((rule,) if reorders else (), (main,))
 
-    def _matrix_cycles(self, turned: GemmTerms) -> Value:
+    def _matrix_cycles(self, few: Value, wide: Value, k: Value, thin_step: Value) -> Value:
         """One product, on one thread."""
-        unit, lanes, few, wide, k = self.unit, self.unit.lanes, turned.m, turned.n, turned.k
+        unit, lanes = self.unit, self.unit.lanes
         groups, spans, steps = ceil_div(few, self.few), ceil_div(wide, self.wide), ceil_div(k, self.depth)
         words, wide_bytes = k / unit.k_pack, wide * k * ITEMSIZE[unit.dtype]
         if self.along_k:
             vectors = round_up(wide, self.held[1]) * ceil_div(words, lanes)
             passes = ceil_div(few, self.held[0])
             ragged = where(k % lanes != 0, passes * wide, 0)
-            cycles = self.unit.prices.cycles(
-                dot_multiply_add=few * vectors, dot=few * round_up(wide, self.held[1]) * steps
-            )
+            cycles = unit.prices.cycles(dot_multiply_add=few * vectors, dot=few * round_up(wide, self.held[1]) * steps)
         else:
             vectors, passes = ceil_div(wide, lanes) * words, groups
             ragged = where(wide % lanes != 0, groups * k, 0)
             row_steps = few * (words / self.held[0]) * (ceil_div(wide, self.held[1] * lanes) + spans)
-            cycles = self.unit.prices.cycles(
+            cycles = unit.prices.cycles(
                 row_multiply_add=few * vectors, row_step=row_steps, streamed_line=groups * spans * k
             )
         far = unit.prices.far_share(wide_bytes + few * k * ITEMSIZE[unit.dtype])
-        return cycles + self.unit.prices.cycles(
+        return cycles + unit.prices.cycles(
             streamed_vector=passes * vectors,
             streamed_far_byte=far * groups * wide_bytes,
             ragged_line=ragged + where(k % lanes != 0, spans * few, 0),
             line=spans * few * steps,
             copy_vector=spans * few * words / lanes,
             far_byte=far * spans * few * k * ITEMSIZE[unit.dtype],
-            strided_element=where(turned.a.column_stride == 1, 0, spans * few * k)
-            + (few * wide if self.few_columns else 0),
+            strided_element=where(thin_step == 1, 0, spans * few * k) + (few * wide if self.few_columns else 0),
             output_vector=few * ceil_div(wide, lanes) * (2 + (0 if self.along_k else 2 * steps)),
             output_row=groups * wide if self.few_columns else few * spans,
         )
@@ -149,4 +152,7 @@ def derive_streamed(request: Request) -> StreamedGemm:
         raise Impossible("too thick to stream", message, ("n" if few_columns else "m",))
     along_k = request.layout[0] == "r" if few_columns else request.layout[1] == "c"
     depth = depth_for(request, _DOT_DEPTH if along_k else CHAIN)
-    return StreamedGemm(request, few_columns, few, round_up(wide, LINE_WORDS), depth, along_k)
+    if few_columns and gating_of(request):
+        few = round_up(few, 2)
+    wide = round_up(wide, LINE_WORDS * (1 if few_columns else halves_of(request)))
+    return StreamedGemm(request, few_columns, few, wide, depth, along_k)

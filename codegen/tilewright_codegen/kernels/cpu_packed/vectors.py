@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tilewright.caching import cached_property
 
 from ...targets import Target
+from .instructions import MultiplyAdd, multiply_add_for
 from .prices import Prices
 
 WORD_BYTES = 4
@@ -38,10 +39,14 @@ class VectorUnit:
     def sums_integers(self) -> bool:
         return self.dtype == "i8"
 
+    @cached_property
+    def multiply_add(self) -> MultiplyAdd:
+        return multiply_add_for(self.target, "i32" if self.sums_integers else "f32")
+
     @property
     def k_pack(self) -> int:
-        """Elements of k in a word. x86 multiplies and adds pairs of 16-bit integers in one instruction."""
-        return 2 if self.dtype == "i8" and "avx2" in self.target.features else 1
+        """Elements of k in a word."""
+        return self.multiply_add.k_pack
 
     @property
     def register_tile(self) -> tuple[int, int]:
