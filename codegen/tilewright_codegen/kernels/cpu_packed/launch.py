@@ -63,6 +63,7 @@ def launch(
     def source(signature: Signature) -> str:
         names = {"symbol": symbol, "signature": signature, "unit": unit, "epilogue": epilogue}
         names["gating"] = gating_of(request)
+        names["formula"] = None
         return render(f"cpu_packed/templates/{template}.cpp.j2", request.target.name, **names, **context)
 
     return Launch(
