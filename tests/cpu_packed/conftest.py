@@ -142,7 +142,7 @@ def device_for(tmp_path_factory):
 def instance_of(build_library):
     """`instance_of(tile, ...)` builds one instance, and gives its library and itself."""
 
-    def build(tile, dtype="f32", layout="rrr", *, target="cpu", specialization=None, direction=None):
+    def build(tile, dtype="f32", layout="rrr", *, target="cpu", specialization=None, direction=None, epilogue=None):
         operation = f"op: conv\ndirections: [{direction}]" if direction else "op: gemm"
         specialization = specialization or ("default" if direction else "mnk_padding")
         dtype, _, out_dtype = dtype.partition(">")
@@ -150,6 +150,7 @@ def instance_of(build_library):
             f"version: 1\nname: one\n{operation}\nkernel: cpu_packed\ntargets: [{target}]\n"
             f"dtypes: [{{in: {dtype}, out: {out_dtype or dtype}}}]\nlayouts: [{layout}]\n"
             f"specializations: [{specialization}]\ntiles: [{{{tile}}}]\n"
+            + (f"epilogues: [{epilogue}]\n" if epilogue else "")
         )
         (instance,) = library.instances()
         return library, instance

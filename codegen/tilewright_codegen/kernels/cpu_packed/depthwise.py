@@ -1,9 +1,10 @@
 """The depthwise and grouped paths: direct convolutions whose vectors hold the channels of neighbouring groups."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...contract import Impossible, Need, Request, TileValue
+from ...epilogue import Epilogue, EpilogueTerms
 from ...layout import Layout
 from ...ops.conv.terms import ConvTerms
 from ...ops.conv.view import ConvView
@@ -91,12 +92,13 @@ class DepthwiseConv(ExactDesign):
             *sizes(all_channels=channels, all_outputs=outputs, span_length=span, run_length=run_length),
             *gemm.arguments,
         ]
+        epilogue, operand_rules = self._across_groups(gemm.epilogue, terms.g, width)
         main = launch(
             request,
             "depthwise",
             (view.name, f"{self.outputs}x{self.channels}x{self.depth}x{self.turns}"),
             arguments,
-            gemm.epilogue,
+            epilogue,
             sum_length=gemm.k,
             blocks=blocks,
             scratch_words=self.factors.span + self.sums.span,
@@ -105,7 +107,18 @@ class DepthwiseConv(ExactDesign):
             conv=view,
             offset_function=offset_function,
         )
-        return Solution((*self._rules(terms, width), *gemm.rules), (main,))
+        return Solution((*self._rules(terms, width), *operand_rules, *gemm.rules), (main,))
+
+    def _across_groups(self, epilogue: EpilogueTerms, groups: Value, width: Value) -> tuple[EpilogueTerms, list[Rule]]:
+        """The kernel counts columns through all groups, so one stride must lead through a `column` operand."""
+        operands, rules = [], []
+        for operand, (_, kind) in zip(epilogue.operands, Epilogue.of(self.request).operands, strict=True):
+            stride = operand.batch_stride if self.turns == 1 else operand.column_stride
+            operands.append(replace(operand, column_stride=stride))
+            if kind == "vector" and self.turns > 1:
+                steady = any_of(groups == 1, operand.batch_stride == width * stride)
+                rules.append(Rule(steady, "an operand's channels are not evenly spaced from group to group"))
+        return replace(epilogue, operands=tuple(operands)), rules
 
     def _cycles(self, channels: Value, width: Value, spans: Value, outputs: Value, products: Value) -> Value:
         lanes = self.unit.lanes

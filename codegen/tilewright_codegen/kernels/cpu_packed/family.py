@@ -22,6 +22,7 @@ _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
 
 
 class CpuPacked:
+    serves_formulas = True
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("The most rows of the output that a thread works on at a time."),
@@ -59,7 +60,7 @@ class CpuPacked:
         if tile.get("depth", 0) % tile["k"]:
             message = f"depth = {tile['depth']} is not a multiple of k = {tile['k']}"
             raise Impossible("depth not a multiple of k", message, ("depth",))
-        is_thin = request.op == "gemm" and min(tile["m"], tile["n"]) <= MOST_FEW
+        is_thin = (request.op, "streamed") in _DESIGNS and min(tile["m"], tile["n"]) <= MOST_FEW
         path = tile.get("path", "streamed" if is_thin else "packed")
         if (request.op, path) not in _DESIGNS:
             raise Impossible("no such path", f"a {request.op} has no {path} path", ("path",))

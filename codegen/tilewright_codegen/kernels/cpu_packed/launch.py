@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from tilewright.dtypes import DTYPES
+
 from ...contract import Request
 from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import Argument, Kernel, Launch, Signature, Value, where
@@ -10,7 +12,6 @@ from .vectors import WORD_BYTES, VectorUnit
 
 #: Products are added in chains of this length, and then the chains are. Equal chains give equal bits.
 CHAIN = 256
-_MOST_I32_TERMS = (2**31 - 1) // 128**2
 
 
 class ExactDesign:
@@ -19,13 +20,9 @@ class ExactDesign:
     sums_exactly = True
 
 
-def gating_of(request: Request) -> str | None:
-    return None
-
-
 def halves_of(request: Request) -> int:
     """How many runs of B's columns a run of the output's needs: two where the gate and up are halves of B."""
-    return 2 if gating_of(request) == "halves" else 1
+    return 2 if Epilogue.of(request).gating == "halves" else 1
 
 
 def depth_for(request: Request, wanted: int = CHAIN) -> int:
@@ -41,7 +38,7 @@ def sizes(**values: Value) -> list[Argument]:
 def launch(
     request: Request,
     template: str,
-    traits: Iterable[object],
+    traits: Iterable[str],
     arguments: Iterable[Argument],
     epilogue_terms: EpilogueTerms,
     *,
@@ -52,18 +49,18 @@ def launch(
     **context: object,
 ) -> Launch:
     """`traits` set the source apart, beside its template and types; `cycles` is the slowest thread's time."""
-    unit, epilogue = VectorUnit(request.target, request.dtype), Epilogue(request.dtype, request.out_dtype)
-    symbol = "_".join(map(str, (request.op, template, request.dtype, request.out_dtype, *traits)))
+    unit, epilogue = VectorUnit(request.target, request.dtype), Epilogue.of(request)
+    symbol = epilogue.symbol(request.op, template, request.dtype, request.out_dtype, *traits)
     arguments = [*arguments, *epilogue.arguments(epilogue_terms)]
-    if unit.sums_integers:  # long sums get a second copy of the scratch memory, for their carries
-        carries = where(sum_length > _MOST_I32_TERMS, scratch_words, 0)
+    if most_terms := DTYPES[
+        request.dtype
+    ].most_terms:  # long sums get a second copy of the scratch memory, for their carries
+        carries = where(sum_length > most_terms, scratch_words, 0)
         arguments += sizes(carries=carries)
         scratch_words += carries
 
     def source(signature: Signature) -> str:
         names = {"symbol": symbol, "signature": signature, "unit": unit, "epilogue": epilogue}
-        names["gating"] = gating_of(request)
-        names["formula"] = None
         return render(f"cpu_packed/templates/{template}.cpp.j2", request.target.name, **names, **context)
 
     return Launch(

@@ -85,11 +85,12 @@ class PackedGemm(ExactDesign):
 
     @property
     def needs(self) -> Mapping[str, Need]:
-        return dict.fromkeys(("a", "b", "out"), Need(self.request.tile.get("vector", 1)))
+        vector = self.request.tile.get("vector", 1)
+        return {"a": Need(vector), "b": Need(vector, part_multiple=1), "out": Need(vector)}
 
     def solution(self, terms: GemmTerms) -> Solution:
         request = self.request
-        a, b, out = terms.a.as_rows(request.layout[0]), Parts("b", (terms.b,)), terms.out
+        a, b, out = terms.a.as_rows(request.layout[0]), Parts("b", terms.b_parts), terms.out
         arguments = [
             *sizes(m=terms.m, n=terms.n // self.panels.halves, k=terms.k, batches=terms.batch),
             Argument("a", "pointer", a.pointer, "const In*"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES
 
 from ...recipe import Value, ceil_div, floor, maximum, minimum, round_up, where
 from .panels import Panels
@@ -54,7 +54,7 @@ def _matrix_cycles(panels: Panels, m: Value, n: Value, k: Value, bands: Value, l
     ragged_b = where(k % lanes != 0, n, 0) if panels.b_along_k else where(n % lanes != 0, k, 0)
     a_vectors = bands * strips * panels.a[0].size * words / lanes
     b_vectors = layers * vectors * words
-    itemsize = ITEMSIZE[unit.dtype]
+    itemsize = DTYPES[unit.dtype].size
     far = unit.prices.far_share((m + n) * k * itemsize + m * n * WORD_BYTES)
     return unit.prices.cycles(
         multiply_add=rows * vectors * words,

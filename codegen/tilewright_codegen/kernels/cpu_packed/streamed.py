@@ -1,15 +1,16 @@
 """The streamed path, for few rows or few columns: the thin operand is packed, and the wide one read once, in place."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES
 
 from ...contract import Impossible, Need, Request, TileValue
+from ...epilogue import Epilogue
 from ...layout import Layout, pad
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div, minimum, round_up, where
-from .launch import CHAIN, ExactDesign, depth_for, gating_of, halves_of, launch, sizes
+from .launch import CHAIN, ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import offset_function
 from .parts import Parts
 from .vectors import LINE_WORDS, VectorUnit
@@ -42,8 +43,9 @@ class StreamedGemm(ExactDesign):
 
     @property
     def needs(self) -> Mapping[str, Need]:
-        lines = Need(self.request.tile.get("vector", 1))
-        return {"a": lines, "b": lines, "out": lines, "b" if self.few_columns else "a": Need(contiguous=False)}
+        lines, thin = Need(self.request.tile.get("vector", 1)), Need(contiguous=False)
+        a, b = (lines, thin) if self.few_columns else (thin, lines)
+        return {"a": a, "b": replace(b, part_multiple=1), "out": lines}
 
     @property
     def halves(self) -> tuple[int, int]:
@@ -84,7 +86,7 @@ class StreamedGemm(ExactDesign):
         span = round_up(ceil_div(wide, spans), LINE_WORDS * wide_halves)
         blocks = groups * ceil_div(wide, span)
 
-        a, b = Parts("a", (terms.a.transposed(),)), Parts("b", (terms.b,))
+        a, b = Parts("a", (terms.a.transposed(),)), Parts("b", terms.b_parts)
         arguments = [
             *sizes(few=few // few_halves, wide=wide // wide_halves, k=k, span=span // wide_halves),
             *a.arguments,
@@ -116,7 +118,7 @@ class StreamedGemm(ExactDesign):
         """One product, on one thread."""
         unit, lanes = self.unit, self.unit.lanes
         groups, spans, steps = ceil_div(few, self.few), ceil_div(wide, self.wide), ceil_div(k, self.depth)
-        words, wide_bytes = k / unit.k_pack, wide * k * ITEMSIZE[unit.dtype]
+        words, wide_bytes = k / unit.k_pack, wide * k * DTYPES[unit.dtype].size
         if self.along_k:
             vectors = round_up(wide, self.held[1]) * ceil_div(words, lanes)
             passes = ceil_div(few, self.held[0])
@@ -129,14 +131,14 @@ class StreamedGemm(ExactDesign):
             cycles = unit.prices.cycles(
                 row_multiply_add=few * vectors, row_step=row_steps, streamed_line=groups * spans * k
             )
-        far = unit.prices.far_share(wide_bytes + few * k * ITEMSIZE[unit.dtype])
+        far = unit.prices.far_share(wide_bytes + few * k * DTYPES[unit.dtype].size)
         return cycles + unit.prices.cycles(
             streamed_vector=passes * vectors,
             streamed_far_byte=far * groups * wide_bytes,
             ragged_line=ragged + where(k % lanes != 0, spans * few, 0),
             line=spans * few * steps,
             copy_vector=spans * few * words / lanes,
-            far_byte=far * spans * few * k * ITEMSIZE[unit.dtype],
+            far_byte=far * spans * few * k * DTYPES[unit.dtype].size,
             strided_element=where(thin_step == 1, 0, spans * few * k) + (few * wide if self.few_columns else 0),
             output_vector=few * ceil_div(wide, lanes) * (2 + (0 if self.along_k else 2 * steps)),
             output_row=groups * wide if self.few_columns else few * spans,
@@ -152,7 +154,7 @@ def derive_streamed(request: Request) -> StreamedGemm:
         raise Impossible("too thick to stream", message, ("n" if few_columns else "m",))
     along_k = request.layout[0] == "r" if few_columns else request.layout[1] == "c"
     depth = depth_for(request, _DOT_DEPTH if along_k else CHAIN)
-    if few_columns and gating_of(request):
+    if few_columns and Epilogue.of(request).gating:
         few = round_up(few, 2)
     wide = round_up(wide, LINE_WORDS * (1 if few_columns else halves_of(request)))
     return StreamedGemm(request, few_columns, few, wide, depth, along_k)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.caching import cached_property
+from tilewright.dtypes import DTYPES
 
 from ...targets import Target
 from .instructions import MultiplyAdd, multiply_add_for
@@ -37,11 +38,11 @@ class VectorUnit:
 
     @property
     def sums_integers(self) -> bool:
-        return self.dtype == "i8"
+        return DTYPES[self.dtype].is_integer
 
     @cached_property
     def multiply_add(self) -> MultiplyAdd:
-        return multiply_add_for(self.target, "i32" if self.sums_integers else "f32")
+        return multiply_add_for(self.target, DTYPES[self.dtype].sum_type)
 
     @property
     def k_pack(self) -> int:
