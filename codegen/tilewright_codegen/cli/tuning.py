@@ -130,10 +130,12 @@ def _write_winners(library: tilewright.Library, out: Path, results: list["Tuned"
     from ..measure.tuning.winners import add_winners
 
     assert isinstance(library, ExtensibleLibrary)
-    target = next(library.instance(each.instance).target for each in results if each.instance)
-    choices = [library.choose(each.problem, target) for each in results if each.served and not each.instance]
     names = {each.instance for each in results if each.instance}
-    names |= {choice.instance.name for choice in choices if choice.reason == "tuned"}
+    target = min(names).partition(".")[0]
+    for each in filter(lambda each: each.served, results):
+        choice = library.choose(each.problem, target)  # this also derives the instances for a formula
+        if not each.instance and choice.reason == "tuned":
+            names.add(choice.instance.name)
     added = add_winners(out, {name: library.blueprint(name).request for name in names}, target)
     warn(f"wrote {len(names)} winning instances to {out}, of which {added} are new there")
 
