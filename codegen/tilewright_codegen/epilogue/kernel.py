@@ -69,6 +69,11 @@ class Epilogue:
         return self.dtype not in ("f32", self.out_dtype)
 
     @property
+    def operand_types(self) -> list[tuple[int, str]]:
+        """The C++ types that an operand may have, each with its place in `OPERAND_TYPES`."""
+        return [(1, "f32")] + [(3, self.dtype)] * self.has_third_type + [(2, "Out")] * (self.out_dtype != "f32")
+
+    @property
     def tag(self) -> str:
         """What a kernel's symbol must say of the formula."""
         return form_tag(self.form) if self.form else ""

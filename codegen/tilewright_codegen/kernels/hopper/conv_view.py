@@ -12,6 +12,7 @@ from typing import Any
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Impossible, Matrix, Need, Request
+from ...epilogue import LIKE_OUT, Epilogue, EpilogueTerms
 from ...ops.conv.terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
 from ...recipe import Argument, Rule, TensorMap, all_of, any_of, ceil_div, maximum, round_up, where
 from ...targets import Target
@@ -38,7 +39,9 @@ def conv_view(request: Request) -> "Im2colView":
     if folds and (request.direction == "backward_data" or any(ITEMSIZE[dtype] != 2 for dtype in copied)):
         message = "hopper has odd_c only forward and backward_weight, where x and w have 16-bit types"
         raise Impossible("the family lacks the specialization", message)
-    return Im2colView(request.target, request.direction, request.dtype, request.out_dtype, folds, request.repack)
+    return Im2colView(
+        request.target, request.direction, request.dtype, request.out_dtype, folds, request.repack, bool(request.form)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class Im2colView:
     out_dtype: str
     folds: bool
     repacks: bool
+    has_formula: bool
     template = "hopper/conv.j2"
 
     @property
@@ -75,7 +79,20 @@ class Im2colView:
 
     @property
     def has_epilogue(self) -> bool:
-        return self.direction == "forward"
+        return self.direction == "forward" or self.has_formula
+
+    @property
+    def can_slice(self) -> bool:
+        return self.direction == "backward_weight"
+
+    @property
+    def scatters(self) -> bool:
+        return self.direction == "backward_data"
+
+    def epilogue(self, asked: Epilogue) -> Epilogue:
+        """`out` is a matrix of pixels here, so an operand that lies like it is an ordinary full one."""
+        kinds = tuple("full" if each.kind == LIKE_OUT else each.kind for each in asked.operands)
+        return replace(asked, form=asked.form and replace(asked.form, kinds=kinds))
 
     def needs(self, tile: Tile) -> Mapping[str, Need]:
         def need(name: str) -> Need:
@@ -115,7 +132,7 @@ def _forward(terms: ConvTerms, tile: Tile) -> TiledProduct:
     a, b = _walked(terms.x, walks, tile.a), _weights(terms.w, tile.b.panels)
     arguments = [Argument("channels", "i32", terms.c), *_axis_arguments(terms, walks, "filter", "stride", "dilation")]
     rules = _walk_rules(terms.x, walks)
-    return TiledProduct(out.rows, terms.k, steps, 1, a, b, out, True, terms.epilogue, arguments, rules)
+    return TiledProduct(out.rows, terms.k, steps, 1, a, b, out, True, _epilogue(terms, out, tile), arguments, rules)
 
 
 def _backward_data(terms: ConvTerms, tile: Tile) -> TiledProduct:
@@ -138,7 +155,7 @@ def _backward_data(terms: ConvTerms, tile: Tile) -> TiledProduct:
     ]
     rules += _walk_rules(terms.y, walks)
     return TiledProduct(
-        m, terms.c, steps, phases, a, b, out, phases == 1, terms.epilogue, arguments, rules, phases == 1
+        m, terms.c, steps, phases, a, b, out, phases == 1, _epilogue(terms, out, tile), arguments, rules, phases == 1
     )
 
 
@@ -155,6 +172,17 @@ def _backward_weight(terms: ConvTerms, tile: Tile) -> TiledProduct:
 
 
 _PRODUCTS = {"forward": _forward, "backward_data": _backward_data, "backward_weight": _backward_weight}
+
+
+def _epilogue(terms: ConvTerms, out: Matrix, tile: Tile) -> EpilogueTerms:
+    """There is one group, and a batch is a phase. A full operand lies as `out` does."""
+    operands = (
+        replace(
+            given, batch_stride=0, **({"row_stride": out.row_stride, "column_stride": 1} if each.kind == "full" else {})
+        )
+        for given, each in zip(terms.epilogue.operands, tile.epilogue.operands, strict=True)
+    )
+    return replace(terms.epilogue, bias_stride_batch=0, operands=tuple(operands))
 
 
 def _windows(terms: ConvTerms) -> list[_Walk]:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from ...recipe import UNITS, Value, maximum, minimum, where
 from ...targets.rates import fitted_rates
+from .fetching import Fetch
 from .panels import LINE_BYTES, Panels
 from .product import Source, TiledProduct
 from .schedule import Schedule
@@ -12,24 +13,33 @@ from .tile import SUM_BYTES, Tile
 _SECTOR_BYTES = 32
 
 
-def estimate_us(product: TiledProduct, tile: Tile, schedule: Schedule, *, sliced: bool) -> Value:
+def estimate_us(product: TiledProduct, tile: Tile, schedule: Schedule, fetch: Fetch | None, *, sliced: bool) -> Value:
     rates = fitted_rates(tile.target, "hopper")
     size = schedule.cluster_m * schedule.cluster_n * schedule.split
     at_once = schedule.tiles * size / schedule.waves
     main_loop = schedule.steps * _step_us(product, tile, schedule, at_once, rates)
 
-    out_bytes = tile.m * tile.n * tile.out_bytes
+    out_bytes = tile.m * tile.n // tile.sums_a_result * tile.out_bytes
     slow_stores = where(product.tma_out, 0, rates.ordinary_store_us_a_byte) * out_bytes
     storing = (rates.store_us_a_byte * out_bytes + slow_stores) * tile.resident  # Neighbours take turns.
     finish = (rates.tile_us + rates.chunk_us * tile.chunks) + storing
+    last_stores = rates.last_store_us_a_byte * out_bytes + slow_stores
+    if tile.epilogue.form:
+        evaluating = _formula_us(tile, fetch, rates)
+        # `hidden_finish` counts a lone consumer's slowness already.
+        finish += evaluating / 2 if tile.pingpong else evaluating
+        last_stores += evaluating
     # One formula for both kinds of tile, so that their instances share a recipe.
     further_tile = maximum(main_loop + finish * (1 - tile.pingpong), finish * rates.hidden_finish * tile.pingpong)
     sent = rates.split_us_a_byte * tile.m * tile.n * SUM_BYTES / schedule.split
     exchange = (schedule.split - 1) * (rates.split_us + sent)
     work = (main_loop + schedule.waves * exchange) + (schedule.waves - 1) * further_tile
 
-    last_stores = (rates.last_store_us_a_byte * out_bytes + slow_stores) / schedule.split
-    fixed = (rates.launch_us + rates.sliced_us * sliced) + where(size > 1, rates.cluster_us, 0) + last_stores
+    fixed = (
+        (rates.launch_us + rates.sliced_us * sliced)
+        + where(size > 1, rates.cluster_us, 0)
+        + last_stores / schedule.split
+    )
     total: Value = (fixed + _memory_us(product, tile, rates)) + work
     return total
 
@@ -54,10 +64,28 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
     return step
 
 
+def _formula_us(tile: Tile, fetch: Fetch | None, rates: SimpleNamespace) -> Value:
+    """What a formula adds to one tile. The consumers that share it work side by side."""
+    each_result: Value = rates.gate_us if tile.epilogue.gating else rates.formula_us
+    waits: Value = 0
+    if fetch:
+        gathered = _full_operands(tile) - where(fetch.applies, 1, 0)
+        each_result += gathered * rates.gather_us
+        waits = where(fetch.applies, (tile.chunks - 1) // tile.slots, tile.chunks) * rates.operand_latency_us
+    total: Value = tile.chunks * (rates.formula_chunk_us + tile.results * each_result) + waits
+    return total
+
+
+def _full_operands(tile: Tile) -> int:
+    return sum(each.kind == "full" for each in tile.epilogue.operands)
+
+
 def _memory_us(product: TiledProduct, tile: Tile, rates: SimpleNamespace) -> Value:
     pitch = product.out.row_stride * tile.out_bytes
     off_line = where(pitch % LINE_BYTES == 0, 0, rates.off_line_rows)
     weight = rates.written * (1 + off_line + where(pitch % _SECTOR_BYTES == 0, 0, rates.off_sector_rows))
-    written = product.batch * product.m * product.n * tile.out_bytes * weight
+    if tile.fetched is not None:
+        weight += rates.operand_read * _full_operands(tile)
+    written = product.batch * product.m * product.n * (tile.out_bytes / tile.sums_a_result) * weight
     moving: Value = (product.a.total_bytes + product.b.total_bytes + written) / rates.memory_bytes_a_us
     return moving

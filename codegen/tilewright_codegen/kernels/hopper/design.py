@@ -1,6 +1,6 @@
 """A request as a view and a tile, and the launches that they make of a problem."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from ...source import render
 from ...support import reduce_launch
 from .conv_view import conv_view
 from .cost import estimate_us
+from .fetching import plan_fetch
 from .fragments import Fragments
 from .gemm_view import GemmView, takes_tma_stores
 from .product import OperationView, TiledProduct, input_maps, matrix_map, used_if
@@ -32,14 +33,14 @@ def derive_design(request: Request) -> "HopperDesign":
     if request.dtype not in INSTRUCTION_TYPES:
         message = f"wgmma takes {', '.join(INSTRUCTION_TYPES)}, not {request.dtype}"
         raise Impossible("the family lacks the type", message)
-    view = _gemm_view(request) if request.op == "gemm" else conv_view(request)
-    sliced = request.tile.get("sliced", False)
-    if sliced and request.op == "conv" and request.direction != "backward_weight":
+    view, sliced = _VIEWS[request.op](request), request.tile.get("sliced", False)
+    if sliced and not view.can_slice:
         message = f"of convolutions only backward_weight can be sliced, not {request.direction}"
         raise Impossible("the direction cannot be sliced", message, ("sliced",))
-    epilogue = Epilogue(request.dtype, request.out_dtype)
-    stored = replace(epilogue, out_dtype=epilogue.sum_type) if sliced else epilogue
-    return HopperDesign(request, view, derive_tile(request.tile, stored, request.target, view.k_major), sliced)
+    asked = Epilogue.of(request)
+    stored = Epilogue(request.dtype, asked.sum_type) if sliced else view.epilogue(asked)
+    tile = derive_tile(request.tile, stored, request.target, view.k_major, scatters=view.scatters)
+    return HopperDesign(request, view, tile, sliced)
 
 
 def _gemm_view(request: Request) -> OperationView:
@@ -50,7 +51,10 @@ def _gemm_view(request: Request) -> OperationView:
             "Layout rcr with `repack: true` takes every layout"
         )
         raise Impossible("8-bit operands must be contiguous in k", message)
-    return GemmView(request.dtype, layout)
+    return GemmView(request.dtype, layout, request.form.gating if request.form else None)
+
+
+_VIEWS: dict[str, Callable[[Request], OperationView]] = {"gemm": _gemm_view, "conv": conv_view}
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class HopperDesign:
         stored = replace(
             product, batch=slices, out=partials, tma_out=takes_tma_stores(partials), epilogue=EpilogueTerms()
         )
-        epilogue, target = Epilogue(self.request.dtype, self.request.out_dtype), self.request.target
+        epilogue, target = Epilogue.of(self.request), self.request.target
         add = reduce_launch(
             target, epilogue, product.epilogue, product.out, workspace, batch=1, splits=slices, when=True
         )
@@ -102,9 +106,13 @@ class HopperDesign:
 
     def _launch(self, product: TiledProduct, schedule: Schedule) -> Launch:
         tile, out = self.shape, product.out
+        fetch, (a, b, *up) = plan_fetch(product, tile), tile.feeds
+        columns = product.n // 2 if product.up else product.n
         maps: dict[str, TensorMap] = {
-            **input_maps(product.a, tile.feeds[0], product.m, schedule.cluster_n),
-            **input_maps(product.b, tile.feeds[1], product.n, schedule.cluster_m),
+            **input_maps(product.a, a, product.m, schedule.cluster_n),
+            **input_maps(product.b, b, columns, schedule.cluster_m),
+            **(input_maps(product.up, up[0], columns, schedule.cluster_m) if product.up else {}),
+            **({"fetched_map": fetch.tensor_map} if fetch else {}),
             "out_map": used_if(product.tma_out, matrix_map(out, product.batch, tile.staging, tile.staging.lines)),
         }
         arguments = (
@@ -118,6 +126,7 @@ class HopperDesign:
             Argument("tma_out", "i32", where(product.tma_out, 1, 0)),
             *schedule.arguments,
             *product.arguments,
+            *(fetch.arguments if fetch else ()),
             *(tile.epilogue.arguments(product.epilogue) if self.has_epilogue else ()),
         )
         return Launch(
@@ -128,19 +137,17 @@ class HopperDesign:
             cluster=(schedule.cluster_m, schedule.cluster_n, schedule.split),
             shared_bytes=schedule.shared_bytes,
             attributes={"dependent_launch": schedule.starts_early},
-            cost=estimate_us(product, tile, schedule, sliced=self.sliced),
+            cost=estimate_us(product, tile, schedule, fetch, sliced=self.sliced),
         )
 
     @property
     def _symbol(self) -> str:
         tile = self.shape
         flags = {"swap": tile.swap, "pingpong": tile.pingpong, "sliced": self.sliced}
-        return "_".join(
-            (
-                f"hopper_{self.view.name}_{tile.epilogue.dtype}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
-                f"c{tile.consumers}r{tile.resident}s{tile.slots}",
-                *(name for name, chosen in flags.items() if chosen),
-            )
+        return tile.epilogue.symbol(
+            f"hopper_{self.view.name}_{tile.epilogue.dtype}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
+            f"c{tile.consumers}r{tile.resident}d{tile.stages}s{tile.slots}",
+            *(name for name, chosen in flags.items() if chosen),
         )
 
     def _render(self, scheduler: DenseScheduler, reads_parts: bool, signature: Signature) -> str:

@@ -24,12 +24,27 @@ class Fragments:
     def right(self, thread: Any, value: Any) -> Any:
         return thread % 4 * 2 + Layout((2, 2, self.values // 4), (1, 0, 8))(value)
 
+    def result(self, thread: Any, index: Any) -> tuple[Any, Any]:
+        """Where a thread's result lies in the staged chunk, along left and right.
+
+        Under `swap` a gate and its up lie in two threads. The gate's finishes the upper of their two left rows.
+        """
+        tile = self.tile
+        if tile.keeps_fragments:
+            return self.left(thread, index), self.right(thread, index)
+        if not tile.swap:
+            return self.left(thread, index % 2 * 2), thread % 4 + index // 2 * 4
+        right = thread % 4 * 2 + index % 2 + index // 2 * 8
+        if tile.epilogue.gating == "halves":
+            return Layout((4, 8, 2, 2), (0, 1, 16, 8))(thread), right
+        return Layout((4, 2, 4, 4), (0, 4, 1, 8))(thread), right
+
     def staged(self, left: Any, right: Any) -> Any:
         """The byte of a staging slot."""
         return self.tile.staging.address(*((right, left) if self.tile.swap else (left, right)))
 
-    def staged_value(self, thread: Any, value: Any) -> Any:
-        return self.staged(self.left(thread, value), self.right(thread, value))
+    def staged_value(self, thread: Any, index: Any) -> Any:
+        return self.staged(*self.result(thread, index))
 
     def matrix_row(self, thread: Any, store: Any) -> Any:
         """The byte that a thread names to stmatrix: lanes 8j to 8j + 7 give the rows of its matrix j."""
@@ -41,12 +56,16 @@ class Fragments:
     def in_c(self) -> dict[str, Any]:
         """The functions above as C expressions, for the template."""
         thread, value, staging = symbol("thread", WARPGROUP), symbol("i", self.values), self.tile.staging
+        result = symbol("i", self.tile.results)
         printed = {
+            "result": self.result(thread, result),
             "left": self.left(thread, value),
             "right": self.right(thread, value),
             "staged_at": staging.address(symbol("row", staging.lines), symbol("col", staging.length)),
-            "staged_value": self.staged_value(thread, value),
+            "staged_value": self.staged_value(thread, result),
         }
         if self.tile.matrices:
-            printed["matrix_row"] = self.matrix_row(thread, symbol("store", self.values // (2 * self.tile.matrices)))
+            printed["matrix_row"] = self.matrix_row(
+                thread, symbol("store", self.tile.results // (2 * self.tile.matrices))
+            )
         return printed

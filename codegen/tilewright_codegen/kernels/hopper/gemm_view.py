@@ -1,26 +1,31 @@
 """Dense matrices as the operands of the kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
+from ...epilogue import Epilogue
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import Argument, Rule, all_of, ceil_div, either, maximum, where
-from .product import TMA_ALIGNMENT, Source, TiledProduct, matrix_source, strides_rule
+from ...recipe import Argument, Rule, TensorMap, Value, all_of, ceil_div, either, maximum, where
+from .panels import Operand
+from .product import TMA_ALIGNMENT, Source, TiledProduct, matrix_source, strides_rule, used_if
 from .tile import Tile
 
 
 @dataclass(frozen=True)
 class GemmView:
-    """`layout` is that of A and B as the kernel reads them."""
+    """`layout` is that of A and B as the kernel reads them, and `gating` the request's."""
 
     dtype: str
     layout: str
+    gating: str | None = None
     template = "hopper/gemm.j2"
     has_epilogue = True
+    can_slice = True
+    scatters = False
 
     @property
     def name(self) -> str:
@@ -30,35 +35,90 @@ class GemmView:
     def k_major(self) -> tuple[bool, bool]:
         return self.layout[0] == "r", self.layout[1] == "c"
 
+    def epilogue(self, asked: Epilogue) -> Epilogue:
+        """Where a column of B is a line, TMA takes pairs apart as it loads, and the kernel of halves serves them."""
+        if asked.form and asked.gating == "pairs" and self.k_major[1]:
+            return replace(asked, form=replace(asked.form, gating="halves"))
+        return asked
+
     def needs(self, tile: Tile) -> Mapping[str, Need]:
         read = Need(TMA_ALIGNMENT // ITEMSIZE[self.dtype], whole_vectors=False, further=_reachable)
-        return {"a": read, "b": read, "out": Need(contiguous=False)}
+        in_parts = read if tile.epilogue.gating == "halves" else replace(read, part_multiple=tile.n)
+        return {"a": read, "b": in_parts, "out": Need(contiguous=False)}
 
     def product(self, terms: GemmTerms, tile: Tile) -> TiledProduct:
         empty = terms.k == 0
-
-        def source(matrix: Matrix, order: str, panels: Any) -> Source:
-            # An empty operand may have no address. Its map points anywhere, and the one step reads past its edge.
-            pointer = either(empty, terms.workspace, matrix.pointer)
-            return matrix_source(replace(matrix.as_rows(order), pointer=pointer), terms.batch, panels)
-
-        return TiledProduct(
+        a = _source(terms, terms.a, self.layout[0], tile.a)
+        product = TiledProduct(
             terms.m,
             terms.n,
             maximum(ceil_div(terms.k, tile.k), 1),
             terms.batch,
-            source(terms.a, self.layout[0], tile.a.panels),
-            source(terms.b, self.layout[1], tile.b.panels),
+            a,
+            _source(terms, terms.b, self.layout[1], tile.b),
             terms.out,
             takes_tma_stores(terms.out),
             terms.epilogue,
-            arguments=(
-                Argument("k_origin", "u32", where(empty, tile.k, 0)),
-                Argument("a_batched", "i32", where(terms.a.batch_stride == 0, 0, 1)),
-                Argument("b_batched", "i32", where(terms.b.batch_stride == 0, 0, 1)),
-            ),
+            arguments=(Argument("k_origin", "u32", where(empty, tile.k, 0)), _batched("a", terms.a)),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
         )
+        with_b = self._with_halves if tile.epilogue.gating == "halves" else self._with_parts
+        return with_b(product, terms, tile)
+
+    def _with_halves(self, product: TiledProduct, terms: GemmTerms, tile: Tile) -> TiledProduct:
+        if self.gating == "pairs":
+            gate = replace(terms.b, columns=terms.out.columns, column_stride=2 * terms.b.column_stride)
+            up = replace(gate, pointer=gate.pointer.plus(terms.b.column_stride * ITEMSIZE[self.dtype]))
+            product = replace(
+                product, epilogue=replace(terms.epilogue, first_up=1), rules=_reachable(gate.transposed())
+            )
+        else:
+            gate, up = terms.b_parts
+        gates, ups = (_source(terms, half, self.layout[1], tile.b) for half in (gate, up))
+        step = Argument("gate_step", "i32", 2 if self.gating == "pairs" else 1)
+        return replace(
+            product,
+            b=replace(gates, total_bytes=2 * gates.total_bytes),
+            up=ups,
+            arguments=(*product.arguments, _batched("gate", gate), _batched("up", up), step),
+        )
+
+    def _with_parts(self, product: TiledProduct, terms: GemmTerms, tile: Tile) -> TiledProduct:
+        """Each tile lies in one part, and only the last part has an edge."""
+        first, second, *rest = terms.b_parts
+        third = rest[0] if rest else replace(second, columns=0)
+        order, rules = self.layout[1], []
+        if self.gating == "halves":
+            sentence = "half of n, {half}, is not a multiple of the tile's {tile}"
+            rules.append(Rule(first.columns % tile.n == 0, sentence, half=first.columns, tile=tile.n))
+
+        def map_of(part: Matrix) -> Callable[[Value], TensorMap]:
+            return lambda lines: used_if(part.columns > 0, _source(terms, part, order, tile.b).tensor_map(lines))
+
+        last = either(third.columns > 0, third, either(second.columns > 0, second, first))
+        b = replace(
+            product.b,
+            total_bytes=_source(terms, replace(first, columns=terms.n), order, tile.b).total_bytes,
+            later_parts={"second": map_of(second), "third": map_of(third)},
+            last_part=_source(terms, last, order, tile.b).tensor_map,
+        )
+        bits = [where(part.batch_stride == 0, 0, 2**at) for at, part in enumerate((first, second, third))]
+        arguments = (
+            Argument("b_batched", "i32", bits[0] + bits[1] + bits[2]),
+            Argument("b_second_col", "i32", first.columns),
+            Argument("b_third_col", "i32", first.columns + second.columns),
+        )
+        return replace(product, b=b, arguments=(*product.arguments, *arguments), rules=rules)
+
+
+def _source(terms: GemmTerms, matrix: Matrix, order: str, operand: Operand) -> Source:
+    # An empty operand may have no address. Its map points anywhere, and the one step reads past its edge.
+    pointer = either(terms.k == 0, terms.workspace, matrix.pointer)
+    return matrix_source(replace(matrix.as_rows(order), pointer=pointer), terms.batch, operand.panels)
+
+
+def _batched(name: str, matrix: Matrix) -> Argument:
+    return Argument(f"{name}_batched", "i32", where(matrix.batch_stride == 0, 0, 1))
 
 
 def takes_tma_stores(out: Matrix) -> Any:

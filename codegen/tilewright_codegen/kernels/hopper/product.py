@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
-from ...epilogue import EpilogueTerms
+from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import (
     Argument,
     Launch,
@@ -74,6 +74,7 @@ class TiledProduct:
     before: Sequence[Launch] = ()
     after: Sequence[Launch] = ()
     workspace_bytes: Value = 0
+    up: Source | None = None  # With a gate in halves, `b` has the gates, and counts the bytes of both.
 
 
 class OperationView(Protocol):
@@ -91,6 +92,16 @@ class OperationView(Protocol):
 
     @property
     def has_epilogue(self) -> bool: ...
+
+    @property
+    def can_slice(self) -> bool: ...
+
+    @property
+    def scatters(self) -> bool:
+        """Whether neighbouring rows of the product may lie apart in `out`."""
+
+    def epilogue(self, asked: Epilogue) -> Epilogue:
+        """The epilogue as the kernel sees it."""
 
     def needs(self, tile: Tile) -> Mapping[str, Need]: ...
 

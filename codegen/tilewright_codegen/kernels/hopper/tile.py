@@ -36,7 +36,8 @@ class Tile:
     """Every compile-time choice of one kernel.
 
     wgmma takes 64 rows of its `left` operand and any multiple of 8 of its `right` one. Those are
-    A and B, or B and A under `swap`.
+    A and B, or B and A under `swap`. Under a gate, `n` counts the columns of both halves, and a chunk of sums gives
+    half as many results.
     """
 
     target: Target
@@ -47,11 +48,12 @@ class Tile:
     consumers: int
     pingpong: bool
     resident: int
+    scatters: bool = False  # Whether rows of out lie apart, so that finding an operand's takes registers.
     stages: int = 0
     slots: int = 2  # Staging buffers of each consumer, for output on its way to global memory.
 
     max_stages = MAX_STAGES
-    barrier_bytes = 16 * MAX_STAGES + 32
+    barrier_bytes = 16 * MAX_STAGES + 48
     early_steps = 2  # Asked of L2 before anything else is ready.
     patience_cycles = 400  # A producer that has not started by then is waiting for the previous kernel.
 
@@ -146,22 +148,42 @@ class Tile:
         if self.swap and sums > 160:
             return math.gcd(self.right.extent, 16)
         roomy = 64 <= sums <= 128 and self.resident == 1 and self.out_bytes <= 2 and self.epilogue.real_type == "f32"
-        return math.gcd(self.right.extent, 64 if roomy else 32)
+        arrays = sum(each.kind != "scalar" for each in self.epilogue.operands)
+        return math.gcd(self.right.extent, 64 if roomy and arrays <= (0 if self.scatters else 1) else 32)
 
     @property
     def chunks(self) -> int:
         return self.slabs * self.right.extent // self.chunk
 
+    @property
+    def sums_a_result(self) -> int:
+        return 2 if self.epilogue.gating else 1
+
     @cached_property
     def staging(self) -> Panels:
         """One chunk as it lies in `out`."""
-        shape = (self.chunk, SLAB) if self.swap else (SLAB, self.chunk)
-        return Panels(*shape, self.out_bytes)
+        rows, columns = (self.chunk, SLAB) if self.swap else (SLAB, self.chunk)
+        return Panels(rows, columns // self.sums_a_result, self.out_bytes)
+
+    @property
+    def results(self) -> int:
+        """The elements of a staged chunk that one thread holds."""
+        return self.staging.lines * self.staging.length // WARPGROUP
+
+    @property
+    def keeps_fragments(self) -> bool:
+        """Whether results lie in the threads as wgmma's sums do."""
+        return self.epilogue.gating is None or (self.epilogue.gating == "halves" and not self.swap)
 
     @property
     def matrices(self) -> int:
-        """The 8x8 matrices that one stmatrix writes; 0 for types that it cannot write."""
-        return min(4, self.chunk // 4) if self.out_bytes == 2 else 0
+        """The 8x8 matrices that one stmatrix writes; 0 where it cannot write the results."""
+        return min(4, self.results // 2) if self.out_bytes == 2 and self.keeps_fragments else 0
+
+    @property
+    def fetched(self) -> int | None:
+        """Which of the formula's operands TMA may bring into the staging slots: the first as large as `out`."""
+        return next((at for at, each in enumerate(self.epilogue.operands) if each.kind == "full"), None)
 
     @property
     def stage_bytes(self) -> int:
@@ -173,9 +195,12 @@ class Tile:
 
     @property
     def factor_bytes(self) -> int:
-        """One consumer's bias and scales, for its rows and its columns."""
-        real_bytes = 8 if self.epilogue.real_type == "f64" else 4
-        return (self.slabs * SLAB + self.right.extent) * real_bytes * (1 + self.epilogue.scaled)
+        """The size of `Factors`, of which each consumer has one."""
+        kinds = [each.kind for each in self.epilogue.operands]
+        vectors = 1 + self.epilogue.scaled + kinds.count("vector")
+        traded = WARPGROUP * self.results if self.swap and self.epilogue.gating == "halves" else 0
+        reals = vectors * (self.slabs * SLAB + self.right.extent) + traded + kinds.count("scalar")
+        return -(-reals * (8 if self.epilogue.real_type == "f64" else 4) // 16) * 16
 
     @property
     def staging_offset(self) -> int:
@@ -208,7 +233,9 @@ def _aligned(size: int) -> int:
     return -(-size // _SWIZZLE_ALIGNMENT) * _SWIZZLE_ALIGNMENT
 
 
-def derive_tile(keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_major: tuple[bool, bool]) -> Tile:
+def derive_tile(
+    keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_major: tuple[bool, bool], *, scatters: bool = False
+) -> Tile:
     """Complete a spec's tile. `k_major` says of A and of B whether k is its contiguous axis."""
     size = ITEMSIZE[epilogue.dtype]
     a = Operand("a", keys["m"], keys["k"], size, k_major[0])
@@ -225,8 +252,12 @@ def derive_tile(keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_m
         consumers=keys.get("consumers", 2 if pingpong or left.extent % (2 * SLAB) == 0 else 1),
         pingpong=pingpong,
         resident=keys.get("resident", 1),
+        scatters=scatters,
     )
     _check_shape(tile)
+    if epilogue.gating == "halves":
+        # wgmma spreads its left rows over the warps, so there each slab takes some of both halves.
+        tile = replace(tile, b=replace(b, runs=2 * b.extent // SLAB if swap else 2))
     _check_registers(tile)
     return _fill_shared_memory(tile, keys.get("stages"))
 
@@ -249,6 +280,10 @@ def _check_shape(tile: Tile) -> None:
     elif tile.out_bytes == 1 and not tile.swap:
         _check_multiple(right, tile.right.extent, 16, "TMA stores at least 16 bytes of a row")
     _check_multiple(right, tile.right.extent, 8, "wgmma takes 8 at a time")
+    if tile.epilogue.gating and not tile.swap:
+        whole_lines = tile.epilogue.gating == "halves" and not tile.b.k_major
+        step = 32 if whole_lines or tile.out_bytes == 1 else 16
+        _check_multiple("n", tile.n, step, "a gate takes half of the columns")
     _check_multiple("k", tile.k, tile.instruction_k, f"wgmma takes {INSTRUCTION_K_BYTES} bytes at a time")
     if tile.promotes and tile.k > _PROMOTION_DEPTH:
         message = f"k is {tile.k}, but fp8 sums must move to f32 every {_PROMOTION_DEPTH}"
@@ -264,10 +299,17 @@ def _check_registers(tile: Tile) -> None:
         raise Impossible("the sums do not fit in registers", message, ("n", "m", "resident"))
 
 
+def _default_stages(tile: Tile, budget: int) -> int:
+    """As many as fit. A deep pipeline gives one up, if a fetched operand's tile would otherwise lack slots."""
+    most = max(min((budget - tile.ring_offset) // tile.stage_bytes, MAX_STAGES), 2)
+    cramped = replace(tile, slots=tile.chunks).ring_offset + most * tile.stage_bytes > budget
+    return most - 1 if tile.fetched is not None and cramped and most > 3 else most
+
+
 def _fill_shared_memory(tile: Tile, stages: int | None) -> Tile:
     """Gives the pipeline its stages, and the output what is left."""
     budget = tile.target.unit_shared_bytes // tile.resident - tile.target.reserved_shared_bytes
-    stages = stages or max(min((budget - tile.ring_offset) // tile.stage_bytes, MAX_STAGES), 2)
+    stages = stages or _default_stages(tile, budget)
     needed = tile.ring_offset + stages * tile.stage_bytes
     if needed > budget:
         message = (
