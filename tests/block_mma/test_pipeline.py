@@ -176,6 +176,7 @@ def test_a_planted_fault_is_caught(emulated, pipeline, right, wrong, shows_in_as
         ("gfx942", "f16", "128x128x64", {"pipeline": "interleaved", "vector": 1, "threads": 256}, "64 loads in a step"),
         ("gfx950", "f16", "64x64x64", {"pipeline": "direct", "vector": 4}, "16 bytes at a time, not 8"),
         ("gfx950", "f16", "64x64x64", {"pipeline": "direct", "k_pack_a": 8}, "has k_pack_a: 64"),
+        ("gfx950", "f16", "160x128x32", {"pipeline": "direct", "threads": 64, "atom": "32x32x16"}, "320 sums"),
         ("gfx950", "i8>i32", "64x64x128", {"pipeline": "direct"}, "needs B contiguous in k"),
     ],
 )

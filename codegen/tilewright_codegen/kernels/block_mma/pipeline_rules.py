@@ -46,6 +46,9 @@ def pipelined_stages(keys: Mapping[str, Any], a: Operand, b: Operand) -> int:
     if a.loads + b.loads > _MOST_LOADS:
         message = f"{name} would give a thread {a.loads + b.loads} loads in a step; the limit is {_MOST_LOADS}"
         raise Impossible("too many loads for the pipeline", message, ("vector", "k", "threads", "m", "n"))
+    if (sums := a.extent * b.extent // a.threads) > _ACCUMULATORS:
+        message = f"{name} would give a thread {sums} sums; it has {_ACCUMULATORS} accumulator registers"
+        raise Impossible("too many registers", message, ("threads", "m", "n"))
     return stages
 
 
