@@ -252,8 +252,8 @@ class Library:
     ) -> Any:
         if unknown:
             raise ArgumentTypeError(f"a convolution takes no {', '.join(unknown)}")
-        rest = *hashable(window), layout, hashable(shape), activation, out_dtype
-        options, arrays = conv_call(direction, inputs, bias, operands, epilogue, *rest)
+        rest = *hashable(window), layout, hashable(shape), activation, out_dtype, None
+        options, arrays = conv_call(direction, inputs, bias, operands, epilogue, rest)
         settings = instance, target, deterministic, False, steering_key()
         return self._dispatch(options, arrays, out, stream, settings)
 

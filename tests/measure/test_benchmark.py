@@ -147,3 +147,13 @@ def test_on_a_gpu_a_foreign_kernel_follows_each_call_of_each_side(target):
     times = timing.median_times_us(sides, SimpleNamespace(device=Recorder(), sets=[{}, {}]), estimate_us=1000)
     assert captured == [[(name, 0, 7), foreign, (name, 1, 7), foreign] for name in sides]
     assert times == pytest.approx({"ours": 3, "peer": 3})
+
+
+def test_bench_times_a_baseline_beside_the_library(planted, run_cli, tmp_path):
+    (tmp_path / "workload.txt").write_text("gemm m=20 n=30 k=40")
+    folders = "--library", planted("right"), "--baseline", planted("right")
+    report = json.loads(
+        run_cli("bench", tmp_path / "workload.txt", *folders, "--no-peer", "--rounds", 1, "--json").stdout
+    )
+    (result,) = report["results"]
+    assert report["baseline_mean_ratio"] == pytest.approx(result["baseline_time_us"] / result["time_us"])

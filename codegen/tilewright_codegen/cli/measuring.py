@@ -125,6 +125,7 @@ def bench(
     rounds: RoundsOption = 7,
     db: Annotated[Path | None, typer.Option(metavar="FILE", help="A tuning file.")] = None,
     tables: Annotated[bool, typer.Option(help="Let the library's shipped tuning tables choose.")] = True,
+    baseline: Annotated[Path | None, typer.Option(metavar="DIR", help="Time this other library too.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the ratios: .svg, .png or .pdf.")] = None,
     dtype: DtypeOption = None,
     as_json: JsonOption = False,
@@ -139,7 +140,10 @@ def bench(
         plotting.check_plot_path(plot)
     source, opened = _open(library, db=db, tables=tables)
     opened.sites.device(opened.sites.target(target))
-    settings = benchmark.Settings(target, only=kernel, deterministic=not atomics, peer=peer, rounds=rounds)
+    other = _open(baseline, tables=tables)[0] if baseline else None
+    settings = benchmark.Settings(
+        target, only=kernel, deterministic=not atomics, peer=peer, rounds=rounds, baseline=other
+    )
     results = []
     with progress_bar("Timing") as progress:
         for result in benchmark.measure(source, problems, settings):
@@ -247,6 +251,9 @@ def _print_bench(results: list["Result"], totals: dict[str, Any]) -> None:
     if totals["tuned"]:
         others = f"; the others' mean is {totals['untuned_mean_ratio']:.3f}" if totals["untuned_mean_ratio"] else ""
         print(f"A tuning table or file chose for {totals['tuned']} of {len(results)} problems{others}")
+    if totals["baseline_mean_ratio"]:
+        mean, worst = totals["baseline_mean_ratio"], totals["baseline_worst_ratio"]
+        print(f"The baseline's time over ours: geometric mean {mean:.3f}, worst {worst:.3f}")
     if totals["compared"]:
         peers = ", ".join(sorted({each.peer for each in results if each.peer}))
         device = next(each.device for each in results if each.device)

@@ -91,7 +91,7 @@ class Call:
                 out, address = self._allocate(first)
             except (MemoryError, RuntimeError) as error:  # PyTorch raises the second
                 raise DeviceError(f"the result could not be allocated: {error}") from error
-            addresses = (address, *addresses[1:])
+            addresses = (address,) + addresses[1:]  # noqa: RUF005  # unpacking takes twice as long
         else:
             if addresses != self._apart:
                 self._check_overlap(addresses)

@@ -32,10 +32,11 @@ class Dispatcher:
             out_key, out_at = _ABSENT if out is None else FRAMEWORKS[type(out)].probe(out)
             key: tuple[Any, ...] = options, settings, out_key, first_key, second_key
             addresses: tuple[int, ...] = out_at, first_at, second_at
-            for array in arrays[2:]:
-                array_key, at = FRAMEWORKS[type(array)].probe(array)
-                key += (array_key,)
-                addresses += (at,)
+            if len(arrays) > 2:
+                for array in arrays[2:]:
+                    array_key, at = FRAMEWORKS[type(array)].probe(array)
+                    key += (array_key,)
+                    addresses += (at,)
             call = self._calls[key]
         except (KeyError, TypeError):
             call = None

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar
 
 from ..caching import cached_property, without_collection
@@ -36,7 +36,7 @@ class TargetInfo:
     aliases: Sequence[str] = field(default=(), hash=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Instance:
     """One kernel of a library, with its rules. Paths are relative to the library; `binary` is None until built."""
 
@@ -69,7 +69,7 @@ class Instance:
         return self.target, self.op, self.direction, self.dtype, self.out_dtype, self.epilogue or "", self.gating or ""
 
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in self.__slots__ if key not in ("recipe", "constants")}
+        return {key: getattr(self, key) for key in self.__dataclass_fields__ if key not in ("recipe", "constants")}
 
     def __str__(self) -> str:
         return self.name
@@ -212,12 +212,16 @@ class Manifest:
         return document
 
 
+_REQUIRED = {kind: {each.name for each in fields(kind) if each.default is MISSING} for kind in (TargetInfo, Instance)}
+
+
 def _record(kind: type[Entry], entry: dict[str, Any]) -> Entry:
-    """A key that a later release has added is passed over."""
-    try:
-        return kind(**entry)
-    except TypeError:
-        return kind(**{key: value for key, value in entry.items() if key in kind.__dataclass_fields__})
+    """A key that a later release has added does no harm. A frozen class's own constructor would be most of `load`."""
+    if not _REQUIRED[kind] <= entry.keys():
+        raise KeyError(min(_REQUIRED[kind] - entry.keys()))
+    record = object.__new__(kind)
+    vars(record).update(entry)
+    return record
 
 
 def _sequence(value: Any) -> Sequence[Any]:

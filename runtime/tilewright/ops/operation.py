@@ -15,6 +15,8 @@ class OptionalField(NamedTuple):
     usual: int
     #: What a problem asks for when the field has another value.
     feature: str
+    #: Other fields, which are 0 while it has the usual value.
+    zeros: tuple[str, ...] = ()
 
 
 #: Those of every operation.

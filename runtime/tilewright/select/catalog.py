@@ -97,8 +97,10 @@ class Catalog:
     def estimates(self, query: Query, disabled: tuple[str, ...] = ()) -> Estimates:
         """The model's cost of each instance of the query's kind, with inf where its rules seem to refuse."""
         try:
-            known = self._rankings.get((query.kind, disabled))
-            instances, ranking, preferences = known or self._ranking(query.kind, disabled)
+            optional = OPERATIONS[query.problem.op].optional_fields
+            usual = tuple([name for name, field in optional.items() if query.fields[name] == field.usual])
+            known = self._rankings.get((query.kind, disabled, usual))
+            instances, ranking, preferences = known or self._ranking(query.kind, disabled, usual)
             costs = ranking(scope := self._scope(query))
             return Estimates(instances, costs, preferences.ranks(costs, scope))
         except SIGNS_OF_DAMAGE as error:
@@ -143,17 +145,23 @@ class Catalog:
         later = self._later_fields[query.problem.op]
         return later | query.scope if later else query.scope
 
-    def _ranking(self, kind: tuple[str, ...], disabled: tuple[str, ...]) -> tuple[list[Instance], Ranking, Preferences]:
-        runs = defaultdict(list)
+    def _ranking(
+        self, kind: tuple[str, ...], disabled: tuple[str, ...], usual: tuple[str, ...]
+    ) -> tuple[list[Instance], Ranking, Preferences]:
+        """For problems in which these optional fields have their usual values. They then pay nothing for them."""
+        runs, settled = defaultdict(list), {}
+        for name in usual:
+            field = OPERATIONS[kind[1]].optional_fields[name]
+            settled |= {name: field.usual, **dict.fromkeys(field.zeros, 0)}
         for instance in self.kinds.get(kind, ()):
             if not is_disabled(instance, disabled):
                 runs[instance.recipe].append(instance)
         with without_collection():
             entries = [(self.recipes[number].entry, each) for number, each in runs.items()]
-            ranking, preferences = Ranking(entries, self.compiler), Preferences(entries, self.compiler)
+            ranking, preferences = Ranking(entries, self.compiler, settled), Preferences(entries, self.compiler)
         instances = [instance for members in runs.values() for instance in members]
-        self._rankings[kind, disabled] = instances, ranking, preferences
-        return self._rankings[kind, disabled]
+        self._rankings[kind, disabled, usual] = instances, ranking, preferences
+        return self._rankings[kind, disabled, usual]
 
 
 def _ascending(costs: "np.ndarray[Any, Any]") -> Iterator[int]:

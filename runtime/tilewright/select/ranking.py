@@ -33,16 +33,30 @@ class _Node:
     users: list["_Node"] = field(default_factory=list)
 
 
-class Ranking:
-    """`runs` pairs each recipe with its instances. The estimates come in that order, with inf for a refusal."""
+def _truth(node: _Node) -> bool | None:
+    """That of a condition which is known, and the same for all instances."""
+    return bool(node.known[0]) if node.known is not None and len(node.known) == 1 else None
 
-    def __init__(self, runs: Sequence[tuple[dict[str, Any], Sequence[Instance]]], compiler: Compiler) -> None:
+
+class Ranking:
+    """`runs` pairs each recipe with its instances. The estimates come in that order, with inf for a refusal.
+
+    `settled` are fields that have these values in every call. What they rule out is left out of the program.
+    """
+
+    def __init__(
+        self,
+        runs: Sequence[tuple[dict[str, Any], Sequence[Instance]]],
+        compiler: Compiler,
+        settled: Scope | None = None,
+    ) -> None:
         self._compiler = compiler
         self._nodes: list[_Node] = []
-        self._of_problem: dict[str, _Node] = {}
+        self._of_problem = {name: _Node(known=np.array([value], float)) for name, value in (settled or {}).items()}
         self._fields: list[str] = []
         with np.errstate(all="ignore"):
             roots = [self._estimate(recipe, instances) for recipe, instances in runs]
+        self._link(roots)
         self._known = self._place_known(roots)
         self._size = len(self._fields) + len(self._known)
         self._rounds: list[list[tuple[str, Any, slice]]] = []
@@ -91,7 +105,10 @@ class Ranking:
 
     def _node(self, tree: Any, named: dict[str, _Node]) -> _Node:
         if isinstance(tree, list):
-            return self._apply(tree[0], [self._node(operand, named) for operand in tree[1:]])
+            first = self._node(tree[1], named)
+            if tree[0] == "if" and (holds := _truth(first)) is not None:
+                return self._node(tree[2 if holds else 3], named)
+            return self._apply(tree[0], [first, *[self._node(operand, named) for operand in tree[2:]]])
         if not isinstance(tree, str):
             return _Node(known=np.array([tree], float))
         made = named if self._compiler.varies(tree) else self._of_problem
@@ -103,6 +120,10 @@ class Ranking:
         return made[tree]
 
     def _apply(self, operator: str, operands: Sequence[_Node]) -> _Node:
+        if operator in AS_ARITHMETIC:
+            for one, other in (operands, operands[::-1]):
+                if (holds := _truth(one)) is not None:
+                    return other if holds == (operator == "and") else one
         operator = AS_ARITHMETIC.get(operator, operator)
         values = [operand.known for operand in operands if operand.known is not None]
         if len(values) == len(operands):
@@ -110,13 +131,20 @@ class Ranking:
             for step in steps_of(operator, np.broadcast_arrays(*values), known):
                 step()
             return _Node(known=known)
-        node = _Node(operator, operands)
-        for operand in operands:
-            if operand.operator:
-                operand.users.append(node)
-                node.waiting += 1
-        self._nodes.append(node)
-        return node
+        self._nodes.append(_Node(operator, operands))
+        return self._nodes[-1]
+
+    def _link(self, roots: list[_Node]) -> None:
+        """Drops the nodes that no estimate reads, and tells the others what waits for them."""
+        read = set(roots)
+        for node in reversed(self._nodes):
+            if node in read:
+                read.update(node.operands)
+                for operand in node.operands:
+                    if operand.operator:
+                        operand.users.append(node)
+                        node.waiting += 1
+        self._nodes = [node for node in self._nodes if node in read]
 
     def _place_known(self, roots: list[_Node]) -> "np.ndarray[Any, Any]":
         used = (*roots, *(operand for node in self._nodes for operand in node.operands))

@@ -3,6 +3,7 @@
 import os
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -40,6 +41,8 @@ class Settings:
     peer: bool = True
     thorough: bool = False
     rounds: int = interleaving.ROUNDS
+    #: Another library, such as an earlier build, whose choice is timed in the same run.
+    baseline: Source | None = None
 
 
 @dataclass
@@ -69,6 +72,7 @@ class Result:
     peer_time_us: float | None = None
     ratio: float | None = None
     note: str | None = None
+    baseline_time_us: float | None = None
 
     @property
     def tuned(self) -> bool:
@@ -104,6 +108,7 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
 
     ratios = [each.ratio for each in results if each.ratio]
     untuned = [each.ratio for each in results if each.ratio and not each.tuned]
+    gains = [each.baseline_time_us / each.time_us for each in results if each.baseline_time_us and each.time_us]
     serial = [
         each.peer_time_us / (each.serial_time_us or each.time_us)
         for each in results
@@ -119,6 +124,8 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
         "untuned_mean_ratio": mean(untuned),
         "serial_mean_ratio": mean(serial),
         "serial_worst_ratio": min(serial, default=None),
+        "baseline_mean_ratio": mean(gains),
+        "baseline_worst_ratio": min(gains, default=None),
         "mean_over_floor": mean([each.time_us / max(each.floor_us or 0, 1) for each in results if each.time_us]),
     }
 
@@ -183,6 +190,11 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
         os.environ[_DEPENDENT_LAUNCH] = "0"
         contenders["serial"] = partial(staged.launch, _plan(library, plan.choice))
         os.environ[_DEPENDENT_LAUNCH] = before
+    if settings.baseline:
+        with suppress(UnservedError):
+            baseline = opened(settings.baseline)
+            other = _plan(baseline, _choose(baseline, plan.problem, settings))
+            contenders["baseline"] = _through_arrays(other, staged) if on_host else partial(staged.launch, other)
     peer: Peer | None = None
     if settings.peer:
         try:
@@ -197,6 +209,7 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
     times = {key: each.median_us for key, each in timings.items()}
     result.neighbour_us = None if on_host else interleaving.neighbour_us(plan.device)
     result.time_us, result.serial_time_us = times["ours"], times.get("serial")
+    result.baseline_time_us = times.get("baseline")
     result.tflops = plan.problem.flops / times["ours"] / 1e6
     result.gbps = bytes_moved(plan.problem) / times["ours"] / 1e3
     if peer:

@@ -114,23 +114,23 @@ class ConvOptions(NamedTuple):
 
 
 def conv_call(
-    direction: str, inputs: tuple[Any, ...], bias: Any, operands: Any, epilogue: Any, *rest: Any
+    direction: str, inputs: tuple[Any, ...], bias: Any, operands: Any, epilogue: Any, rest: tuple[Any, ...]
 ) -> tuple[ConvOptions, tuple[Any, ...]]:
-    """A call's options, and the arrays that it reads. `rest` are the options that follow the direction."""
+    """A call's options, and the arrays that it reads. `rest` are all the options that follow the direction."""
     names, formula = _INPUTS[direction], NO_FORMULA
     if bias is not None:
         names, inputs = (*names, "bias"), (*inputs, bias)
     if epilogue is not None or operands is not None:
         formula, arrays = formula_call(epilogue, operands, ConvProblem)
         names, inputs = names + formula.buffers, inputs + arrays
-    return ConvOptions(names, formula, direction, *rest), inputs
+    return tuple.__new__(ConvOptions, (names, formula, direction, *rest)), inputs
 
 
 def planned_call(problem: ConvProblem) -> PlannedCall:
     window = problem.stride, tuple(zip(problem.pad, problem.pad_end, strict=True)), problem.dilation, problem.groups
     shape = ungrouped(problem.result, problem.operands["out"], problem.layout).shape
+    epilogue = problem.epilogue or None
     fixed = (
-        problem.epilogue or None,
         *window,
         problem.layout,
         shape,
@@ -146,7 +146,7 @@ def planned_call(problem: ConvProblem) -> PlannedCall:
             raise ArgumentError("a convolution takes no alpha, beta or scales")
         if problem.epilogue:
             operands = planned_operands(problem, operands)
-        return conv_call(problem.direction, (first, second), bias, operands, *fixed)
+        return conv_call(problem.direction, (first, second), bias, operands, epilogue, fixed)
 
     return call
 

@@ -143,6 +143,10 @@ class GemmOptions(NamedTuple):
         return out, matrices, kinds
 
 
+# A named tuple's own constructor takes as long as the rest of `gemm_call`.
+_new, _USUAL = tuple.__new__, tuple(GemmOptions._field_defaults.values())
+
+
 def gemm_call(
     a: Any,
     b: Any,
@@ -169,7 +173,7 @@ def gemm_call(
     if bias is not None:
         names, arrays = (*names, "bias"), (*arrays, bias)
     if scale_a is scale_b is operands is epilogue is gating is None:
-        return GemmOptions(names, alpha, beta, activation, out_dtype), arrays
+        return _new(GemmOptions, (names, alpha, beta, activation, out_dtype, *_USUAL)), arrays
     has_number_scale = False
     for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
         if scale is not None and isinstance(scale, numbers.Real):

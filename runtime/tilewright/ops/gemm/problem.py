@@ -27,7 +27,7 @@ _BUFFERS = (
 _STRIDE_FIELDS = {
     each.name: [f"{each.name}_stride_{axis}" for axis in each.axes] for each in _BUFFERS if each.role != "vector"
 }
-_LATER_PART_FIELDS = {field: 0 for name in PARTS[1:] for field in (*_STRIDE_FIELDS[name], f"{name}_columns")}
+LATER_PART_FIELDS = {field: 0 for name in PARTS[1:] for field in (*_STRIDE_FIELDS[name], f"{name}_columns")}
 _MATRICES = (("a", "a"), ("b", "b"), ("c", "out"))  # the letter in keys, and the buffer
 #: Under `batch_invariant`, the choice is made for the first number of rows, among instances that take them all.
 _INVARIANT_ROWS = (67, 1, 100_003)
@@ -227,7 +227,7 @@ class GemmProblem(Problem):
             "scale_b_kind": SCALES.index(self.scale_b),
             "parts": len(self.parts) or 1,
             "b_columns": operands["b"].shape[2],
-            **_LATER_PART_FIELDS,
+            **LATER_PART_FIELDS,
         }
         for _, name in _MATRICES:
             found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))
