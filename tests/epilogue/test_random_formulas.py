@@ -19,7 +19,7 @@ GPU_TYPES = (("f16", "f32"), ("bf16", "bf16"), ("f16", "f16"), ("i8", "f32"), ("
 def spec_of(seed, op, kernel, target, tile, types):
     if op == "gemm":
         formula = random_formula(seed)
-        kind = {"specializations": "mnk_padding", "layouts": "rcr" if seed % 2 or types[0] == "i8" else "rrr"}
+        kind = {"specializations": "mnk_padding", "layouts": "rcr" if seed // 2 % 2 or types[0] == "i8" else "rrr"}
     else:
         formula = random_formula(seed, ("full", "column", "scalar"), gates=False)
         kind = {"layouts": "nhwc", "directions": "backward_data" if seed % 2 else "forward"}
