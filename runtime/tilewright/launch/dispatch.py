@@ -30,10 +30,15 @@ class Dispatcher:
             first_key, first_at = FRAMEWORKS[type(first)].probe(first)
             second_key, second_at = FRAMEWORKS[type(second)].probe(second)
             out_key, out_at = _ABSENT if out is None else FRAMEWORKS[type(out)].probe(out)
-            key: tuple[Any, ...] = options, settings, out_key, first_key, second_key
-            addresses: tuple[int, ...] = out_at, first_at, second_at
-            if len(arrays) > 2:
-                for array in arrays[2:]:
+            addresses: tuple[int, ...]
+            if len(arrays) == 2:
+                key: tuple[Any, ...] = options, settings, out_key, first_key, second_key
+                addresses = out_at, first_at, second_at
+            else:
+                third_key, third_at = FRAMEWORKS[type(arrays[2])].probe(arrays[2])
+                key = options, settings, out_key, first_key, second_key, third_key
+                addresses = out_at, first_at, second_at, third_at
+                for array in arrays[3:] if len(arrays) > 3 else ():
                     array_key, at = FRAMEWORKS[type(array)].probe(array)
                     key += (array_key,)
                     addresses += (at,)

@@ -164,14 +164,12 @@ def gemm_call(
     """A call's options, and the arrays that it reads."""
     alpha = alpha if type(alpha) is float else finite_number("alpha", alpha)
     beta = beta if type(beta) is float else finite_number("beta", beta)
-    names: tuple[str, ...] = ("a", "b")
-    arrays: tuple[Any, ...] = a, b
+    names: tuple[str, ...] = ("a", "b") if bias is None else ("a", "b", "bias")
+    arrays: tuple[Any, ...] = (a, b) if bias is None else (a, b, bias)
     if isinstance(b, tuple):
         if not 1 <= len(b) <= len(PARTS):
             raise ArgumentError(f"b is a matrix or a tuple of up to {len(PARTS)}, not of {len(b)}")
-        names, arrays = ("a", *PARTS[: len(b)]), (a, *b)
-    if bias is not None:
-        names, arrays = (*names, "bias"), (*arrays, bias)
+        names, arrays = ("a", *PARTS[: len(b)], *names[2:]), (a, *b, *arrays[2:])
     if scale_a is scale_b is operands is epilogue is gating is None:
         return _new(GemmOptions, (names, alpha, beta, activation, out_dtype, *_USUAL)), arrays
     has_number_scale = False
