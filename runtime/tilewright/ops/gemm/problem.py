@@ -166,7 +166,10 @@ class GemmProblem(Problem):
     def without_formula(self) -> Self:
         if not self.is_gated:
             return super().without_formula()
-        return self.replace(epilogue="", operands=(), gating=GATINGS[0], ldc=None, stride_c=None)
+        # A gate's two halves run alike whether they are one matrix or two.
+        whole = dict.fromkeys(("ldb", "stride_b"), None) | dict.fromkeys(("parts", "b1_strides", "b2_strides"), ())
+        changes = {"epilogue": "", "operands": (), "gating": GATINGS[0], "ldc": None, "stride_c": None}
+        return self.replace(**changes, **(whole if self.parts else {}))
 
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on B and the formula alone. An instance that takes any A and any output comes first."""
