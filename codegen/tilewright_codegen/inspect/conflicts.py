@@ -16,9 +16,10 @@ from ..targets import Target
 def bank_conflicts(choice: Choice, launch: Launch, source: str, target: Target) -> dict[str, int]:
     """The extra cycles of the worst read and write of shared memory, in the main loop and after it. 0 is none."""
     trace = trace_block(choice, launch, EmulatedKernel(source, launch.symbol, target, optimized=False))
-    # With several steps and a plain epilogue, only the main loop's code has run by the last load from global memory.
-    last_load = np.flatnonzero(trace["event"] == EVENTS.index("global read")).max(initial=0)
-    in_main_loop = np.isin(trace["site"], trace["site"][:last_load])
+    # With several steps, only the main loop's code has run by the last matrix step. Where there is none, the last load
+    # from global memory stands in, though a formula's operand would come later.
+    steps, loads = (np.flatnonzero(trace["event"] == EVENTS.index(event)) for event in ("matrix step", "global read"))
+    in_main_loop = np.isin(trace["site"], trace["site"][: (steps if len(steps) else loads).max(initial=0)])
     worst = {}
     for part, records in (("main loop", trace[in_main_loop]), ("epilogue", trace[~in_main_loop])):
         for event in ("read", "write"):
