@@ -68,6 +68,11 @@ def planted(source, right, wrong):
     return source.replace(right, wrong)
 
 
+def test_a_small_block_has_room_for_large_frames():
+    body = "volatile float sums[40000]; sums[thread] = 0; for (int start = sums[thread];"
+    assert reverse(planted(REVERSE, "for (int start = 0;", body))[0] == 511
+
+
 def test_waves_exchange_through_shared_memory():
     np.testing.assert_array_equal(reverse(REVERSE).reshape(2, 512), np.arange(1024).reshape(2, 512)[:, ::-1])
 

@@ -1,7 +1,7 @@
 // Runs a grid, block by block. Each lane is a fiber that runs until it needs its wave or its block.
 namespace emulator {
 
-alignas(64) static Byte stacks[max_threads + 1][stack_bytes];  // the last is the scheduler's
+alignas(64) static Byte lane_stacks[max_threads * least_stack_bytes], scheduler_stack[least_stack_bytes];
 static Lane* wave_end;
 static int matrix_count;
 static bool matrices_transposed;
@@ -59,9 +59,11 @@ static bool serve_wave(Lane* wave) {
 
 static void run_block(Word threads) {
     begin_block_memory(threads);
+    stack_bytes = max_threads / threads * least_stack_bytes;
     for (Word thread = 0; thread < threads; ++thread) {
-        lanes[thread] = {new_stack(stacks[thread], lane_main), ready, thread, thread / launch->wave_size,
-                         Address(stacks[thread])};
+        Byte* stack = lane_stacks + thread * stack_bytes;
+        lanes[thread] = {new_stack(stack + stack_bytes, lane_main), ready, thread, thread / launch->wave_size,
+                         Address(stack)};
     }
     for (bool running = true; running;) {
         for (Lane* wave = lanes; wave < lanes + threads; wave += launch->wave_size) {
@@ -96,7 +98,7 @@ extern "C" {
 void tw_emulator_run(Launch* requested) {
     launch = requested;
     begin_launch_memory();
-    switch_stacks(&abort_stack_pointer, new_stack(stacks[max_threads], run_grid));
+    switch_stacks(&abort_stack_pointer, new_stack(scheduler_stack + least_stack_bytes, run_grid));
 }
 
 Index tw_emulator_thread_index() {

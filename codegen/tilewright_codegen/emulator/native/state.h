@@ -4,7 +4,7 @@ namespace emulator {
 constexpr int max_threads = 1024;
 constexpr int max_shared_bytes = 256 * 1024;
 constexpr int max_copies_in_flight = 1024;
-constexpr int stack_bytes = 64 * 1024 + 320;  // no power of two, so that the lanes' stacks spread over the cache
+constexpr int least_stack_bytes = 64 * 1024 + 320;  // no power of two, so that the lanes' stacks spread over the cache
 
 // The order is that of MESSAGES in faults.py.
 enum Problem {
@@ -61,6 +61,7 @@ struct Lane {
 };
 
 static Launch* launch;
+static Address stack_bytes;  // of each lane. The fewer the threads, the more sums and code each can have
 static Index block_index;
 static Lane lanes[max_threads];
 static Lane* lane;
@@ -97,9 +98,9 @@ switch_stacks:
     ret)");
 #endif
 
-// A stack that switch_stacks resumes at the start of `function`.
-static void* new_stack(Byte* memory, void (*function)()) {
-    void** saved = reinterpret_cast<void**>(memory + stack_bytes) - saved_words;
+// A stack below `end` that switch_stacks resumes at the start of `function`.
+static void* new_stack(Byte* end, void (*function)()) {
+    void** saved = reinterpret_cast<void**>(end) - saved_words;
     saved[return_word] = reinterpret_cast<void*>(function);
     return saved;
 }
