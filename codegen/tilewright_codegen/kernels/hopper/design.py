@@ -21,6 +21,7 @@ from .gemm_view import GemmView, takes_tma_stores
 from .product import OperationView, TiledProduct, input_maps, matrix_map, used_if
 from .schedule import Schedule, plan_schedule
 from .scheduler import DenseScheduler
+from .shortcuts import shortcuts
 from .tile import INSTRUCTION_TYPES, SUM_BYTES, Tile, derive_tile
 
 _TARGET = "sm_90a"
@@ -166,6 +167,7 @@ class HopperDesign:
             tile=self.shape,
             e=self.shape.epilogue,
             scheduler=scheduler,
+            shortcuts=shortcuts(self.shape.epilogue),
             reads_parts=reads_parts,
             index=Fragments(self.shape).in_c(),
         )

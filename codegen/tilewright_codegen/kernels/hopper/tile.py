@@ -53,7 +53,6 @@ class Tile:
     slots: int = 2  # Staging buffers of each consumer, for output on its way to global memory.
 
     max_stages = MAX_STAGES
-    barrier_bytes = 16 * MAX_STAGES + 48
     early_steps = 2  # Asked of L2 before anything else is ready.
     patience_cycles = 400  # A producer that has not started by then is waiting for the previous kernel.
 
@@ -113,7 +112,13 @@ class Tile:
 
     @property
     def threads(self) -> int:
-        return self.consumers * WARPGROUP + (WARPGROUP if self.reallocates else 32)
+        """Beside the producer's warp, one for each consumer fetches a formula's operand."""
+        warps = 1 if self.fetched is None else 1 + self.consumers
+        return self.consumers * WARPGROUP + (WARPGROUP if self.reallocates else 32 * warps)
+
+    @property
+    def barrier_bytes(self) -> int:
+        return 16 * MAX_STAGES + (32 if self.fetched is None else 64)
 
     @property
     def instruction_k(self) -> int:
@@ -300,9 +305,9 @@ def _check_registers(tile: Tile) -> None:
 
 
 def _default_stages(tile: Tile, budget: int) -> int:
-    """As many as fit. A deep pipeline gives one up, if a fetched operand's tile would otherwise lack slots."""
+    """As many as fit. A deep pipeline gives one up, if a fetched operand would otherwise take three rounds."""
     most = max(min((budget - tile.ring_offset) // tile.stage_bytes, MAX_STAGES), 2)
-    cramped = replace(tile, slots=tile.chunks).ring_offset + most * tile.stage_bytes > budget
+    cramped = replace(tile, slots=-(-tile.chunks // 2)).ring_offset + most * tile.stage_bytes > budget
     return most - 1 if tile.fetched is not None and cramped and most > 3 else most
 
 
