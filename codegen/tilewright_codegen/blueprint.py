@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DTYPES
+from tilewright.weights import CODES, WIDENED_TYPES
 
 from .contract import Design, Impossible, Request, TileValue
 from .kernels import find_family
@@ -27,6 +28,9 @@ class Blueprint:
         if most_terms and not getattr(self.design, "sums_exactly", False):
             rule = Rule(field("long_sums") == 0, "a sum of more than {most} products may overflow it", most=most_terms)
             solution = replace(solution, rules=(*solution.rules, rule))
+        if self.request.weight:  # a runtime that knows no weights gives this field as 0, and must be refused
+            rule = Rule(field("weight") == [*CODES].index(self.request.weight) + 1, "it reads a quantised weight")
+            solution = replace(solution, rules=(rule, *solution.rules))
         return static_solution(solution, self.request.static) if self.request.static else solution
 
 
@@ -34,4 +38,17 @@ def derive(request: Request) -> Blueprint:
     """Raises `Impossible`."""
     if request.form and not getattr(find_family(request.family), "serves_formulas", False):
         raise Impossible("the family lacks formulas", f"{request.family} takes no epilogue")
+    if request.weight:
+        _check_weight(request)
     return Blueprint(request, lowering_of(request.op).derive(request, find_family(request.family)))
+
+
+def _check_weight(request: Request) -> None:
+    if request.op not in getattr(find_family(request.family), "weight_operations", ()):
+        raise Impossible("the family lacks weights", f"{request.family} takes no quantised weights in a {request.op}")
+    if request.dtype not in WIDENED_TYPES:
+        message = f"quantised weights multiply {', '.join(WIDENED_TYPES)}, not {request.dtype}"
+        raise Impossible("no weights for the type", message)
+    if set(request.layout) != {"r"}:
+        message = f"a quantised weight lies in its own way, so the layout is all r, not {request.layout}"
+        raise Impossible("no weights in the layout", message)

@@ -7,6 +7,7 @@ from .library import Library, load
 from .manifest import Instance
 from .problems import ConvProblem, GemmProblem, Problem, parse_problem
 from .select.selector import Choice
+from .weights import Weight
 
 keep_importable(__name__, MOVED)
 
@@ -27,6 +28,7 @@ __all__ = [
     "Problem",
     "TilewrightWarning",
     "UnservedError",
+    "Weight",
     "load",
     "parse_problem",
 ]

@@ -23,6 +23,7 @@ from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
 from .select.sites import Sites, target_name
 from .settings import steering_key, user_path
+from .weights import Weight, import_weight
 
 PathLike = str | os.PathLike[str]
 
@@ -186,12 +187,20 @@ class Library:
         """`activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias)`, broadcast as `numpy.matmul` does.
 
         An `epilogue`, a formula over `operands`, takes the activation's place. `b` may be a tuple, joined along n.
+        It may also be what `import_weight` gives, or a tuple of such weights.
         """
         options, arrays = gemm_call(
             a, b, alpha, beta, bias, scale_a, scale_b, operands, epilogue, gating, activation, out_dtype
         )
         settings = instance, target, deterministic, batch_invariant, steering_key()
         return self._dispatch(options, arrays, out, stream, settings)
+
+    def import_weight(self, format: str, /, *, group: int | None = None, **tensors: Any) -> Weight:
+        """Repacks a quantised matrix, given by the tensors that a checkpoint has for it, to be the `b` of a product.
+
+        The size of a `group` follows from the shapes. If it is given, it is checked against them.
+        """
+        return import_weight(format, group=group, **tensors)
 
     def conv(
         self, x: Any, w: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1, **options: Any

@@ -29,6 +29,8 @@ class Request:
     static: Problem | None = None
     #: The formula to compile in, in place of the activation.
     form: Form | None = None
+    #: The type of B's codes, if it is a quantised weight.
+    weight: str = ""
 
 
 class Impossible(Exception):

@@ -32,6 +32,7 @@ def layout_panels(instance: Instance) -> list[list[Panel]]:
         {key: value for key, value in instance.tile.items() if key in keys},
         instance.direction,
         instance.repack,
+        weight=instance.weight or "",
     )
     design = derive(request).design
     if not isinstance(design, BlockDesign):

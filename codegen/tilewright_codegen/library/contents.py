@@ -114,6 +114,7 @@ class Contents:
             "binary": self._binaries.get(key),
             "resources": resources,
             **({"epilogue": form.text, "operands": list(form.kinds), "gating": form.gating} if form else {}),
+            **({"weight": request.weight} if request.weight else {}),
         }
 
 

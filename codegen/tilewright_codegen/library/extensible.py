@@ -50,7 +50,7 @@ class ExtensibleLibrary(Library):
 
     def _selector_for(self, query: Query, instance: str | Instance | None = None) -> Selector:
         problem = query.problem
-        if not (problem.form or _is_fp8(problem.out_dtype)) or self._has_own(query, instance):
+        if not (problem.form or problem.weight or _is_fp8(problem.out_dtype)) or self._has_own(query, instance):
             return self._selector
         key = query.kind, problem.form
         if key not in self._extensions:
@@ -75,11 +75,12 @@ class ExtensibleLibrary(Library):
             request
             for request in self._order.requests(target)
             if (request.op, request.direction, request.dtype) == (problem.op, problem.direction, problem.dtype)
+            and bool(request.weight) == bool(problem.weight)
         ]
         usual = DTYPES[problem.dtype].outputs[0]
         out_dtype = problem.out_dtype if any(each.out_dtype == problem.out_dtype for each in alike) else usual
         changed = (
-            replace(each, out_dtype=problem.out_dtype, form=problem.form)
+            replace(each, out_dtype=problem.out_dtype, form=problem.form, weight=problem.weight)
             for each in alike
             if each.out_dtype == out_dtype
         )

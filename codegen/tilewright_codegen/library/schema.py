@@ -7,6 +7,7 @@ from tilewright.dtypes import ITEMSIZE, OUTPUTS
 from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.manifest.expressions import OPERATORS
 from tilewright.ops import OPERATIONS
+from tilewright.weights import CODES
 
 Schema = dict[str, Any]
 
@@ -86,6 +87,7 @@ def _instance() -> Schema:
             "epilogue": _TEXT | {"description": "The form that it has compiled in."},
             "operands": _list({"enum": list(OPERAND_KINDS)}),
             "gating": {"enum": [*GATINGS, None]},
+            "weight": {"enum": list(CODES), "description": "The type of codes, if its B is a quantised weight."},
         },
     )
 

@@ -43,9 +43,9 @@ class UnbuiltManifest(Manifest):
         return cls(json.loads(outline), lambda name: instances()[name], toolchain)
 
     def may_have(self, instance: str) -> bool:
-        """Instances with a formula or an fp8 output are made as they are needed, in manifests of their own."""
-        is_derived = without_epilogue(instance) != instance or "_to_f8" in instance
-        return is_derived or all(each.epilogue for each in self.instances)
+        """Instances with a formula, a weight or an fp8 output are made as needed, in manifests of their own."""
+        is_derived = without_epilogue(instance) != instance or "_to_f8" in instance or ".weight=" in instance
+        return is_derived or all(each.epilogue or each.weight for each in self.instances)
 
     def digest(self, relative: str | None) -> str:
         return hashlib.sha256(self.read(relative)).hexdigest()

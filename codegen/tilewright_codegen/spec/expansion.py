@@ -85,14 +85,24 @@ def _add_row(expansion: Expansion, requests: Iterator[Request]) -> list[tuple[Re
 
 def _requests(spec: Spec, row: Row, targets: Sequence[Target]) -> Iterator[Request]:
     keys = [key for key in find_family(spec.family).tile_keys if key in row.sweeps]
-    axes = spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks, spec.forms
-    for target, dtypes, layout, specialization, direction, repack, form in itertools.product(targets, *axes):
+    axes = spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks, spec.forms, spec.weights
+    for target, dtypes, layout, specialization, direction, repack, form, weight in itertools.product(targets, *axes):
         if form and form.shared_name == "plain" and direction == "forward":  # where every instance has an activation
             form = None
         for values in itertools.product(*(row.sweeps[key] for key in keys)):
             tile = dict(zip(keys, values, strict=True))
             yield Request(
-                target, spec.op, spec.family, *dtypes, layout, specialization, tile, direction, repack, form=form
+                target,
+                spec.op,
+                spec.family,
+                *dtypes,
+                layout,
+                specialization,
+                tile,
+                direction,
+                repack,
+                form=form,
+                weight=weight,
             )
 
 
@@ -120,6 +130,7 @@ def instance_name(request: Request) -> str:
         "x".join(str(tile[key]) for key in sizes),
         *(f"{key}={tile[key]}".lower() for key in pinned),
         "repack" if request.repack else "",
+        f"weight={request.weight}" if request.weight else "",
         f"epilogue={form_tag(request.form)}" if request.form else "",
         f"static={digest(str(request.static))[:10]}" if request.static else "",
     ]

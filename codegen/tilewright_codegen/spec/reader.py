@@ -12,6 +12,7 @@ from tilewright.dtypes import type_pair
 from tilewright.epilogue import GATINGS, Form, parse_formula
 from tilewright.errors import Error
 from tilewright.ops import OPERATIONS, Operation
+from tilewright.weights import code_name
 
 from ..contract import TileValue
 from ..kernels import family_names
@@ -51,6 +52,7 @@ class Spec:
     directions: tuple[str, ...]
     rows: tuple[Row, ...]
     forms: tuple[Form | None, ...] = (None,)
+    weights: tuple[str, ...] = ("",)
 
 
 def shipped_folder() -> Path:
@@ -102,7 +104,8 @@ def _refuse_runaway_sweep(documents: Iterable[Fields], mistakes: list[Mistake]) 
     for document in documents:
         targets = _as_list(document.get("targets"))
         axes = (
-            _as_list(document.get(key)) for key in ("dtypes", "layouts", "specializations", "directions", "epilogues")
+            _as_list(document.get(key))
+            for key in ("dtypes", "layouts", "specializations", "directions", "epilogues", "weights")
         )
         named = sum(_TARGETS_IN_A_GROUP if name in GROUPS else 1 for name in targets)
         repeats = (_TARGETS_IN_ALL if "all" in targets else named) * math.prod(map(len, axes))
@@ -137,9 +140,12 @@ class _SpecReader:
         specializations = self._axis("specializations", _one_of(f"{op} specialization", sizes), sizes[0])
         directions = self._axis("directions", _one_of(f"{op} direction", operation.directions), operation.directions[0])
         forms = self._axis("epilogues", _form, "acc")
-        if family not in family_names() or not all((targets, dtypes, layouts, specializations, directions, forms)):
+        weights = self._axis("weights", lambda name: "" if name == "none" else code_name(name), "none")
+        if family not in family_names() or not all(
+            (targets, dtypes, layouts, specializations, directions, forms, weights)
+        ):
             return None
-        return Spec(op, family, targets, dtypes, layouts, specializations, directions, self._rows(), forms)
+        return Spec(op, family, targets, dtypes, layouts, specializations, directions, self._rows(), forms, weights)
 
     def _entries(self, key: str) -> list[tuple[Place, Any]]:
         """The values under a key that the schema has accepted."""

@@ -7,6 +7,7 @@ from tilewright.dtypes import OUTPUTS
 from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.ops import OPERATIONS
 from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
+from tilewright.weights import CODES
 
 from ..kernels import family_names, find_family
 from ..ops import lowering_of
@@ -88,6 +89,7 @@ def _spec_keys() -> dict[str, Any]:
         "specializations": _sweep(_name("The sizes that an instance takes. Default: default.", specializations)),
         "directions": _sweep(_name("Of a convolution. Default: forward.", DIRECTIONS)),
         "epilogues": _sweep(_EPILOGUE),
+        "weights": _sweep(_name("Types of codes, for a B that is quantised. Default: none.", ["none", *CODES])),
         "repack": _REPACK,
         "tiles": {"type": "array", "minItems": 1, "items": {"type": "object"}, "description": "Rows of tile keys."},
     }

@@ -42,7 +42,12 @@ def coverage(library: Library, entry: Entry, target: str) -> Coverage:
             entry.problem.layout,
             instance.direction,
         )
-        if alike and not other.repack and other.specialization in ("mnk_padding", instance.specialization):
+        if (
+            alike
+            and other.weight == instance.weight
+            and not other.repack
+            and other.specialization in ("mnk_padding", instance.specialization)
+        ):
             try:
                 library.choose(entry.problem, instance=other)
             except UnservedError as error:

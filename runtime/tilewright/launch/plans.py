@@ -13,12 +13,14 @@ from ..ops import OPERATIONS
 from ..ops.binding import Binding, CallOptions
 from ..select.catalog import Catalog
 from ..select.selector import Choice
+from ..weights import Weight
 from .dispatch import Dispatcher
 from .execution import Executable
 
 #: Beside the epilogue's numbers, these fields and keys may differ from call to call.
 _FREE_FIELDS = ("bias_kind", "bias_is_input", "scale_a_kind", "scale_b_kind")
 _FREE_KEYS = ("bias_dtype", "scale_a", "scale_b")
+_NOT_ARRAYS = tuple, Weight
 
 
 class Plan:
@@ -56,7 +58,11 @@ class Plan:
         stream: Any = None,
     ) -> Any:
         """Runs the problem on arrays that lie as it says. Alpha, beta and a formula's numbers default to its own."""
-        if alpha is beta is scale_a is scale_b is operands is None and self._usual and not isinstance(second, tuple):
+        if (
+            alpha is beta is scale_a is scale_b is operands is None
+            and self._usual
+            and not isinstance(second, _NOT_ARRAYS)
+        ):
             if bias is None:
                 return self._dispatch(self._usual[0], (first, second), out, stream, None)
             return self._dispatch(self._usual[1], (first, second, bias), out, stream, None)

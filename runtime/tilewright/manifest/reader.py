@@ -62,11 +62,14 @@ class Instance:
     epilogue: str | None = None
     operands: Sequence[str] = field(default=(), hash=False)
     gating: str | None = None
+    #: The type of the codes that it reads, if its B is a quantised weight.
+    weight: str | None = None
 
     @property
     def kind(self) -> tuple[str, ...]:
         """Its target, and the `kind` of the problems that it may take."""
-        return self.target, self.op, self.direction, self.dtype, self.out_dtype, self.epilogue or "", self.gating or ""
+        compiled = self.epilogue or "", self.gating or "", self.weight or ""
+        return self.target, self.op, self.direction, self.dtype, self.out_dtype, *compiled
 
     def to_json(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.__dataclass_fields__ if key not in ("recipe", "constants")}

@@ -59,6 +59,8 @@ class Problem:
     epilogue: str
     formula_operands: tuple[FormulaOperand, ...]
     gating: str = GATINGS[0]
+    #: The type of the second input's codes, if it is quantised.
+    weight: str = ""
 
     @property
     def inputs(self) -> tuple[str, str]:
@@ -135,7 +137,7 @@ class Problem:
     def kind(self) -> tuple[str, ...]:
         """What an instance must have in common with the problem, beside its target, before its rules are read."""
         compiled = (self.form.text, self.form.gating or "") if self.form else ("", "")
-        return self.op, self.direction, self.dtype, self.out_dtype, *compiled
+        return self.op, self.direction, self.dtype, self.out_dtype, *compiled, self.weight
 
     def fields(self) -> Fields:
         """The numbers that recipes read. A stride along an axis of one element, or in an empty operand, is 0."""

@@ -172,7 +172,7 @@ def _ascending(costs: "np.ndarray[Any, Any]") -> Iterator[int]:
 
 
 def describe_kind(kind: tuple[str, ...]) -> str:
-    target, op, direction, dtype, out_dtype, form, gating = kind
+    target, op, direction, dtype, out_dtype, form, gating, weight = kind
     operation = f"{op} {direction}" if len(OPERATIONS[op].directions) > 1 else op
     epilogue = f" with the epilogue {form}" * bool(form) + f" in {gating}" * bool(gating)
-    return f"{operation} of {dtype} to {out_dtype}{epilogue} on {target}"
+    return f"{operation} of {dtype}{f' by {weight} weights' * bool(weight)} to {out_dtype}{epilogue} on {target}"

@@ -200,15 +200,22 @@ class Selector:
         return True
 
     def _unserved(self, query: Query) -> UnservedError:
-        alike = set(self.catalog.kinds.get(query.kind, ()))
+        alike, weight = set(self.catalog.kinds.get(query.kind, ())), query.problem.weight
         if not any(_takes_operands(instance, query.problem) for instance in alike) and query.problem.epilogue:
+            plain = describe_kind((*query.kind[:5], "", "", weight))
+            spec = f"a spec with `weights: [{weight}]`" if weight else "a spec"
             return UnservedError(
-                f"the library has no instance for {describe_kind((*query.kind[:5], '', ''))} with this epilogue. Add "
-                f"this line under `epilogues:` in a spec, or use `on_demand` or `build --workload`:\n"
+                f"the library has no instance for {plain} with this epilogue. Add "
+                f"this line under `epilogues:` in {spec}, or use `on_demand` or `build --workload`:\n"
                 f"  - {_spec_entry(query.problem)}"
             )
+        if not alike and weight:
+            return UnservedError(
+                f"the library has no instance for {describe_kind(query.kind)}. Build it from a spec that has these "
+                f"types and `weights: [{weight}]`, or use `on_demand` or `build --workload`"
+            )
         if not alike:
-            types = {kind[3:5] for kind in self.catalog.kinds if kind[:3] == query.kind[:3] and not kind[5]}
+            types = {kind[3:5] for kind in self.catalog.kinds if kind[:3] == query.kind[:3] and not any(kind[5:])}
             near = {pair for pair in types if pair[0] == query.problem.dtype}
             names = {" to ".join(pair) for pair in near} or {pair[0] for pair in types}
             have = f", only of {', '.join(sorted(names))}" if names else ", nor of any other type"

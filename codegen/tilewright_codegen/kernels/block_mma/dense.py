@@ -38,7 +38,7 @@ class DenseView:
         return Fragment("block_mma/dense.j2", {"view": self})
 
     @property
-    def construct(self) -> Fragment:
+    def construct(self) -> Fragment | str:
         return Fragment("block_mma/dense_construct.j2", {"view": self})
 
     @property

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewright.weights import CODES
+
 from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...recipe import Argument, Kernel, Signature, Solution, where
@@ -18,6 +20,7 @@ from .pipeline_rules import check_request
 from .product import BlockView
 from .scheduler import DenseScheduler
 from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
+from .weighted import weighted_view
 
 _AMD_VECTOR_REGISTERS = 256  # beyond these, CDNA has only accumulator registers
 _MOST_UNROLLED_FMAS = 512  # for a thread; past that, compile time grows and speed does not
@@ -137,6 +140,7 @@ class BlockDesign:
             signature=signature,
             target=target,
             dtype=request.dtype,
+            code=CODES.get(request.weight),
             epilogue=self.epilogue,
             view=self.view,
             tiling=tiling,
@@ -161,7 +165,7 @@ def derive_design(request: Request) -> BlockDesign:
         raise Impossible("the family lacks the operation", f"block_mma takes {', '.join(_VIEWS)}, not {request.op}")
     vector = request.tile.get("vector", default_vector(request.dtype))
     wide = request.tile.get("index_bits", 64 if request.repack and not is_pipelined(request.tile) else 32) == 64
-    view = _VIEWS[request.op](request, vector, wide)
+    view = (weighted_view if request.weight else _VIEWS[request.op])(request, vector, wide)
     if is_pipelined(request.tile):
         check_request(request, wide)
     accesses = view.access("a"), view.access("b")

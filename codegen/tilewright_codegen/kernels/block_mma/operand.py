@@ -44,6 +44,7 @@ class Access:
     vector: int
     place_registers: int = 2  # what a thread keeps for each of its outer places
     decodes_depth: bool = False  # whether finding a depth's address takes divisions
+    widened_run: int = 0  # if it is quantised: the most neighbours in k that are sure to share a scale
 
 
 @dataclass(frozen=True)

@@ -276,6 +276,7 @@ def _operand(
     vector = min(access.vector, deal.chunk)
     stays_whole = k_pack % vector == 0 if access.along_k else k_pack == 1
     is_async = target.kind == "cuda" and target.cp_async and vector * size >= 4 and stays_whole
+    is_async = is_async and not access.widened_run
     return Operand(name, target, atom, size, extent, depth, access.along_k, waves, deal, vector, k_pack, is_async)
 
 
@@ -286,7 +287,9 @@ def _deals(extent: int, depth: int, threads: int, size: int, access: Access) -> 
     """
     contiguous, lines = (depth, extent) if access.along_k else (extent, depth)
     longest = max(access.vector, 4 // size) if access.decodes_depth else WIDEST_BYTES // size
-    for chunk in reversed(_divisors(math.gcd(contiguous, longest))):
+    for chunk in reversed(_divisors(math.gcd(contiguous, access.widened_run or longest))):
+        if access.widened_run and chunk < access.vector:
+            return
         rows = _divisors(math.gcd(contiguous // chunk, threads))[::-1]
         if access.decodes_depth and not access.along_k:
             rows = [across for across in rows[::-1] if across * chunk * size >= LINE_BYTES] or rows

@@ -9,6 +9,7 @@ from .depthwise import derive_depthwise
 from .packed import derive_packed
 from .planar import derive_planar
 from .streamed import MOST_FEW, derive_streamed
+from .weighted import derive_weighted
 
 _LARGEST = {"m": 4096, "n": 4096, "k": 4096, "depth": 4096}
 _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
@@ -23,6 +24,7 @@ _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
 
 class CpuPacked:
     serves_formulas = True
+    weight_operations = ("gemm",)
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("The most rows of the output that a thread works on at a time."),
@@ -67,7 +69,7 @@ class CpuPacked:
         for key in ("register_tile", "group_n"):
             if key in tile and path != "packed":
                 raise Impossible("key of another path", f"{key} belongs to path: packed, and this tile is {path}")
-        return _DESIGNS[request.op, path](request)
+        return derive_weighted(request, path) if request.weight else _DESIGNS[request.op, path](request)
 
 
 FAMILY = CpuPacked()

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 
 from tilewright.dtypes import DTYPES
+from tilewright.weights import CODES
+from tilewright.weights.storage import LEAST_GROUP
 
 from ...contract import Request
 from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import Argument, Kernel, Launch, Signature, Value, where
 from ...source import render
+from ...support.weights import weights_definition
 from .vectors import WORD_BYTES, VectorUnit
 
 #: Products are added in chains of this length, and then the chains are. Equal chains give equal bits.
@@ -50,7 +53,7 @@ def launch(
 ) -> Launch:
     """`traits` set the source apart, beside its template and types; `cycles` is the slowest thread's time."""
     unit, epilogue = VectorUnit(request.target, request.dtype), Epilogue.of(request)
-    symbol = epilogue.symbol(request.op, template, request.dtype, request.out_dtype, *traits)
+    symbol = epilogue.symbol(request.op, template, request.dtype, request.weight, request.out_dtype, *traits)
     arguments = [*arguments, *epilogue.arguments(epilogue_terms)]
     if most_terms := DTYPES[
         request.dtype
@@ -61,6 +64,8 @@ def launch(
 
     def source(signature: Signature) -> str:
         names = {"symbol": symbol, "signature": signature, "unit": unit, "epilogue": epilogue}
+        names["weights"] = request.weight and weights_definition(request.weight)
+        names |= {"code": CODES.get(request.weight), "chain": CHAIN, "least_group": LEAST_GROUP}
         return render(f"cpu_packed/templates/{template}.cpp.j2", request.target.name, **names, **context)
 
     return Launch(

@@ -9,7 +9,7 @@ from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Launch, Solution, Value, ceil_div, round_up
 from .launch import ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import Panels, offset_function
-from .parts import Parts
+from .parts import b_of
 from .sharing import Sharing, share
 from .vectors import WORD_BYTES, VectorUnit
 
@@ -90,7 +90,7 @@ class PackedGemm(ExactDesign):
 
     def solution(self, terms: GemmTerms) -> Solution:
         request = self.request
-        a, b, out = terms.a.as_rows(request.layout[0]), Parts("b", terms.b_parts), terms.out
+        a, b, out = terms.a.as_rows(request.layout[0]), b_of(terms), terms.out
         arguments = [
             *sizes(m=terms.m, n=terms.n // self.panels.halves, k=terms.k, batches=terms.batch),
             Argument("a", "pointer", a.pointer, "const In*"),

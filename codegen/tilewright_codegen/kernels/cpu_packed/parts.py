@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ...contract import Matrix
+from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument
+from ...support.weights import WeightTerms, weights_construct
 from .launch import sizes
 
 
@@ -45,3 +47,21 @@ class Parts:
     @property
     def _names(self) -> list[str]:
         return [f"{self.name}{index}" for index in range(len(self.matrices))]
+
+
+@dataclass(frozen=True)
+class WeightParts:
+    """A quantised B, in the place of its `Parts`."""
+
+    weights: WeightTerms
+
+    c_type = "Weights"
+    construct = weights_construct("b")
+
+    @property
+    def arguments(self) -> list[Argument]:
+        return self.weights.arguments
+
+
+def b_of(terms: GemmTerms) -> Parts | WeightParts:
+    return WeightParts(terms.weights) if terms.weights else Parts("b", terms.b_parts)

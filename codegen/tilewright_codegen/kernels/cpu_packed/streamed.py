@@ -12,7 +12,7 @@ from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div, minimum, round_up, where
 from .launch import CHAIN, ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import offset_function
-from .parts import Parts
+from .parts import Parts, b_of
 from .vectors import LINE_WORDS, VectorUnit
 
 MOST_FEW = 16  # the thinner side of a tile that is streamed unless the spec says otherwise
@@ -86,7 +86,7 @@ class StreamedGemm(ExactDesign):
         span = round_up(ceil_div(wide, spans), LINE_WORDS * wide_halves)
         blocks = groups * ceil_div(wide, span)
 
-        a, b = Parts("a", (terms.a.transposed(),)), Parts("b", terms.b_parts)
+        a, b = Parts("a", (terms.a.transposed(),)), b_of(terms)
         arguments = [
             *sizes(few=few // few_halves, wide=wide // wide_halves, k=k, span=span // wide_halves),
             *a.arguments,

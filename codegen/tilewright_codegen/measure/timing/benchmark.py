@@ -219,7 +219,7 @@ def _time(result: Result, library: Library, plan: Plan, staged: Staged, settings
 def _through_arrays(plan: Plan, staged: Staged) -> interleaving.Contender:
     """Beside NumPy, ours is timed as users call it, with the plan's checks of its arrays."""
     problem, peers = plan.problem, lowering_of(plan.problem.op).peers
-    if not peers.numpy or peers.in_steps(problem) or 0 in problem.gemm_sizes:
+    if not peers.numpy or peers.in_steps(problem) or problem.weight or 0 in problem.gemm_sizes:
         return partial(staged.launch, plan)
     arrays: dict[str, Any] = peers.numpy.arrays(problem, staged.sets[0])
     first, second = map(arrays.pop, problem.inputs)

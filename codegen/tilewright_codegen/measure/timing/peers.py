@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -13,10 +13,11 @@ from threadpoolctl import threadpool_limits
 from tilewright import Problem
 from tilewright.devices import HOST, Device
 from tilewright.dtypes import ARRAY_NAMES, ITEMSIZE
+from tilewright.weights import Storage
 
 from ...ops import lowering_of
 from ...ops.peers import NamedCall, NoPeer
-from ..verification.stage import Staged
+from ..verification.stage import Stage, Staged
 from .interleaving import Contender, Stopwatch
 from .torch_formulas import torch_program
 
@@ -32,6 +33,8 @@ class Peer:
 
 def peer_for(staged: Staged, device: Device) -> Peer:
     problem = staged.problem
+    if problem.weight:
+        return _dense_peer(staged, device)
     peers = lowering_of(problem.op).peers
     if device.place == HOST and peers.numpy and not peers.in_steps(problem):
         threadpool_limits(device.units, "blas")
@@ -52,6 +55,17 @@ def peer_for(staged: Staged, device: Device) -> Peer:
     except (RuntimeError, TypeError, ValueError) as error:
         raise NoPeer(f"{name} refuses the problem: {str(error).splitlines()[0]}") from None
     return Peer(name, contender, device.stopwatch if device.place == HOST else partial(_graph_stopwatch, torch))
+
+
+def _dense_peer(staged: Staged, device: Device) -> Peer:
+    """The same product before quantisation, with a linear layer's weight, in memory of its own."""
+    layout = staged.problem.layout
+    keys = {**Storage("")._asdict(), "layout": f"{layout[0]}c{layout[2]}"}
+    peer = peer_for(_dense_stage(device).place(staged.problem.replace(**keys), len(staged.sets)), device)
+    return replace(peer, name=f"{peer.name} on dense weights")
+
+
+_dense_stage: Callable[[Device], Stage] = cache(Stage)
 
 
 def _in_steps(torch: Any, problem: Problem, device: Device) -> NamedCall:

@@ -41,10 +41,11 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
     """One YAML document for each combination of family, target, types, layout, specialization and formula."""
     tiles: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for each in requests:
-        kind = each.op, each.family, each.target.name, each.dtype, each.out_dtype, each.layout, each.specialization
-        tiles[*kind, each.direction, each.repack, each.form].append(dict(each.tile))
+        types = each.op, each.family, each.target.name, each.dtype, each.out_dtype, each.layout, each.specialization
+        tiles[*types, each.direction, each.repack, each.form, each.weight].append(dict(each.tile))
     documents: list[dict[str, Any]] = []
-    for (op, family, target, dtype, out_dtype, layout, specialization, direction, repack, form), rows in tiles.items():
+    for kind, rows in tiles.items():
+        op, family, target, dtype, out_dtype, layout, specialization, direction, repack, form, weight = kind
         document = {
             "version": 1,
             "name": f"winners_{len(documents) + first_number}",
@@ -57,6 +58,7 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
         }
         document |= {"directions": [direction]} if direction != "forward" else {}
         document |= {"repack": True} if repack else {}
+        document |= {"weights": [weight]} if weight else {}
         document |= {"epilogues": [_epilogue_entry(form)]} if form else {}
         documents.append({**document, "tiles": rows})
     return yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120)

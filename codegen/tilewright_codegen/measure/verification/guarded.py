@@ -72,7 +72,7 @@ class GuardedCheck:
             elif name == "out" and not (problem.beta or in_place):
                 view[...] = poison(operand.dtype)
             else:
-                view[...] = _drawn(name, operand, data, random)
+                view[...] = _drawn(role_of(name, problem.weight), operand, data, random)
         if data == "special" and not is_integer(problem.dtype):
             for name in lowering_of(problem.op).definition.nonfinite_inputs(problem):
                 _plant_special_values(self._buffers[name], random)
@@ -151,8 +151,8 @@ def _poisoned_buffer(name: str, operand: Operand, tight: bool) -> _Buffer:
     return _Buffer(operand, np.full(count, filler[0], filler.dtype), origin // size)
 
 
-def _drawn(name: str, operand: Operand, data: Data, random: np.random.Generator) -> Array:
-    values, count = values_for(role_of(name), operand.dtype, data != "random"), math.prod(operand.shape)
+def _drawn(role: str, operand: Operand, data: Data, random: np.random.Generator) -> Array:
+    values, count = values_for(role, operand.dtype, data != "random"), math.prod(operand.shape)
     start = random.integers(len(values) // 2)
     return (
         values[start : start + count] if start + count <= len(values) else np.resize(values[start:], count)

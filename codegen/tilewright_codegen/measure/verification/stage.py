@@ -14,7 +14,7 @@ import numpy as np
 from tilewright import Plan, Problem
 from tilewright.devices import HOST, Device
 from tilewright.dtypes import ITEMSIZE
-from tilewright.problems import FULL_ALIGNMENT, Operand
+from tilewright.problems import FULL_ALIGNMENT
 
 from ...ops.definition import Array, Tensor, element_offsets
 from .. import memory
@@ -69,7 +69,7 @@ class Stage:
         ends: dict[tuple[str, str], int] = {}
         origins: list[dict[str, int]] = [{} for _ in range(sets)]
         for name, operand in problem.operands.items():
-            key, size = _store_key(name, operand), ITEMSIZE[operand.dtype]
+            key, size = _store_key(problem, name), ITEMSIZE[operand.dtype]
             low, high = operand.span()
             # Vectors lie as an allocator would give them.
             offset = operand.align % FULL_ALIGNMENT if len(operand.shape) > 1 else 0
@@ -81,7 +81,7 @@ class Stage:
             ends[key] = first + (sets - 1) * step + high
         for key, end in ends.items():
             self._reserve(key, end // ITEMSIZE[key[1]])
-        bases = {name: self._stores[_store_key(name, operand)].address for name, operand in problem.operands.items()}
+        bases = {name: self._stores[_store_key(problem, name)].address for name in problem.operands}
         return Staged(self, problem, bases, origins)
 
     def _reserve(self, key: tuple[str, str], count: int) -> None:
@@ -101,8 +101,8 @@ def stage_for(source: Source, target: str, integers: bool = False) -> Stage:
     return Stage(opened(source).sites.device(target), integers=integers)
 
 
-def _store_key(name: str, operand: Operand) -> tuple[str, str]:
-    return "out" if name == "out" else role_of(name), operand.dtype
+def _store_key(problem: Problem, name: str) -> tuple[str, str]:
+    return "out" if name == "out" else role_of(name, problem.weight), problem.operands[name].dtype
 
 
 class Staged:
@@ -141,7 +141,9 @@ class Staged:
     def _expect(self, old_out: Tensor, reads: int) -> Expected:
         integers = self._stage.integers
         tensors = {
-            name: Tensor(operand, values_for(role_of(name), operand.dtype, integers), self._origins[name])
+            name: Tensor(
+                operand, values_for(role_of(name, self.problem.weight), operand.dtype, integers), self._origins[name]
+            )
             for name, operand in self.problem.operands.items()
         }
         return Expected(self.problem, tensors | {"out": old_out}, sampled_elements(self.problem, reads), integers)

@@ -5,8 +5,10 @@ import functools
 import numpy as np
 
 from tilewright.dtypes import is_integer, numpy_dtype
+from tilewright.weights import CODES
 
 from ...ops.definition import Array
+from .weight_values import weight_role, weight_values
 
 # A prime, so that an index that is off by rows, tiles or 2^32 lands on another value.
 _PERIOD = 524_309
@@ -16,6 +18,8 @@ _PERIOD = 524_309
 def values_for(role: str, dtype: str, integers: bool) -> Array:
     """One period of data for an `input`, a `scale`, or an `addend` (a bias, or the old output)."""
     random = np.random.default_rng(list(f"{role} {dtype}".encode()))
+    if role.partition(" ")[0] in CODES:
+        return weight_values(role, integers, _PERIOD, random)
     if role == "scale":
         values = 2.0 ** random.integers(-2, 2, _PERIOD) if integers else random.uniform(0.25, 1, _PERIOD)
     elif integers:
@@ -28,7 +32,9 @@ def values_for(role: str, dtype: str, integers: bool) -> Array:
     return values.astype(np.float32).astype(numpy_dtype(dtype))
 
 
-def role_of(buffer: str) -> str:
+def role_of(buffer: str, weight: str = "") -> str:
+    if role := weight_role(buffer, weight):
+        return role
     return "scale" if buffer.startswith("scale") else "addend" if buffer in ("out", "bias") else "input"
 
 

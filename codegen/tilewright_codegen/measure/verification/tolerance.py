@@ -127,7 +127,7 @@ def _saturated(values: Array, dtype: str) -> Array:
 
 def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -> bool:
     """Whether no step before the activation or the formula may round: with integer data, scales are powers of two."""
-    scaled = "scale_a" in problem.operands or "scale_b" in problem.operands
+    scaled = "scale_a" in problem.operands or "scale_b" in problem.operands or bool(problem.weight)
     if is_integer(problem.out_dtype) and problem.alpha.is_integer() and problem.beta.is_integer() and not scaled:
         return integers or not problem.bias or is_integer(problem.bias_dtype)
     finest = max(problem.alpha.as_integer_ratio()[1] * (16 if scaled else 1), problem.beta.as_integer_ratio()[1])
@@ -136,6 +136,8 @@ def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -
 
 def _slack(problem: Problem, result: reference.Accumulator) -> Array:
     units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) * result.products
+    if problem.weight:  # each weight may be rounded to the inputs' type
+        units += float(ml_dtypes.finfo(numpy_dtype(problem.dtype)).eps) / 2 / _UNIT * result.products
     units += _EPILOGUE_ROUNDINGS * result.terms
     if problem.activation not in ("none", "relu"):
         units = _STEEPEST_SLOPE * units + _ACTIVATION_ERROR * result.terms

@@ -24,6 +24,7 @@ from ..cases import (
     whole_vectors_over,
 )
 from ..formula_cases import formula_sketches, make_problem
+from ..weight_cases import weight_sketches
 
 _LARGEST_GPU_TILE = 256
 # A larger tile is a CPU's cache block. Most cases then use this size, which the usual register tiles divide.
@@ -37,7 +38,8 @@ def gemm_book(instance: Instance, units: int) -> CaseBook:
     rows, columns = (size if size <= _LARGEST_GPU_TILE else _REGISTER_TILES for size in (m, n))
     sketches = _sketches(instance, rows, columns, k) + _large_sketches(instance, m, n, k, units)
     ragged: Wishes = {"pitched": [True], "m": just_over(rows), "n": just_over(columns), "k": just_over(k)}
-    sketches = formula_sketches(instance, sketches + _sketches_of_parts(rows, columns, k), ragged)
+    sketches = weight_sketches(instance, sketches + _sketches_of_parts(rows, columns, k), ragged)
+    sketches = formula_sketches(instance, sketches, ragged)
     return CaseBook([{"m": rows, "n": columns, "k": k}, *starts], sketches, partial(_problem, instance))
 
 
@@ -144,6 +146,9 @@ def _problem(instance: Instance, knobs: Knobs) -> Problem:
         pitch = (length // 16 * 16 + 16 if pitched else length) + keys.pop(f"gap_{name}", 0)
         keys.setdefault(f"ld{name}", -pitch if keys.pop(f"reversed_{name}", False) else pitch)
         keys.setdefault(f"stride_{name}", batch_sign * (lines * pitch + batch_gap))
+    if instance.weight:  # it lies in one way only
+        kept = {key: value for key, value in keys.items() if key not in ("ldb", "stride_b", "b1_strides", "b2_strides")}
+        keys = {**kept, "weight": instance.weight, "incb": 1, "stride_b": knobs.get("stride_b")}
     return make_problem(GemmProblem, keys, instance)
 
 

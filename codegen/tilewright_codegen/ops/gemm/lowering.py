@@ -15,15 +15,18 @@ from .transposition import derive_design, tile_as_written
 
 def _large_problem(request: Request) -> Problem:
     kind: dict[str, Any] = {"dtype": request.dtype, "out_dtype": request.out_dtype, "layout": request.layout}
-    return GemmProblem(m=8192, n=8192, k=8192, **kind, **(request.form.example_keys() if request.form else {}))
+    return GemmProblem(
+        m=8192, n=8192, k=8192, weight=request.weight, **kind, **(request.form.example_keys() if request.form else {})
+    )
 
 
 def _awkward_problems(like: Problem) -> list[Problem]:
     kind: dict[str, Any] = {"dtype": like.dtype, "out_dtype": like.out_dtype, "layout": like.layout, "align": 1}
     formula = like.form.example_keys() if like.form else {}
-    odd = GemmProblem(m=1023, n=2050 if "gating" in formula else 1025, k=1027, **kind, **formula)
-    extremes: list[dict[str, Any]] = [{"k": 0}, {"m": 2**31 + 1}, {"k": 2**31 + 1}, {"batch": 70_001}]
-    spread = [odd.replace(layout=layout, inca=3, incb=-3, incc=3) for layout in GEMM_LAYOUTS]
+    odd = GemmProblem(m=1023, n=2050 if "gating" in formula else 1025, k=1027, weight=like.weight, **kind, **formula)
+    longest, incb = (2**31 - 1, 1) if like.weight else (2**31 + 1, -3)
+    extremes: list[dict[str, Any]] = [{"k": 0}, {"m": 2**31 + 1}, {"k": longest}, {"batch": 70_001}]
+    spread = [odd.replace(layout=layout, inca=3, incb=incb, incc=3) for layout in GEMM_LAYOUTS]
     return [odd, *spread, *(odd.replace(**extreme) for extreme in extremes)]
 
 

@@ -63,6 +63,8 @@ class _Placer:
 
     def place_b(self, order: str, need: Need) -> tuple[Matrix, ...]:
         terms, form = self._terms, self._request.form
+        if terms.weights:
+            return terms.b, *terms.later_parts
         if not terms.later_parts:
             return (self.place_input(terms.b, order, need),)
         whole, is_single = joined(terms), field("parts") == 1

@@ -8,15 +8,20 @@ from tilewright import GemmProblem
 from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Accumulated, Array, Definition, Picks, Tensor
+from ..weight_reference import in_stored_order, stored_weights
 
 
 def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Picks) -> Accumulated:
     (batches, rows, columns), at, along_k = picks, np.ix_(*picks), np.arange(problem.k)
     a = tensors["a"].take(*np.ix_(batches, rows, along_k))
+    a = in_stored_order(a, tensors, "b", batches) if problem.act_order else a
     b, start = np.empty((len(batches), problem.k, len(columns))), 0
     for name, width in zip(PARTS, problem.parts or (problem.n,), strict=False):
         inside = (start <= columns) & (columns < start + width)
-        b[..., inside] = tensors[name].take(*np.ix_(batches, along_k, columns[inside] - start))
+        if problem.weight:
+            b[..., inside] = stored_weights(problem.storage, tensors, name, batches, problem.k, columns[inside] - start)
+        else:
+            b[..., inside] = tensors[name].take(*np.ix_(batches, along_k, columns[inside] - start))
         start += width
     scale: Array = np.array(np.float32(problem.alpha), np.float64)
     for name, index in (("scale_a", at[1]), ("scale_b", at[2])):
@@ -33,6 +38,6 @@ def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Pic
 DEFINITION = Definition(
     accumulated=_accumulated,
     column_axis=lambda _: 2,
-    nonfinite_inputs=lambda problem: problem.inputs,
+    nonfinite_inputs=lambda problem: ("a",) if problem.weight else problem.inputs,
     affordable_flops=2 * 10**10,
 )

@@ -1,10 +1,12 @@
 """A GEMM instance's solution: the family sees a row-major C, and operands that lie as it needs."""
 
 from dataclasses import replace
+from functools import partial
 
 from ...contract import Design, Request
 from ...epilogue import EpilogueTerms, operand_rule
 from ...recipe import Rule, Solution, Value, either, field, where
+from .act_order import with_act_order
 from .needs import meet_needs
 from .terms import gemm_terms, transposed_layout
 
@@ -21,7 +23,7 @@ def gemm_solution(request: Request, design: Design) -> Solution:
     else:
         layout, turned = transposed_layout(request.layout), by_columns | ~by_rows
     rules = _operand_rules(request, terms.epilogue)
-    if request.form and request.form.gating:
+    if request.weight or (request.form and request.form.gating):
         turned = False
     else:
         turned = (field("parts") == 1) & turned
@@ -32,7 +34,8 @@ def gemm_solution(request: Request, design: Design) -> Solution:
             size, tile = getattr(terms, axis), int(design.tile[axis])
             sentence = "{axis} = {size} is not a multiple of the tile's {tile}"
             rules.append(Rule(size % tile == 0, sentence, axis=name, size=size, tile=tile))
-    solution = meet_needs(request, terms, layout, design.needs, design.solution)
+    solve = partial(meet_needs, request, layout=layout, needs=design.needs, solve=design.solution)
+    solution = with_act_order(request.target, terms, solve) if request.weight else solve(terms)
     return replace(solution, rules=(*rules, *solution.rules))
 
 

@@ -11,6 +11,7 @@ from tilewright.problems import SCALES
 from ...contract import Matrix, Request
 from ...epilogue import EpilogueTerms, with_formula
 from ...recipe import Pointer, field, where
+from ...support.weights import WeightTerms
 
 _WORKSPACE = Pointer("workspace")
 
@@ -33,6 +34,8 @@ class GemmTerms:
     epilogue: EpilogueTerms
     workspace: Pointer = _WORKSPACE
     later_parts: tuple[Matrix, ...] = ()
+    #: All of a quantised B. Then the matrices of its parts give only their sizes.
+    weights: WeightTerms | None = None
 
     @property
     def b_parts(self) -> tuple[Matrix, ...]:
@@ -81,4 +84,8 @@ def gemm_terms(request: Request) -> GemmTerms:
     later = tuple(matrix(name, "kn", k, field(f"{name}_columns")) for name in PARTS[1:])
     a, b = matrix("a", "mk", m, k), matrix("b", "kn", k, field("b_columns"))
     out = matrix("out", "mn", m, out_columns, request.out_dtype)
-    return GemmTerms(m, n, k, field("batch"), a, b, out, epilogue, later_parts=later)
+    terms = GemmTerms(m, n, k, field("batch"), a, b, out, epilogue, later_parts=later)
+    if not request.weight:
+        return terms
+    columns, is_batched = [part.columns for part in (b, *later)], sum(part.batch_stride for part in (b, *later)) != 0
+    return replace(terms, weights=WeightTerms.of_fields(request.weight, PARTS, columns, k, is_batched))

@@ -5,7 +5,7 @@ from functools import partial
 from ...checks import one_of
 from ..operation import OPTIONAL_FIELDS, Operation, OptionalField
 from .call import planned_call
-from .problem import GEMM_LAYOUTS, LATER_PART_FIELDS, GemmProblem
+from .problem import GEMM_LAYOUTS, LATER_PART_FIELDS, NO_WEIGHT, GemmProblem
 
 OPERATION = Operation(
     GemmProblem,
@@ -13,6 +13,10 @@ OPERATION = Operation(
     layouts=GEMM_LAYOUTS,
     layout_name=partial(one_of, "layout", choices=GEMM_LAYOUTS),
     directions=("forward",),
-    optional_fields={**OPTIONAL_FIELDS, "parts": OptionalField(1, "a tuple for b", tuple(LATER_PART_FIELDS))},
+    optional_fields={
+        **OPTIONAL_FIELDS,
+        "parts": OptionalField(1, "a tuple for b", tuple(LATER_PART_FIELDS)),
+        "weight": OptionalField(0, "a quantised weight", tuple(NO_WEIGHT)[1:]),
+    },
     planned_call=planned_call,
 )

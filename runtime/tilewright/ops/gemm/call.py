@@ -12,9 +12,11 @@ from ...dtypes import DTYPES, ITEMSIZE
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import Operand, dense_strides
-from ..binding import Binding, PlannedCall, check_shape, element_types
+from ...weights import Weight
+from ..binding import Binding, CallOptions, PlannedCall, check_shape, element_types
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
 from .problem import PARTS, GemmProblem
+from .weight_call import weight_call
 
 
 class _Axis(NamedTuple):
@@ -144,7 +146,7 @@ class GemmOptions(NamedTuple):
 
 
 # A named tuple's own constructor takes as long as the rest of `gemm_call`.
-_new, _USUAL = tuple.__new__, tuple(GemmOptions._field_defaults.values())
+_new = tuple.__new__
 
 
 def gemm_call(
@@ -160,18 +162,25 @@ def gemm_call(
     gating: Any,
     activation: Any,
     out_dtype: Any,
-) -> tuple[GemmOptions, tuple[Any, ...]]:
+    column_major: bool = False,
+    fold: bool = True,
+) -> tuple[CallOptions, tuple[Any, ...]]:
     """A call's options, and the arrays that it reads."""
     alpha = alpha if type(alpha) is float else finite_number("alpha", alpha)
     beta = beta if type(beta) is float else finite_number("beta", beta)
     names: tuple[str, ...] = ("a", "b") if bias is None else ("a", "b", "bias")
     arrays: tuple[Any, ...] = (a, b) if bias is None else (a, b, bias)
+    is_quantised = type(b) is Weight
     if isinstance(b, tuple):
         if not 1 <= len(b) <= len(PARTS):
             raise ArgumentError(f"b is a matrix or a tuple of up to {len(PARTS)}, not of {len(b)}")
         names, arrays = ("a", *PARTS[: len(b)], *names[2:]), (a, *b, *arrays[2:])
+        is_quantised = Weight in map(type, b)
     if scale_a is scale_b is operands is epilogue is gating is None:
-        return _new(GemmOptions, (names, alpha, beta, activation, out_dtype, *_USUAL)), arrays
+        options = _new(
+            GemmOptions, (names, alpha, beta, activation, out_dtype, False, NO_FORMULA, None, column_major, fold)
+        )
+        return weight_call(options, arrays) if is_quantised else (options, arrays)
     has_number_scale = False
     for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
         if scale is not None and isinstance(scale, numbers.Real):
@@ -180,9 +189,18 @@ def gemm_call(
             names, arrays = (*names, name), (*arrays, scale)
     formula, further = formula_call(epilogue, operands, GemmProblem)
     options = GemmOptions(
-        names + formula.buffers, alpha, beta, activation, out_dtype, has_number_scale, formula, gating
+        names + formula.buffers,
+        alpha,
+        beta,
+        activation,
+        out_dtype,
+        has_number_scale,
+        formula,
+        gating,
+        column_major,
+        fold,
     )
-    return options, arrays + further
+    return weight_call(options, arrays + further) if is_quantised else (options, arrays + further)
 
 
 def planned_call(problem: GemmProblem) -> PlannedCall:
@@ -193,8 +211,7 @@ def planned_call(problem: GemmProblem) -> PlannedCall:
         alpha, beta = problem.alpha if alpha is None else alpha, problem.beta if beta is None else beta
         if problem.epilogue:
             operands = planned_operands(problem, operands)
-        options, arrays = gemm_call(a, b, alpha, beta, bias, scale_a, scale_b, operands, *fixed)
-        return options._replace(column_major=column_major, fold=False), arrays
+        return gemm_call(a, b, alpha, beta, bias, scale_a, scale_b, operands, *fixed, column_major, fold=False)
 
     return call
 

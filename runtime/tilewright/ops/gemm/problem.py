@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Self
 from ...checks import finite_number, one_of, whole_number
 from ...dtypes import DTYPES, ITEMSIZE, type_pair
 from ...epilogue import GATINGS, FormulaOperand
-from ...errors import ArgumentError
+from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand, dense_strides
+from ...weights import CODES, WIDENED_TYPES, Storage
+from ...weights import storage as stored
 from ..buffers import Buffer
 from ..problem import DERIVED, Fields, Probes, Problem, alignment, problem_record
 
@@ -27,6 +29,17 @@ _BUFFERS = (
 _STRIDE_FIELDS = {
     each.name: [f"{each.name}_stride_{axis}" for axis in each.axes] for each in _BUFFERS if each.role != "vector"
 }
+#: With a quantised weight, each part's own buffer holds its codes. The parts share one order.
+_WEIGHT_BUFFERS = (
+    *(
+        Buffer(name + ending, dtype, ("batch", "n", "k"), "vector", optional=True)
+        for name in PARTS
+        for ending, dtype in ((stored.SCALES, "weight"), (stored.ZEROS, "i8"))
+    ),
+    Buffer("b" + stored.ORDER, "i32", ("batch", "k"), "vector", optional=True),
+)
+#: The fields of a dense B. `weight` counts from 1 through `CODES`.
+NO_WEIGHT = {"weight": 0, "group_shift": 0, "groups": 0, "zeros": 0, "act_order": 0}
 LATER_PART_FIELDS = {field: 0 for name in PARTS[1:] for field in (*_STRIDE_FIELDS[name], f"{name}_columns")}
 _MATRICES = (("a", "a"), ("b", "b"), ("c", "out"))  # the letter in keys, and the buffer
 #: Under `batch_invariant`, the choice is made for the first number of rows, among instances that take them all.
@@ -39,11 +52,12 @@ class GemmProblem(Problem):
 
     In a row-major matrix, element (i, j) is at `i * ld + j * inc`; in a column-major one, at `i * inc + j * ld`.
     An `epilogue` takes the activation's place. `parts` are the widths of several matrices that together are B.
+    With a `weight`, B is quantised, and lies as `import_weight` packs it.
     """
 
     op: ClassVar[str] = "gemm"
     direction: ClassVar[str] = "forward"  # type: ignore[misc]
-    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS
+    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS + _WEIGHT_BUFFERS
     scalars: ClassVar[tuple[str, ...]] = ("alpha", "beta")
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"scalar": (), "column": (0, 2), "row": (0, 1)}
     inputs: ClassVar[tuple[str, str]] = ("a", "b")
@@ -55,6 +69,10 @@ class GemmProblem(Problem):
     dtype: str = "f32"
     out_dtype: str = DERIVED
     layout: str = "rrr"
+    weight: str = ""
+    group: int = 0
+    zeros: bool = False
+    act_order: bool = False
     lda: int = DERIVED
     ldb: int = DERIVED
     ldc: int = DERIVED
@@ -93,6 +111,8 @@ class GemmProblem(Problem):
         self._settle_gate()
         if self.parts or self.b1_strides or self.b2_strides:
             self._settle_parts()
+        if self.weight or self.group or self.zeros or self.act_order:
+            self._settle_weight()
         for (letter, _), shape, order in zip(_MATRICES, self._shapes(), self.layout, strict=True):
             self._settle_matrix(letter, *(shape if order == "r" else shape[::-1]))
         values["align"] = min(self.align_a, self.align_b, self.align_c)
@@ -134,6 +154,18 @@ class GemmProblem(Problem):
                 strides = dense._replace(strides=tuple(whole_number(key, each) for each in given)).used_strides()
                 values[key] = () if strides == dense.used_strides() else strides
 
+    def _settle_weight(self) -> None:
+        values, (k, n) = vars(self), self._shapes()[1]
+        if not self.weight:
+            raise ArgumentError("group, zeros and act_order describe a quantised weight; give one, as in weight=u4")
+        values |= self.storage.settled(k)._asdict()
+        if self.dtype not in WIDENED_TYPES:
+            raise ArgumentTypeError(f"a quantised weight multiplies {', '.join(WIDENED_TYPES)}, not {self.dtype}")
+        is_dense = self.ldb in (None, n) and self.incb == 1 and self.stride_b in (None, 0, k * n)
+        if not is_dense or self.b1_strides or self.b2_strides:
+            raise ArgumentError("a quantised weight has no strides to give, except stride_b=0 if a batch shares it")
+        values["layout"], values["align_b"] = f"{self.layout[0]}r{self.layout[2]}", FULL_ALIGNMENT
+
     def _settle_matrix(self, letter: str, lines: int, length: int) -> None:
         values = vars(self)
         inc, ld, stride, align = f"inc{letter}", f"ld{letter}", f"stride_{letter}", f"align_{letter}"
@@ -145,6 +177,10 @@ class GemmProblem(Problem):
         values[stride] = lines * abs(values[ld]) if between is None or self.batch <= 1 else between
         given = "align" if values[align] is None else align
         values[align] = alignment(given, values[given], self.out_dtype if letter == "c" else self.dtype)
+
+    @property
+    def storage(self) -> Storage:
+        return Storage(self.weight, self.group, self.zeros, self.act_order)
 
     @property
     def is_gated(self) -> bool:
@@ -174,7 +210,7 @@ class GemmProblem(Problem):
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on B and the formula alone. An instance that takes any A and any output comes first."""
         keys = ("n", "k", "dtype", "out_dtype", "ldb", "incb", "align_b", "parts", "b1_strides", "b2_strides")
-        kept = {key: getattr(self, key) for key in (*keys, "epilogue", "gating")}
+        kept = {key: getattr(self, key) for key in (*keys, *Storage._fields, "epilogue", "gating")}
         kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
 
         def probe(m: int, a: str, c: str, **lie: Any) -> Problem:
@@ -196,8 +232,8 @@ class GemmProblem(Problem):
         strides = getattr(self, f"{PARTS[index]}_strides") or _dense(shape, self.layout[1])
         return Operand(shape, strides, self.dtype, align)
 
-    def _own_operands(self) -> dict[str, Operand]:
-        """Matrices have the axes (batch, rows, columns)."""
+    def _matrices(self) -> dict[str, Operand]:
+        """They have the axes (batch, rows, columns). A quantised weight is here the matrix that it stands for."""
         values = vars(self)
         found = {}
         for (letter, name), shape, order in zip(_MATRICES, self._shapes(), self.layout, strict=True):
@@ -210,6 +246,14 @@ class GemmProblem(Problem):
             )
         for index in range(1, len(self.parts)):
             found[PARTS[index]] = self._later_part(index, self.align_b)
+        return found
+
+    def _own_operands(self) -> dict[str, Operand]:
+        values, found = vars(self), self._matrices()
+        if self.weight:
+            matrices = self.batch if self.stride_b else min(self.batch, 1)
+            held = weight_operands(self.storage, matrices, self.k, self.parts or (self.n,))
+            found = {"a": found["a"], **held, "out": found["out"]}
         if self.bias:
             found["bias"] = Operand((self.n,), (1,), self.bias_dtype, ITEMSIZE[self.bias_dtype])
         for name, length in (("scale_a", self.m), ("scale_b", self.n)):
@@ -218,7 +262,7 @@ class GemmProblem(Problem):
         return found
 
     def _own_fields(self) -> Fields:
-        operands = self.operands
+        operands = self._matrices() if self.weight else self.operands
         found: Fields = {
             "m": self.m,
             "n": self.n,
@@ -231,6 +275,7 @@ class GemmProblem(Problem):
             "parts": len(self.parts) or 1,
             "b_columns": operands["b"].shape[2],
             **LATER_PART_FIELDS,
+            **(self._weight_fields() if self.weight else NO_WEIGHT),
         }
         for _, name in _MATRICES:
             found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))
@@ -240,6 +285,11 @@ class GemmProblem(Problem):
             found[f"{name}_columns"] = columns
         return found
 
+    def _weight_fields(self) -> Fields:
+        storage, number = self.storage, [*CODES].index(self.weight) + 1
+        values = number, storage.group_shift, storage.groups(self.k), int(self.zeros), int(self.act_order)
+        return dict(zip(NO_WEIGHT, values, strict=True))
+
     def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
         return {f"{name}_stride_{axis}": stride for axis, stride in zip(("batch", "m", "n"), strides, strict=True)}
 
@@ -248,14 +298,24 @@ class GemmProblem(Problem):
         return vectors.get(kind) or _dense((self.batch, self.m, self.out_n), self.layout[2])
 
     def _defaults(self) -> dict[str, Any]:
-        values, defaults = vars(self), {}
+        values, defaults, matrices = vars(self), {}, self._matrices() if self.weight else self.operands
         for (letter, name), order in zip(_MATRICES, self.layout, strict=True):
-            operand = self.operands[name]
+            operand = matrices[name]
             lines, length = operand.shape[1:] if order == "r" else operand.shape[:0:-1]
             defaults[f"ld{letter}"] = length * abs(values[f"inc{letter}"])
             defaults[f"stride_{letter}"] = lines * abs(values[f"ld{letter}"])
             defaults[f"align_{letter}"] = max(self.align, ITEMSIZE[operand.dtype])
-        return defaults
+        return defaults | {"align_b": FULL_ALIGNMENT} if self.weight else defaults
+
+
+def weight_operands(storage: Storage, matrices: int, k: int, widths: Sequence[int]) -> dict[str, Operand]:
+    """The buffers of a quantised B whose parts have these widths."""
+    return {
+        name + ending: operand
+        for name, n in zip(PARTS, widths, strict=False)
+        for ending, operand in storage.operands(matrices, k, n).items()
+        if name == PARTS[0] or ending != stored.ORDER
+    }
 
 
 def _dense(shape: Sequence[int], order: str) -> tuple[int, ...]:

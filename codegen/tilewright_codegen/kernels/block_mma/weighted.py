@@ -1,0 +1,68 @@
+"""A GEMM with a quantised B as a view. Threads widen B's codes on their way to shared memory; the rest is as usual."""
+
+import re
+from dataclasses import dataclass, replace
+
+from tilewright.dtypes import ITEMSIZE
+from tilewright.weights.storage import LEAST_GROUP
+
+from ...contract import Impossible, Request
+from ...ops.gemm.terms import GemmTerms
+from ...source import Fragment
+from ...support.weights import weights_construct, weights_definition
+from .dense import DenseView
+from .operand import Access
+from .product import BlockProduct
+from .tiling import Tiling, is_pipelined
+
+#: What a thread widens and writes at a time: a word of 4-bit codes, or two of 8-bit ones.
+_VECTOR = 8
+_OF_DENSE_B = re.compile(r"(ld)?b\d?(_batch_stride)?|n\d")
+
+
+@dataclass(frozen=True)
+class WeightedView(DenseView):
+    """Each thread finds its own columns, so a tile may span parts of any width."""
+
+    @property
+    def name(self) -> str:
+        return f"{super().name}_{self.request.weight}"
+
+    @property
+    def definition(self) -> Fragment:
+        return Fragment("block_mma/weighted.j2", {"view": self, "weights": weights_definition(self.request.weight)})
+
+    @property
+    def construct(self) -> str:
+        n, halves = "n", ""
+        if self.gate and self.interleaves_b:
+            n, halves = f"(n / 2 + {self.gate.group - 1}) / {self.gate.group} * {2 * self.gate.group}", ", n / 2"
+        members = f"m, {n}, k, lda, ldc{', out_step' * self.any_out}{halves}"
+        view = f"const View view = {{a + batch * a_batch_stride, weights, out + batch * out_batch_stride, {members}}};"
+        return f"{weights_construct('weights')}\n{view}"
+
+    @property
+    def has_parts(self) -> bool:
+        return False
+
+    def access(self, operand: str) -> Access:
+        return super().access(operand) if operand == "a" else Access(True, _VECTOR, 6, widened_run=LEAST_GROUP)
+
+    def product(self, terms: GemmTerms, tiling: Tiling) -> BlockProduct:
+        assert terms.weights
+        dense = super().product(replace(terms, b=replace(terms.b, columns=terms.n), later_parts=()), tiling)
+        arguments = (
+            *(each for each in dense.arguments if not _OF_DENSE_B.fullmatch(each.name)),
+            *terms.weights.arguments,
+        )
+        read = terms.m * terms.k * ITEMSIZE[terms.a.dtype] + terms.n * terms.weights.column_bytes
+        return replace(dense, arguments=arguments, input_bytes=terms.batch * read)
+
+
+def weighted_view(request: Request, vector: int, wide: bool) -> WeightedView:
+    if request.dtype == "f32":
+        raise Impossible("no weights for the type", "on a GPU, quantised weights multiply f16 or bf16, not f32")
+    if is_pipelined(request.tile):
+        message = f"pipeline: {request.tile['pipeline']} moves B as it lies, and a quantised one must be widened"
+        raise Impossible("the pipeline lacks weights", message, ("pipeline",))
+    return WeightedView(request, vector, wide)

@@ -1,0 +1,54 @@
+"""Products with a quantised B. Both paths are the dense ones, with B widened where they would copy or load it."""
+
+from dataclasses import dataclass
+
+from tilewright.weights import CODES
+from tilewright.weights.storage import LEAST_GROUP
+
+from ...contract import Design, Impossible, Request
+from ...recipe import Value, ceil_div, round_up
+from .launch import CHAIN, depth_for
+from .packed import PackedGemm, derive_panels
+from .streamed import StreamedGemm, derive_streamed
+
+_STREAMED_DEPTH = 4096
+_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16)  # of register tiles. The last rows take the least that holds them
+#: Vector instructions to widen one vector, by whether the codes are integers.
+_WIDENING = {True: 3.1, False: 8}
+
+
+@dataclass(frozen=True)
+class StreamedWeights(StreamedGemm):
+    """Each vector of weights is widened in registers, and multiplied there by as many rows as they hold sums for."""
+
+    @property
+    def register_tiles(self) -> dict[int, int]:
+        """The vectors of columns for each number of rows. Widening takes about half of the registers."""
+        sums = self.request.target.vector_registers // 2
+        heights = [rows for rows in _HEIGHTS if rows < min(self.few, sums)]
+        return {rows: min(sums // rows, 2) for rows in (*heights, min(self.few, sums))}
+
+    def _matrix_cycles(self, few: Value, wide: Value, k: Value, thin_step: Value) -> Value:
+        unit, code = self.unit, CODES[self.request.weight]
+        vectors, passes = ceil_div(wide, unit.lanes) * k, ceil_div(few, max(self.register_tiles))
+        spans, size = ceil_div(wide, self.wide), wide * k * code.bits / 8
+        return unit.prices.cycles(
+            row_multiply_add=(few + passes * _WIDENING[code.is_integer]) * vectors,
+            streamed_far_byte=unit.prices.far_share(size) * ceil_div(few, self.few) * size,
+            copy_vector=spans * few * k / unit.lanes,
+            output_vector=few * ceil_div(wide, unit.lanes) * ceil_div(k, CHAIN),
+        )
+
+
+def derive_weighted(request: Request, path: str) -> Design:
+    depth = depth_for(request, CHAIN if path == "packed" else _STREAMED_DEPTH)
+    if depth % LEAST_GROUP:
+        message = f"quantised weights are read {LEAST_GROUP} of k at a time, which does not divide the depth, {depth}"
+        raise Impossible("depth not whole groups", message, ("k", "depth"))
+    if path == "packed":
+        return PackedGemm(request, derive_panels(request, a_along_k=True, b_along_k=True))
+    dense = derive_streamed(request)
+    if dense.few_columns:
+        raise Impossible("too few columns", "a quantised B is streamed past few rows, so m must be under n", ("m", "n"))
+    few = min(rows for rows in _HEIGHTS if rows >= dense.few) if dense.few < 8 else round_up(dense.few, 4)
+    return StreamedWeights(request, False, few, dense.wide, depth, along_k=False)

@@ -1,0 +1,28 @@
+"""What a quantised weight adds to an instance's cases: each size of group, zero points and act-order."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.manifest import Instance
+
+from .cases import Sketch, Wishes
+
+_GROUPS = (32, 0, 64, 32, 128)
+
+
+def weight_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wishes) -> list[Sketch]:
+    """The operation's own sketches, each with another kind of weight, and then a few for the weight's own sake."""
+    if not instance.weight:
+        return list(sketches)
+    varied = []
+    for index, (sketch, group) in enumerate(zip(sketches, itertools.cycle(_GROUPS))):
+        stored: Wishes = {"group": [group], "zeros": [index % 3 != 1], "act_order": [index % 4 == 3]}
+        varied.append(replace(sketch, wishes={**sketch.wishes, **stored}))
+    # Several groups, of which the last is short and ends inside a word.
+    grouped = (
+        {**ragged, "k": [2 * group + 35, 3 * group], "group": [group], "zeros": [True]} for group in (32, 64, 128)
+    )
+    varied += [Sketch(wishes, sweep=True) for wishes in grouped]
+    batched: Wishes = {**ragged, "batch": [2], "act_order": [True], "group": [32]}
+    return [*varied, Sketch({**batched, "stride_a": [0]}), Sketch({**batched, "stride_b": [0], "inca": [-2]})]

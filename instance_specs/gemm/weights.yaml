@@ -1,0 +1,45 @@
+# Products with a quantised weight. `on_demand` and `build --workload` derive other formulas and outputs from these tiles.
+defaults:
+  version: 1
+  op: gemm
+  specializations: [mnk_padding]
+  weights: [u4, u8, f4e2m1, f8e4m3]
+---
+# The streamed tile takes any number of rows, in the same order of sums as the packed one.
+name: gemm_cpu_weights
+kernel: cpu_packed
+targets: [cpu-avx2, cpu-avx512, cpu-neon]
+dtypes: [f32, f16, bf16]
+repack: true
+tiles:
+  - {m: 16, n: 2048, k: 256}
+  - {m: 1024, n: 1024, k: 256}
+---
+name: gemm_cpu_weights_gated
+kernel: cpu_packed
+targets: [cpu-avx2, cpu-avx512, cpu-neon]
+dtypes: [bf16]
+weights: [u4]
+epilogues: ["silu(gate) * up", {formula: "silu(gate) * up", gating: pairs}]
+repack: true
+tiles:
+  - {m: 16, n: 2048, k: 256}
+  - {m: 1024, n: 1024, k: 256}
+---
+name: gemm_gpu_weights
+kernel: block_mma
+targets: [amd, nvidia]
+dtypes: [f16, bf16]
+tiles:
+  - {m: 16, n: 128, k: 128}
+  - {m: 128, n: 128, k: 64, repack: true}
+---
+name: gemm_gpu_weights_gated
+kernel: block_mma
+targets: [amd, nvidia]
+dtypes: [f16, bf16]
+weights: [u4]
+epilogues: ["silu(gate) * up", {formula: "silu(gate) * up", gating: pairs}]
+tiles:
+  - {m: 16, n: 128, k: 128}
+  - {m: 128, n: 128, k: 64, repack: true}
