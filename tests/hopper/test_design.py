@@ -2,20 +2,25 @@
 
 import pytest
 
+from tilewright import parse_problem
 from tilewright_codegen.blueprint import derive
 from tilewright_codegen.compile import compile_source
 from tilewright_codegen.contract import Impossible, Request
 from tilewright_codegen.targets import find_target
 
 SM_90A = find_target("sm_90a")
+RESIDUAL, GATE = 'epilogue="acc + skip" operands=skip:full', 'epilogue="silu(gate) * up"'
 
 
-def blueprint(types="f16", layout="rcr", *, direction="forward", specialization=None, target=SM_90A, **tile):
+def blueprint(types="f16", layout="rcr", *, direction="forward", specialization=None, target=SM_90A, form=None, **tile):
     dtype, _, out_dtype = types.partition(">")
     op = "gemm" if len(layout) == 3 else "conv"
     specialization = specialization or {"gemm": "mnk_padding", "conv": "default"}[op]
     tile = {"m": 128, "n": 128, "k": 64} | tile
-    return derive(Request(target, op, "hopper", dtype, out_dtype or dtype, layout, specialization, tile, direction))
+    form = form and parse_problem(f"gemm m=2 n=2 k=2 dtype=f16 {form}").form
+    return derive(
+        Request(target, op, "hopper", dtype, out_dtype or dtype, layout, specialization, tile, direction, form=form)
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,6 +50,7 @@ def test_derived_parameters(tile, expected):
         ({"m": 256, "n": 256}, "256 registers"),
         ({"n": 256, "stages": 5}, "281,600 bytes of shared memory"),
         ({"pingpong": True, "consumers": 1}, "two consumers"),
+        ({"n": 24, "form": GATE}, "n is 24.*a gate takes half.*multiple of 16"),
         ({"layout": "nchw"}, "channels last"),
         ({"layout": "nhwc", "sliced": True}, "only backward_weight"),
         (
@@ -59,6 +65,13 @@ def test_impossible_requests_say_why(arguments, message):
         blueprint(**arguments)
 
 
+def test_tiles_that_differ_only_in_stages_have_kernels_of_their_own():
+    """A kernel sets up the barriers of its own stages only, so with more it would hang."""
+    shallow, deep = (blueprint(m=64, n=64, stages=stages).solution().launches[0] for stages in (2, 3))
+    assert shallow.source().replace(shallow.kernel.symbol, "") != deep.source().replace(deep.kernel.symbol, "")
+    assert shallow.kernel.symbol != deep.kernel.symbol
+
+
 @pytest.mark.parametrize(
     ("arguments", "instructions"),
     [
@@ -68,6 +81,8 @@ def test_impossible_requests_say_why(arguments, message):
         ({"layout": "crr", "m": 64, "n": 64, "sliced": True}, ["m64n64k16"]),
         ({"types": "f8e4m3>bf16", "m": 256, "k": 128}, ["m64n128k32.f32.e4m3.e4m3"]),
         ({"types": "i8>i8", "m": 8, "n": 64, "k": 128}, ["m64n8k32.s32.s8.s8"]),
+        ({"m": 64, "n": 64, "form": RESIDUAL}, ["ldmatrix"]),
+        ({"types": "f16>f8e4m3", "m": 16, "n": 64, "form": GATE}, ["cvt.rn.satfinite.e4m3x2"]),
         ({"layout": "nhwc", "specialization": "odd_c", "n": 64, "k": 32}, ["im2col"]),
         ({"layout": "nhwc", "direction": "backward_data", "m": 96}, ["im2col"]),
         ({"layout": "nhwc", "direction": "backward_weight", "n": 192}, ["im2col"]),
