@@ -5,7 +5,7 @@ from .errors import ArgumentError, ArgumentTypeError, DeviceError, Error, Librar
 from .launch.plans import Plan
 from .library import Library, load
 from .manifest import Instance
-from .problems import ConvProblem, GemmProblem, Problem, parse_problem
+from .problems import ConvProblem, ExpertsProblem, GemmProblem, GroupedGemmProblem, Problem, parse_problem
 from .select.selector import Choice
 from .weights import Weight
 
@@ -20,7 +20,9 @@ __all__ = [
     "ConvProblem",
     "DeviceError",
     "Error",
+    "ExpertsProblem",
     "GemmProblem",
+    "GroupedGemmProblem",
     "Instance",
     "Library",
     "LibraryError",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ArgumentError
+from .errors import ArgumentError, ArgumentTypeError
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class DType:
     real_type: str = "f32"
     has_scales: bool = False
     is_integer: bool = False
+    #: It only says which expert is meant, and enters no product.
+    is_index: bool = False
     #: How many of its products the sum type holds whatever their values, if there is a limit.
     most_terms: int | None = None
 
@@ -52,6 +54,7 @@ DTYPES = {
             has_scales=True, is_integer=True, most_terms=(2**31 - 1) // 128**2,
         ),
         DType("i32", 32, "int32", ("s32",), is_integer=True),
+        DType("i64", 64, "int64", ("s64", "long"), is_integer=True, is_index=True),
         DType("f8e4m3", 8, "float8_e4m3fn", _E4M3_SPELLINGS, _FROM_FP8, has_scales=True),
         DType("f8e4m3fnuz", 8, "float8_e4m3fnuz", ("fp8e4m3fnuz", "e4m3fnuz"), _FROM_FP8, has_scales=True),
     )
@@ -80,6 +83,8 @@ def dtype_name(dtype: object) -> str:
 def type_pair(dtype: object, out_dtype: object = None) -> tuple[str, str]:
     """The canonical input and output types, with the output defaulted and the pair checked."""
     name = dtype_name(dtype)
+    if DTYPES[name].is_index:
+        raise ArgumentTypeError(f"{ARRAY_NAMES[name]} is a type for ids; the input types are {', '.join(OUTPUTS)}")
     if name not in OUTPUTS:
         raise ArgumentError(f"{name} is an output type only; the input types are {', '.join(OUTPUTS)}")
     out_name = OUTPUTS[name][0] if out_dtype in (None, "") else dtype_name(out_dtype)

@@ -17,7 +17,9 @@ from .manifest import Instance, Manifest
 from .ops import OPERATIONS
 from .ops.binding import Binding, CallOptions
 from .ops.conv.call import conv_call, hashable
+from .ops.experts.call import experts_call
 from .ops.gemm.call import gemm_call
+from .ops.grouped_gemm.call import grouped_call
 from .problems import Operand, Problem, as_problem
 from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
@@ -195,6 +197,67 @@ class Library:
         settings = instance, target, deterministic, batch_invariant, steering_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
+    def grouped_gemm(
+        self,
+        a: Any,
+        b: Any,
+        offsets: Any,
+        out: Any = None,
+        *,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        bias: Any = None,
+        activation: str | None = None,
+        epilogue: str | None = None,
+        operands: Mapping[str, Any] | None = None,
+        gating: str | None = None,
+        out_dtype: Any = None,
+        instance: str | Instance | None = None,
+        target: str | None = None,
+        stream: Any = None,
+        deterministic: bool = True,
+        batch_invariant: bool = False,
+    ) -> Any:
+        """A product for each group: (T, K) x (G, K, N) gives (T, N), and (M, T) x (T, N) gives (G, M, N).
+
+        `offsets` holds the end of each group along T, as i32. Rows of the output past the last end are not touched.
+        """
+        options, arrays = grouped_call(
+            (a, b, offsets), alpha, beta, bias, operands, epilogue, gating, activation, out_dtype
+        )
+        settings = instance, target, deterministic, batch_invariant, steering_key()
+        return self._dispatch(options, arrays, out, stream, settings)
+
+    def experts(
+        self,
+        x: Any,
+        ids: Any,
+        weights: Any,
+        gate_up: Any,
+        down: Any,
+        out: Any = None,
+        *,
+        bias: Any = None,
+        down_bias: Any = None,
+        epilogue: str | None = None,
+        operands: Mapping[str, Any] | None = None,
+        gating: str | None = None,
+        out_dtype: Any = None,
+        instance: str | Instance | None = None,
+        target: str | None = None,
+        stream: Any = None,
+        deterministic: bool = True,
+        batch_invariant: bool = False,
+    ) -> Any:
+        """For each token t, the sum over j of `weights[t, j] * (f(x[t] @ gate_up[e]) @ down[e])`, for e = `ids[t, j]`.
+
+        f is the `epilogue`, by default `silu(gate) * up`. An id that names no expert adds nothing.
+        """
+        inputs = x, ids, weights, gate_up, down
+        options, arrays = experts_call(inputs, bias, down_bias, operands, epilogue, gating, out_dtype)
+        settings = instance, target, deterministic, batch_invariant, steering_key()
+        return self._dispatch(options, arrays, out, stream, settings)
+
     def import_weight(self, format: str, /, *, group: int | None = None, **tensors: Any) -> Weight:
         """Repacks a quantised matrix, given by the tensors that a checkpoint has for it, to be the `b` of a product.
 
@@ -322,4 +385,4 @@ def _layout_of_any_operation(layout: str) -> str:
     for operation in OPERATIONS.values():
         with suppress(ArgumentError):
             return operation.layout_name(layout)
-    return one_of("layout", layout, [name for operation in OPERATIONS.values() for name in operation.layouts])
+    return one_of("layout", layout, {name: 0 for each in OPERATIONS.values() for name in each.layouts})

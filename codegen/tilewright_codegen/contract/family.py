@@ -27,7 +27,11 @@ class Design(Protocol):
 
 
 class Family(Protocol):
-    """Exported as `FAMILY` by the folder of its name under `kernels/`."""
+    """Exported as `FAMILY` by the folder of its name under `kernels/`.
+
+    One that serves `grouped_gemm`, and with that `experts`, has an attribute `grouped_forms`, which names the forms.
+    Its designs get `GroupedTerms`, and those with an attribute `strip_rows` get their groups cut into strips.
+    """
 
     @property
     def tile_keys(self) -> Mapping[str, Mapping[str, Any]]:

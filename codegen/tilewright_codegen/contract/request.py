@@ -31,6 +31,8 @@ class Request:
     form: Form | None = None
     #: The type of B's codes, if it is a quantised weight.
     weight: str = ""
+    #: Whether a grouped product should read the rows of A through an index. A design that does has a true `gathers`.
+    gathers: bool = False
 
 
 class Impossible(Exception):

@@ -67,13 +67,13 @@ def _with_checks(text: str) -> Iterator[str]:
                 if pointer not in local_pointers:
                     yield f"  call void @tw_emulator_{check}(ptr {pointer}, i64 {size}, i64 {alignment or 1}){location}"
         yield line
-    yield "declare void @tw_emulator_read(ptr, i64, i64)\ndeclare void @tw_emulator_write(ptr, i64, i64)"
+    yield from (f"declare void @tw_emulator_{check}(ptr, i64, i64)" for check in ("read", "write", "update"))
 
 
 def _accesses(operation: str, line: str) -> Iterator[tuple[str, str, str, str | None]]:
     if operation in _ACCESSES and (access := _ACCESSES[operation].search(line)):
         size = f"ptrtoint (ptr getelementptr ({access['type']}, ptr null, i32 1) to i64)"
-        yield "read" if operation == "load" else "write", access["pointer"], size, access["align"]
+        yield {"load": "read", "store": "write"}.get(operation, "update"), access["pointer"], size, access["align"]
     elif copy := _COPY.search(line):
         for check, text in (("read", copy["from"]), ("write", copy["to"])):
             if not text.startswith("i8") and (parameter := _PARAMETER.fullmatch(text)):  # memset has no source

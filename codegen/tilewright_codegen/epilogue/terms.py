@@ -7,7 +7,7 @@ from tilewright.epilogue import Form
 from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.ops.problem import OPERAND_TYPES
 
-from ..recipe import Pointer, Rule, Value, all_of, field
+from ..recipe import Pointer, Rule, Value, all_of, field, negation
 
 _NULL = Pointer("")
 
@@ -88,5 +88,5 @@ def with_formula(terms: EpilogueTerms, form: Form | None) -> EpilogueTerms:
 
 def operand_rule(index: int, kind: str, operand: OperandTerms, *conditions: Value) -> Rule:
     """That an operand is of the kind that a kernel was built for, given the conditions on its strides."""
-    holds = all_of(*conditions, kind == "scalar" or ~operand.has_type("number"))
+    holds = all_of(*conditions, kind == "scalar" or negation(operand.has_type("number")))
     return Rule(holds, "operand {number} of the formula is not {kind}", number=index + 1, kind=kind)

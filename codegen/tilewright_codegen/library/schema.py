@@ -73,7 +73,7 @@ def _instance() -> Schema:
         kernel=_TEXT,
         dtype={"enum": list(OUTPUTS)},
         out_dtype={"enum": list(ITEMSIZE)},
-        layout={"enum": [name for each in operations for name in each.layouts]},
+        layout={"enum": list(dict.fromkeys(name for each in operations for name in each.layouts))},
         specialization=_TEXT,
         tile=_by_name({"type": ["integer", "string", "boolean"]}),
         repack={"type": "boolean"},

@@ -17,6 +17,9 @@ Knobs: TypeAlias = Mapping[str, Any]
 Wishes: TypeAlias = Mapping[str, Sequence[Any]]
 
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
+LARGEST_GPU_TILE = 256
+# A larger tile is a CPU's cache block. Most cases then use this size, which the usual register tiles divide.
+_REGISTER_TILES = 96
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,12 @@ def tile_size(tile: Mapping[str, Any], key: str, default: int) -> int:
 def tile_sizes(tile: Mapping[str, Any], default: int) -> list[int]:
     """The least m, n and k that are whole tiles and whole vectors too: a CPU's tile need not be both."""
     return [math.lcm(tile_size(tile, key, default), tile_size(tile, "vector", 1)) for key in "mnk"]
+
+
+def small_tile(tile: Mapping[str, Any]) -> list[int]:
+    """The m, n and k that most cases lie around."""
+    *sides, k = tile_sizes(tile, 32)
+    return [*(size if size <= LARGEST_GPU_TILE else _REGISTER_TILES for size in sides), k]
 
 
 GAPS = _STEPS[:5]

@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewright.problems import Operand
+from tilewright.problems import Operand, Problem
 
 Array: TypeAlias = np.ndarray[Any, Any]
 #: Indices along each axis of `out`. The elements meant are all their combinations.
 Picks: TypeAlias = Sequence[Array]
+#: The least and the greatest right value of each element. Both are NaN where only that is right.
+Bounds: TypeAlias = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,45 @@ class Accumulated:
 
 
 @dataclass(frozen=True)
+class Arithmetic:
+    """What a sound kernel may do to a product."""
+
+    #: To the inputs' type, as float64.
+    rounded: Callable[[Array], Array]
+    #: The error of a sum, over the sum of its terms' magnitudes.
+    sum_error: float
+    #: Whether the data are small integers times powers of two, and the device sums those without error.
+    is_exact: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    """An operation that goes on after its formula. Both functions take the problem, its tensors and the picks."""
+
+    #: All up to the formula that the picked elements need, as a problem of another operation, with its tensors.
+    first: Callable[[Any, Mapping[str, Tensor], Picks], tuple[Problem, Mapping[str, Tensor]]]
+    #: The picked elements before their last rounding, given that problem's whole output.
+    rest: Callable[[Any, Mapping[str, Tensor], Picks, Bounds, Arithmetic], Bounds]
+
+
+@dataclass(frozen=True)
 class Definition:
     """Each function takes a problem of the operation."""
 
     #: At the picked elements. `tensors["out"]` holds what `out` held before the call.
-    accumulated: Callable[[Any, Mapping[str, Tensor], Picks], Accumulated]
+    accumulated: Callable[[Any, Mapping[str, Tensor], Picks], Accumulated] | Chain
     #: The axis of `out` that runs along the product's columns.
     column_axis: Callable[[Any], int]
     #: The inputs in which NaN and infinities have a defined effect.
     nonfinite_inputs: Callable[[Any], Sequence[str]]
     #: The operations up to which `accumulated` gives every element in a few seconds.
     affordable_flops: int
+    #: The inputs that cannot be drawn like any other, given whether data are integers, and a seed. The seed 0 gives
+    #: what a model would, and is the one for timing.
+    chosen_arrays: Callable[[Any, bool, int], Mapping[str, Array]] = lambda *_: {}
+    #: The share of each input that a call with those arrays reads, where that is not all of it.
+    used_shares: Callable[[Any], Mapping[str, float]] = lambda _: {}
+    #: Which of the picked elements must keep their old values.
+    untouched: Callable[[Any, Mapping[str, Tensor], Picks], Array] = lambda *_: np.array(False)
+    #: How many places to pick along each axis for about so many reads, unless it is as for a batch of products.
+    sample_shape: Callable[[Any, int], Sequence[int] | None] = lambda *_: None

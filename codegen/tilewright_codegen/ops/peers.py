@@ -39,6 +39,18 @@ class Peers:
     #: Whether PyTorch needs several steps for the problem, even with no formula.
     takes_steps: Callable[[Any], bool] = lambda _: False
     numpy: NumpyPeer | None = None
+    #: Any steps after the formula. It gets what `torch_product` does, with that one's values among the tensors, and
+    #: then the formula's result.
+    torch_rest: Callable[[Any, Any, Mapping[str, Any], Any], Any] | None = None
 
     def in_steps(self, problem: Problem) -> bool:
         return bool(problem.epilogue) or problem.out_dtype.startswith("f8") or self.takes_steps(problem)
+
+
+def gate_sides(problem: Problem, acc: Any, columns: int) -> dict[str, Any]:
+    """A product with so many columns, under the names that the problem's formula uses."""
+    if not (problem.formula and problem.formula.is_gated):
+        return {"acc": acc}
+    if problem.gating == "pairs":
+        return {"gate": acc[..., 0::2], "up": acc[..., 1::2]}
+    return {"gate": acc[..., : columns // 2], "up": acc[..., columns // 2 :]}

@@ -2,7 +2,19 @@
 
 from .packing import PackedRecipes, pack_recipes
 from .records import either
-from .solution import Argument, Kernel, Launch, Parameter, Pointer, Rule, Signature, Solution, TensorMap
+from .renaming import with_prefixed_parameters
+from .solution import (
+    Argument,
+    Kernel,
+    Launch,
+    Parameter,
+    Pointer,
+    Rule,
+    Signature,
+    Solution,
+    TensorMap,
+    divisor_arguments,
+)
 from .static import static_solution
 from .terms import (
     BATCH_INVARIANT,
@@ -49,6 +61,7 @@ __all__ = [
     "any_of",
     "bit_length",
     "ceil_div",
+    "divisor_arguments",
     "either",
     "evaluate",
     "field",
@@ -63,4 +76,5 @@ __all__ = [
     "round_up",
     "static_solution",
     "where",
+    "with_prefixed_parameters",
 ]

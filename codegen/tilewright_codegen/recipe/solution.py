@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .terms import Term, Value, where
+from .terms import Term, Value, maximum, multiplier_and_shift, where
 
 ArgumentType = Literal["i32", "u32", "i64", "f32", "pointer", "tensor_map"]
 
@@ -184,3 +184,10 @@ class Solution:
     def cost(self) -> Any:
         costs = [where(launch.when, launch.cost, 0) for launch in self.launches]
         return sum(costs[1:], costs[0])
+
+
+def divisor_arguments(name: str, value: Value) -> list[Argument]:
+    """The fields of a C++ `Divisor`."""
+    multiplier, shift = multiplier_and_shift(maximum(value, 1))
+    fields = {name: value, f"{name}_multiplier": multiplier, f"{name}_shift": shift}
+    return [Argument(field, "u32", each) for field, each in fields.items()]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tilewright.dtypes import type_pair
+from tilewright.ops import OPERATIONS
 
 from ..blueprint import Blueprint
 from ..compile.cache import digest
@@ -87,7 +88,7 @@ def _requests(spec: Spec, row: Row, targets: Sequence[Target]) -> Iterator[Reque
     keys = [key for key in find_family(spec.family).tile_keys if key in row.sweeps]
     axes = spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks, spec.forms, spec.weights
     for target, dtypes, layout, specialization, direction, repack, form, weight in itertools.product(targets, *axes):
-        if form and form.shared_name == "plain" and direction == "forward":  # where every instance has an activation
+        if form and form.shared_name == "plain" and direction in OPERATIONS[spec.op].activated_directions:
             form = None
         for values in itertools.product(*(row.sweeps[key] for key in keys)):
             tile = dict(zip(keys, values, strict=True))

@@ -139,7 +139,7 @@ class _SpecReader:
         layouts = self._axis("layouts", partial(_layout, operation), operation.layouts[0])
         specializations = self._axis("specializations", _one_of(f"{op} specialization", sizes), sizes[0])
         directions = self._axis("directions", _one_of(f"{op} direction", operation.directions), operation.directions[0])
-        forms = self._axis("epilogues", _form, "acc")
+        forms = self._axis("epilogues", _form, operation.usual_formula)
         weights = self._axis("weights", lambda name: "" if name == "none" else code_name(name), "none")
         if family not in family_names() or not all(
             (targets, dtypes, layouts, specializations, directions, forms, weights)

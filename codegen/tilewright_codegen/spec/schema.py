@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from tilewright.dtypes import OUTPUTS
 from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.ops import OPERATIONS
-from tilewright.problems import CONV_LAYOUTS, DIRECTIONS, GEMM_LAYOUTS
 from tilewright.weights import CODES
 
 from ..kernels import family_names, find_family
@@ -24,7 +23,7 @@ _NO_DEFAULT = ("name", "tiles")
 _REPACK = {"type": "boolean", "description": "Copy the operands that the kernel cannot use in place."}
 _EPILOGUE = {
     "type": ["string", "object"],
-    "description": "Formulas to compile in place of the activation. Default: acc, which is the plain instance.",
+    "description": "Formulas to compile in place of the activation. Default: acc, or for experts SwiGLU.",
     "properties": {
         "formula": {"type": "string"},
         "operands": {"type": "object", "additionalProperties": {"enum": list(OPERAND_KINDS)}},
@@ -78,6 +77,8 @@ def _spec_keys() -> dict[str, Any]:
     }
     targets = [*CHOICES, *GROUPS, *(target.name for target in all_targets())]
     specializations = dict.fromkeys(name for op in OPERATIONS for name in lowering_of(op).specializations)
+    layouts = dict.fromkeys(name for each in OPERATIONS.values() for name in each.layouts)
+    directions = dict.fromkeys(name for each in OPERATIONS.values() for name in each.directions)
     return {
         "version": {"const": VERSION, "description": "The version of this format."},
         "name": {"description": "A label for people."},
@@ -85,9 +86,11 @@ def _spec_keys() -> dict[str, Any]:
         "kernel": {"enum": list(family_names()), "description": "The kernel family."},
         "targets": _sweep(_name("Machines or groups; `not NAME` takes some out. Default: native.", targets)),
         "dtypes": _sweep(dtype),
-        "layouts": _sweep(_name("Default: rrr, or nchw.", [*GEMM_LAYOUTS, *CONV_LAYOUTS])),
-        "specializations": _sweep(_name("The sizes that an instance takes. Default: default.", specializations)),
-        "directions": _sweep(_name("Of a convolution. Default: forward.", DIRECTIONS)),
+        "layouts": _sweep(_name("Default: rrr; nchw for conv, and cc for experts.", layouts)),
+        "specializations": _sweep(
+            _name("The sizes that an instance takes. Default: default, if there is a choice.", specializations)
+        ),
+        "directions": _sweep(_name("Of a convolution, or the form of a grouped GEMM. Default: the first.", directions)),
         "epilogues": _sweep(_EPILOGUE),
         "weights": _sweep(_name("Types of codes, for a B that is quantised. Default: none.", ["none", *CODES])),
         "repack": _REPACK,

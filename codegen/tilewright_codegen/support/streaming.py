@@ -20,6 +20,7 @@ def streaming_launch(
     tiles: Value,
     bytes_moved: Any,
     when: Value,
+    threads: int = THREADS,
     **context: object,
 ) -> Launch:
     """A launch of `template`. On a GPU, the tiles fill rows of `grid_width` blocks, and it also takes `tiles`."""
@@ -29,7 +30,7 @@ def streaming_launch(
         arguments = (*arguments, Argument("tiles", "i64", tiles))
     context |= {
         "symbol": symbol,
-        "threads": THREADS,
+        "threads": threads,
         "grid_width": _GRID_WIDTH,
         "dependent_launch": target.dependent_launch,
     }
@@ -39,7 +40,7 @@ def streaming_launch(
         Kernel(symbol, lambda signature: render(template, target.name, signature=signature, **context)),
         arguments,
         grid=grid,
-        block=(THREADS if target.is_gpu else 1, 1, 1),
+        block=(threads if target.is_gpu else 1, 1, 1),
         attributes={"dependent_launch": 1} if target.dependent_launch else {},
         cost=rates.start + bytes_moved * microseconds_a_byte,
         when=when,

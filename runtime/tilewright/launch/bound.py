@@ -82,7 +82,8 @@ class Call:
                 self._launch = _looped(self._launch, binding, executable.buffers)
             if executable.device.place != place:
                 whole = [binding.out, *(operands[name] for name in options.names)]
-                self._launch = staged(self._launch, executable.device, whole, reads_out=binding.problem.beta != 0)
+                reads_out = binding.problem.beta != 0 or binding.problem.keeps_out
+                self._launch = staged(self._launch, executable.device, whole, reads_out=reads_out)
 
     def run(self, first: Any, out: Any, addresses: tuple[int, ...], stream: int | None = None) -> Any:
         """`first` is the first input. Without `out`, one is allocated. A `stream` must be the current one."""

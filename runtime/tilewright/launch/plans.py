@@ -24,7 +24,7 @@ _NOT_ARRAYS = tuple, Weight
 
 
 class Plan:
-    """Call it with the problem's two inputs. `choice` holds the instance, the reason and the launches."""
+    """Call it with the problem's inputs. `choice` holds the instance, the reason and the launches."""
 
     def __init__(self, catalog: Catalog, choice: Choice, device: Device) -> None:
         self.problem = choice.query.problem
@@ -36,10 +36,12 @@ class Plan:
         self._executable = Executable(catalog, choice, device)
         self._dispatch = Dispatcher(self._resolve).__call__
         self._read = OPERATIONS[self.problem.op].planned_call(self.problem)
+        self._further = len(self.problem.inputs) - 2
+        self._optional = {each.name for each in self.problem.buffers if each.optional and each.role == "vector"}
         # The options of a call that has only the two inputs, and of one with a bias.
         self._usual = (
             []
-            if self.problem.epilogue
+            if self.problem.epilogue or len(self.problem.inputs) > 2
             else [self._read(0, 0, None, None, bias, None, None, None)[0] for bias in (None, 0)]
         )
 
@@ -47,8 +49,8 @@ class Plan:
         self,
         first: Any,
         second: Any,
+        *further: Any,
         out: Any = None,
-        *,
         alpha: float | None = None,
         beta: float | None = None,
         bias: Any = None,
@@ -56,8 +58,17 @@ class Plan:
         scale_b: Any = None,
         operands: Mapping[str, Any] | None = None,
         stream: Any = None,
+        **named: Any,
     ) -> Any:
-        """Runs the problem on arrays that lie as it says. Alpha, beta and a formula's numbers default to its own."""
+        """Runs the problem on arrays that lie as it says. Alpha, beta and a formula's numbers default to its own.
+
+        `out` may follow the inputs without its name. `named` are the operation's other optional arrays.
+        """
+        if len(further) != self._further or named:
+            if len(further) == self._further + 1 and out is None:
+                further, out = further[:-1], further[-1]
+            if len(further) != self._further or not named.keys() <= self._optional:
+                raise self._misuse(named)
         if (
             alpha is beta is scale_a is scale_b is operands is None
             and self._usual
@@ -66,7 +77,7 @@ class Plan:
             if bias is None:
                 return self._dispatch(self._usual[0], (first, second), out, stream, None)
             return self._dispatch(self._usual[1], (first, second, bias), out, stream, None)
-        options, arrays = self._read(first, second, alpha, beta, bias, scale_a, scale_b, operands)
+        options, arrays = self._read(first, second, *further, alpha, beta, bias, scale_a, scale_b, operands, **named)
         return self._dispatch(options, arrays, out, stream, None)
 
     def launch(self, addresses: Mapping[str, int], stream: int = 0, scratch: Scratch | None = None) -> None:
@@ -76,6 +87,11 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan of `{self.problem}` with {self.instance.name}>"
+
+    def _misuse(self, named: Mapping[str, Any]) -> ArgumentTypeError:
+        unknown = ", ".join(sorted(named.keys() - self._optional))
+        wanted = f"no {unknown}" if unknown else f"{', '.join(self.problem.inputs)}, and then out"
+        return ArgumentTypeError(f"a plan of {self.problem.op} takes {wanted}")
 
     def _resolve(
         self, options: CallOptions, operands: Mapping[str, Operand], place: Place, _settings: None

@@ -1,9 +1,9 @@
 """The operations, a folder each: its problems, and how it reads a call."""
 
-from . import conv, gemm
+from . import conv, experts, gemm, grouped_gemm
 from .buffers import Buffer
 from .operation import Operation
 
-OPERATIONS = {each.name: each for each in (gemm.OPERATION, conv.OPERATION)}
+OPERATIONS = {each.OPERATION.name: each.OPERATION for each in (gemm, conv, grouped_gemm, experts)}
 
 __all__ = ["OPERATIONS", "Buffer", "Operation"]

@@ -41,7 +41,7 @@ class CallOptions(Protocol):
         """Takes the arrays by buffer, and `out` if the caller gave one. Raises where they make no problem."""
 
 
-#: Takes a plan's two inputs, alpha, beta, bias, scale_a, scale_b and operands. Gives the options and the arrays.
+#: Takes a plan's inputs, alpha, beta, bias, scale_a, scale_b and operands. Gives the options and the arrays.
 PlannedCall = Callable[..., tuple[CallOptions, tuple[Any, ...]]]
 
 
@@ -52,6 +52,13 @@ def element_types(inputs: dict[str, Operand], out: Operand | None, out_dtype: ob
     if out and out_dtype is not None and dtype_name(out_dtype) != out.dtype:
         raise ArgumentError(f"out_dtype is {dtype_name(out_dtype)}, but out is {out.dtype}")
     return type_pair(first.dtype, out.dtype if out else out_dtype)
+
+
+def refuse_options(op: str, **options: Any) -> None:
+    """A plan's call has these options for the sake of other operations."""
+    for name, value in options.items():
+        if value is not None:
+            raise ArgumentTypeError(f"{op} takes no {name}")
 
 
 def check_shape(name: str, operand: Operand | None, shape: tuple[int, ...]) -> None:

@@ -40,6 +40,10 @@ class Operation:
     optional_fields: Mapping[str, OptionalField]
     #: Gives what reads the arguments of a plan of this problem.
     planned_call: Callable[[Any], PlannedCall]
+    #: The directions in which every instance has an activation.
+    activated_directions: tuple[str, ...] = ("forward",)
+    #: The formula of a spec that names none.
+    usual_formula: str = "acc"
 
     @property
     def name(self) -> str:

@@ -21,8 +21,6 @@ BIAS_NONE, BIAS_F32, BIAS_OUTPUT_TYPE = range(3)
 OPERAND_TYPES = ("number", "f32", "output", "input")
 #: The default of a key that follows from the other values. It is always replaced on construction.
 DERIVED: Any = None
-#: The attribute behind a key of the line, where they differ: `problem.operands` holds every buffer.
-ATTRIBUTES = {"operands": "formula_operands"}
 
 Fields = dict[str, Any]
 Kind = TypeVar("Kind", bound=type["Problem"])
@@ -45,6 +43,8 @@ class Problem:
     scalars: ClassVar[tuple[str, ...]] = ()
     #: For each kind of a formula's operand but `full`, the axes of the output along which it may vary.
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]]
+    #: The attribute behind a key of the line, where they differ: `problem.operands` holds every buffer.
+    attributes: ClassVar[Mapping[str, str]] = {"operands": "formula_operands"}
 
     direction: str
     dtype: str
@@ -63,7 +63,7 @@ class Problem:
     weight: str = ""
 
     @property
-    def inputs(self) -> tuple[str, str]:
+    def inputs(self) -> tuple[str, ...]:
         """The buffers that a plan takes first."""
         raise NotImplementedError
 
@@ -76,6 +76,11 @@ class Problem:
     def sum_length(self) -> int:
         """The most products that go into one element of the output."""
         raise NotImplementedError
+
+    @property
+    def keeps_out(self) -> bool:
+        """Whether a call may leave some of the output as it was."""
+        return False
 
     @property
     def neighbourhood(self) -> tuple[Any, ...]:
@@ -104,14 +109,19 @@ class Problem:
         """The fields of an array that has the output's axes."""
         raise NotImplementedError
 
+    def _formula_result(self, own: Mapping[str, Operand]) -> Operand:
+        """What a formula's arrays broadcast against, given the operation's own."""
+        return own["out"]
+
     @cached_property
     def operands(self) -> dict[str, Operand]:
         """Each buffer that the problem uses, by name. A formula's arrays have the output's axes, and broadcast."""
         found = self._own_operands()
         for each in self.formula_operands:
             if each.dtype:
-                strides = self._strides_of(each, found["out"])
-                lengths = zip(found["out"].shape, strides, strict=True)
+                result = self._formula_result(found)
+                strides = self._strides_of(each, result)
+                lengths = zip(result.shape, strides, strict=True)
                 shape = tuple(length if stride else min(length, 1) for length, stride in lengths)
                 found[self.buffer_of(each.name)] = Operand(shape, strides, each.dtype, each.align)
         return found
@@ -152,7 +162,7 @@ class Problem:
             name = f"{OPERAND_PREFIX}{index}"
             found[f"{name}_type"] = OPERAND_TYPES.index(self._type_of(each.dtype))
             found[f"{name}_value"], found[f"{name}_align"] = each.value or 0.0, each.align
-            found |= self._stride_fields(name, self._strides_of(each, self.operands["out"]))
+            found |= self._stride_fields(name, self._strides_of(each, self._formula_result(self.operands)))
         return found
 
     def is_number(self, field: str) -> bool:
@@ -172,11 +182,11 @@ class Problem:
         defaults = _declared_defaults(type(self)) | self._defaults()  # type: ignore[arg-type]  # a class is hashable
         defaults |= {
             "out_dtype": DTYPES[self.dtype].outputs[0],
-            "bias_dtype": self.out_dtype,
+            "bias_dtype": self._checked_type("bias", None),
             "dtype": "",
             "layout": "",
         }
-        values = ((key, getattr(self, ATTRIBUTES.get(key, key))) for key in defaults)
+        values = ((key, getattr(self, self.attributes.get(key, key))) for key in defaults)
         return {key: value for key, value in values if value != defaults[key]}
 
     def replace(self, **changes: Any) -> Self:
@@ -211,7 +221,7 @@ class Problem:
     def _settle_operands(self) -> None:
         """Needs the output, and comes last."""
         if self.formula_operands:
-            out = self._own_operands()["out"]
+            out = self._formula_result(self._own_operands())
             vars(self)["formula_operands"] = tuple(self._settled(each, out) for each in self.formula_operands)
         for name, operand in self.operands.items():
             low, high = operand.span()
@@ -256,8 +266,9 @@ def problem_record(kind: Kind) -> Kind:
 
     @functools.wraps(initialise)
     def with_keys(self: Problem, **values: Any) -> None:
-        if "operands" in values:
-            values[ATTRIBUTES["operands"]] = values.pop("operands")
+        for key, attribute in kind.attributes.items():
+            if key in values:
+                values[attribute] = values.pop(key)
         initialise(self, **values)
 
     kind.__init__ = with_keys  # type: ignore[assignment]
@@ -265,7 +276,7 @@ def problem_record(kind: Kind) -> Kind:
 
 
 def line_keys(kind: Any) -> dict[str, dataclasses.Field[Any]]:
-    keys = {attribute: key for key, attribute in ATTRIBUTES.items()}
+    keys = {attribute: key for key, attribute in kind.attributes.items()}
     return {keys.get(field.name, field.name): field for field in dataclasses.fields(kind)}
 
 

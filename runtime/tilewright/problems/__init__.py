@@ -3,7 +3,9 @@
 from ..epilogue import ACTIVATIONS
 from ..operand import FULL_ALIGNMENT, Operand
 from ..ops.conv.problem import BUFFERS, CONV_LAYOUTS, DIRECTIONS, ConvProblem, conv_layout
+from ..ops.experts.problem import ExpertsProblem
 from ..ops.gemm.problem import GEMM_LAYOUTS, SCALES, GemmProblem
+from ..ops.grouped_gemm.problem import GroupedGemmProblem
 from ..ops.problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, Fields, Problem
 from .parse import MOST_CALLS, as_problem, parse_counted, parse_problem
 
@@ -20,8 +22,10 @@ __all__ = [
     "MOST_CALLS",
     "SCALES",
     "ConvProblem",
+    "ExpertsProblem",
     "Fields",
     "GemmProblem",
+    "GroupedGemmProblem",
     "Operand",
     "Problem",
     "as_problem",

@@ -15,6 +15,8 @@ constexpr Stamp never = 0, in_flight = ~0u;
 
 static Stamp now, last_block_barrier, last_wave_barrier[max_threads / 32];
 static Stamp writers[max_shared_bytes], readers[max_shared_bytes];
+static Stamp updaters[max_shared_bytes];  // by atomics, which race with all but each other
+static bool has_updaters;
 static Span static_shared, dynamic_shared, constants, arguments, last_buffer;
 
 struct Copy {
@@ -49,6 +51,8 @@ static void begin_block_memory(int threads) {
     __builtin_memset(readers, never, (static_bytes() + launch->shared_bytes) * sizeof(Stamp));
     __builtin_memset(last_wave_barrier, never, sizeof last_wave_barrier);
     __builtin_memset(copy_queues, 0, threads * sizeof(CopyQueue));
+    if (has_updaters) __builtin_memset(updaters, never, sizeof updaters);
+    has_updaters = false;
     now = last_block_barrier = tick;
 }
 
@@ -67,8 +71,25 @@ static Stamp add_me_to(Stamp earlier_readers) {
     return now + (is_of_my_wave(earlier_readers) ? lanes_of_wave + lane->wave : several_waves);
 }
 
+static void follow_updates(Word offset, Word bytes, Problem race, void* caller) {
+    for (Word at = offset; has_updaters && at < offset + bytes; ++at)
+        if (!happened_before(updaters[at])) fail(race, at, updaters[at] % tick, caller);
+}
+
+static void update_shared(Word offset, Word bytes, void* caller) {
+    has_updaters = true;
+    for (Word at = offset; at < offset + bytes; ++at) {
+        if (writers[at] == never) fail(unwritten_read, at, 0, caller);
+        if (writers[at] == in_flight) fail(copy_in_flight, at, 0, caller);
+        if (!happened_before(writers[at])) fail(write_after_write, at, writers[at] % tick, caller);
+        if (!happened_before(readers[at])) fail(write_after_read, at, 0, caller);
+        updaters[at] = add_me_to(updaters[at]);
+    }
+}
+
 // Neighbouring bytes nearly always have one history, so both checks judge a run of equal stamps once.
 static void read_shared(Word offset, Word bytes, void* caller) {
+    follow_updates(offset, bytes, read_after_write, caller);
     for (Word at = offset, end = offset + bytes; at < end;) {
         const Stamp writer = writers[at], reader = readers[at], joined = add_me_to(reader);
         if (writer == never) fail(unwritten_read, at, 0, caller);
@@ -80,6 +101,7 @@ static void read_shared(Word offset, Word bytes, void* caller) {
 }
 
 static void write_shared(Word offset, Word bytes, Stamp stamp, void* caller) {
+    follow_updates(offset, bytes, write_after_write, caller);
     for (Word at = offset, end = offset + bytes; at < end;) {
         const Stamp writer = writers[at], reader = readers[at];
         if (writer == in_flight) fail(copy_in_flight, at, 0, caller);
@@ -127,6 +149,11 @@ extern "C" {
 
 void tw_emulator_read(Address at, Address bytes, Address alignment) { check(at, bytes, alignment, false, CALLER); }
 void tw_emulator_write(Address at, Address bytes, Address alignment) { check(at, bytes, alignment, true, CALLER); }
+void tw_emulator_update(Address at, Address bytes, Address alignment) {
+    if (!is_shared(at, bytes)) return check(at, bytes, alignment, true, CALLER);
+    check_alignment(at, alignment, CALLER);
+    update_shared(tw_emulator_shared_address(reinterpret_cast<void*>(at)), bytes, CALLER);
+}
 void tw_emulator_bad_index(long index, void* caller) { fail(bad_index, 0, index, caller); }
 void tw_emulator_bad_division(void* caller) { fail(bad_division, 0, 0, caller); }
 

@@ -10,7 +10,6 @@ from tilewright.problems import ACTIVATIONS
 from ...contract import Matrix, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...ops.conv.terms import ConvTerms, merged
-from ...ops.conv.view import divisor_arguments
 from ...recipe import (
     UNITS,
     Argument,
@@ -20,6 +19,7 @@ from ...recipe import (
     Signature,
     Solution,
     ceil_div,
+    divisor_arguments,
     maximum,
     minimum,
     round_up,

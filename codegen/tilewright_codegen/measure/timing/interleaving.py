@@ -28,6 +28,7 @@ Key = TypeVar("Key")
 
 ROUNDS = 7
 _MOST_SETS = 1024  # so operands under 100 KB stay in an H100's L2, for every contender alike
+_MOST_BYTES = 1 << 32  # of all sets, where a call reads little of what it is given
 _GPU_BATCH_US = 500
 _CPU_BATCH_US = 3000
 _NEIGHBOURS_TIMED = 400
@@ -45,7 +46,9 @@ def operand_sets(problem: Problem, target: Target) -> int:
     """How many sets of operands together are twice a GPU's last cache."""
     if not target.is_gpu:
         return 1
-    return min(math.ceil(2 * max(target.l2_bytes, target.l3_bytes) / max(bytes_moved(problem), 1)), _MOST_SETS)
+    held = sum(high - low for low, high in (operand.span() for operand in problem.operands.values()))
+    wanted = math.ceil(2 * max(target.l2_bytes, target.l3_bytes) / max(bytes_moved(problem), 1))
+    return min(wanted, _MOST_SETS, math.ceil(_MOST_BYTES / max(held, 1)))
 
 
 def median_times_us(

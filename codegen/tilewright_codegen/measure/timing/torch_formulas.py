@@ -29,7 +29,8 @@ def torch_program(torch: Any, problem: Problem) -> Callable[..., Any]:
     graph = torch.fx.Graph()
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
     tensors = {name: torch.fx.Proxy(graph.placeholder(f"t{at}"), tracer) for at, name in enumerate(problem.operands)}
-    names = lowering_of(problem.op).peers.torch_product(torch, problem, tensors)
+    peers = lowering_of(problem.op).peers
+    names = peers.torch_product(torch, problem, tensors)
     product = next(iter(names.values()))
 
     def number(value: float) -> Any:
@@ -44,6 +45,8 @@ def torch_program(torch: Any, problem: Problem) -> Callable[..., Any]:
     plain = Node("name", value="acc")
     activated = plain if problem.activation == "none" else Node(problem.activation, (plain,))
     result = _traced(torch, problem.formula.tree if problem.formula else activated, names, number)
+    if peers.torch_rest:
+        result = peers.torch_rest(torch, problem, names | tensors, result)
     graph.output(_converted(torch, result, problem.out_dtype).node)
     program: Callable[..., Any] = torch.fx.GraphModule(torch.nn.Module(), graph).forward
     return program

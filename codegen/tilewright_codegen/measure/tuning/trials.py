@@ -114,7 +114,9 @@ def _guarded(problem: Problem) -> GuardedCheck | None:
 
 def _prepare(job: Job, candidate: Candidate) -> float:
     plan = _plan(job.source, job.problem, job.deterministic, candidate)
-    _staged(job.source, job.problem, plan.target)
+    staged = _staged(job.source, job.problem, plan.target)
+    if not _guarded(job.problem):
+        staged.expected()
     if job.champion:
         _plan(job.source, job.problem, job.deterministic, job.champion.candidate)
     return plan.choice.solution.estimate_us

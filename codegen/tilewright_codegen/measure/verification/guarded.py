@@ -18,7 +18,7 @@ from ...ops.definition import Array, Tensor
 from .. import memory
 from .reference import every_element
 from .tensors import poison, role_of, values_for
-from .tolerance import Expected, Verdict, has_exact_sums
+from .tolerance import Verdict, expected_of, has_exact_sums
 
 _GUARD_BYTE = 0xA5  # around `out`: NaN would hide a stray write of NaN, the likeliest kind
 _LONGEST_GUARD = 1 << 16
@@ -61,6 +61,8 @@ class GuardedCheck:
         self._tight = tight
         self._in_place = in_place and problem.buffer_of(in_place)
         random = np.random.default_rng(seed)
+        definition = lowering_of(problem.op).definition
+        given = {**definition.chosen_arrays(problem, data != "random", seed), **given}
         self._buffers = {}
         for name, operand in problem.operands.items():
             if name == self._in_place:
@@ -74,7 +76,7 @@ class GuardedCheck:
             else:
                 view[...] = _drawn(role_of(name, problem.weight), operand, data, random)
         if data == "special" and not is_integer(problem.dtype):
-            for name in lowering_of(problem.op).definition.nonfinite_inputs(problem):
+            for name in definition.nonfinite_inputs(problem):
                 _plant_special_values(self._buffers[name], random)
         for operand_name in (each.name for each in problem.formula_operands if data == "special" and each.dtype):
             buffer = self._buffers.get(problem.buffer_of(operand_name), self._buffers["out"])
@@ -83,7 +85,10 @@ class GuardedCheck:
         tensors = {name: Tensor(each.operand, each.image, each.origin) for name, each in self._buffers.items()}
         if self._in_place:
             tensors[self._in_place] = tensors["out"]
-        self.expected = Expected(problem, tensors, every_element(problem), data != "random")
+        if (is_kept := definition.untouched(problem, tensors, every_element(problem))).any():
+            out = self._buffers["out"]  # a stray write of NaN would not show on poison
+            np.copyto(out.view(out.image), _drawn("out", out.operand, data, random), where=is_kept)
+        self.expected = expected_of(problem, tensors, every_element(problem), data != "random")
 
     def __call__(self, plan: Plan, repeats: int = 1) -> Verdict:
         """Runs the plan. Every further run must give the bits of the first."""

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 from tilewright import Problem
 
 from ...ops import lowering_of
-from ...ops.definition import Array, Picks, Tensor
+from ...ops.definition import Array, Chain, Picks, Tensor
 from .functions import CURVES
 from .intervals import Interval, evaluate
 
@@ -44,14 +44,15 @@ def every_element(problem: Problem) -> Picks:
 def sampled_elements(problem: Problem, reads: int) -> Picks:
     """Both ends of every axis and random places between, as many as about `reads` input elements can give."""
     shape = problem.operands["out"].shape
-    columns = lowering_of(problem.op).definition.column_axis(problem)
-    counts = list(shape)
+    definition = lowering_of(problem.op).definition
+    columns, wanted = definition.column_axis(problem), definition.sample_shape(problem, reads)
+    counts = list(map(min, shape, wanted or shape))
 
     def cost() -> int:
         rows = math.prod(counts[1:]) // max(counts[columns], 1)
         return counts[0] * (rows + counts[columns]) * problem.sum_length + 4 * math.prod(counts)
 
-    while cost() > reads and max(counts) > 2:
+    while not wanted and cost() > reads and max(counts) > 2:
         longest = counts.index(max(counts))
         counts[longest] = counts[longest] * 3 // 4
     random = np.random.default_rng(0)
@@ -93,6 +94,8 @@ def _product_picks(problem: Problem, picks: Picks) -> dict[str, Picks]:
 
 
 def _accumulator(problem: Problem, tensors: Mapping[str, Tensor], picks: Picks) -> Accumulator:
-    accumulated = lowering_of(problem.op).definition.accumulated(problem, tensors, picks)
+    accumulate = lowering_of(problem.op).definition.accumulated
+    assert not isinstance(accumulate, Chain)
+    accumulated = accumulate(problem, tensors, picks)
     first, *others = accumulated.terms
     return Accumulator(sum(others, first), accumulated.products, sum(map(abs, others), abs(first)))

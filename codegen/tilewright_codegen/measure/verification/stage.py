@@ -13,15 +13,16 @@ import numpy as np
 
 from tilewright import Plan, Problem
 from tilewright.devices import HOST, Device
-from tilewright.dtypes import ITEMSIZE
-from tilewright.problems import FULL_ALIGNMENT
+from tilewright.dtypes import ITEMSIZE, numpy_dtype
+from tilewright.problems import FULL_ALIGNMENT, Operand
 
+from ...ops import lowering_of
 from ...ops.definition import Array, Tensor, element_offsets
 from .. import memory
 from ..opening import Source, opened
 from .reference import sampled_elements
 from .tensors import poison, role_of, values_for
-from .tolerance import Expected, Verdict, has_exact_sums
+from .tolerance import Expected, Verdict, expected_of, has_exact_sums
 
 #: The input elements that a sampled check reads, which take about 20 ms.
 SAMPLE_READS = 1 << 20
@@ -42,6 +43,7 @@ class Stage:
         self.integers = integers
         self._stores: dict[tuple[str, str], _Store] = {}
         self._workspaces: dict[int, int] = {}
+        self._chosen: list[int] = []
 
     def __enter__(self) -> Self:
         return self
@@ -62,13 +64,21 @@ class Stage:
     def _free_workspaces(self) -> None:
         while self._workspaces:
             self.device.free(self._workspaces.popitem()[1], memory.STREAM)
+        while self._chosen:
+            self.device.free(self._chosen.pop(), memory.STREAM)
 
     def place(self, problem: Problem, sets: int = 1) -> "Staged":
-        """Lays out sets of operands that share no byte. They last until the next call."""
+        """Lays out sets of operands that share no byte, but for the operation's chosen arrays.
+
+        They last until the next call.
+        """
         self._free_workspaces()
         ends: dict[tuple[str, str], int] = {}
         origins: list[dict[str, int]] = [{} for _ in range(sets)]
-        for name, operand in problem.operands.items():
+        arrays = lowering_of(problem.op).definition.chosen_arrays(problem, self.integers, 0)
+        chosen = {name: _laid_out(problem.operands[name], values) for name, values in arrays.items()}
+        drawn = {name: operand for name, operand in problem.operands.items() if name not in chosen}
+        for name, operand in drawn.items():
             key, size = _store_key(problem, name), ITEMSIZE[operand.dtype]
             low, high = operand.span()
             # Vectors lie as an allocator would give them.
@@ -81,8 +91,14 @@ class Stage:
             ends[key] = first + (sets - 1) * step + high
         for key, end in ends.items():
             self._reserve(key, end // ITEMSIZE[key[1]])
-        bases = {name: self._stores[_store_key(problem, name)].address for name in problem.operands}
-        return Staged(self, problem, bases, origins)
+        bases = {name: self._stores[_store_key(problem, name)].address for name in drawn}
+        for name, tensor in chosen.items():
+            self._chosen.append(self.device.allocate(max(tensor.values.nbytes, 1), memory.STREAM))
+            bases[name] = self._chosen[-1]
+            memory.upload(self.device, bases[name], tensor.values)
+            for each in origins:
+                each[name] = tensor.origin
+        return Staged(self, problem, bases, origins, chosen)
 
     def _reserve(self, key: tuple[str, str], count: int) -> None:
         (role, dtype), old = key, self._stores.get(key)
@@ -101,6 +117,14 @@ def stage_for(source: Source, target: str, integers: bool = False) -> Stage:
     return Stage(opened(source).sites.device(target), integers=integers)
 
 
+def _laid_out(operand: Operand, values: Array) -> Tensor:
+    (low, high), size = operand.span(), ITEMSIZE[operand.dtype]
+    origin = -low + low % _SPACING + operand.align % FULL_ALIGNMENT
+    image = np.zeros((origin + high) // size, numpy_dtype(operand.dtype))
+    operand.host_view(image.ctypes.data + origin)[...] = values
+    return Tensor(operand, image, origin // size)
+
+
 def _store_key(problem: Problem, name: str) -> tuple[str, str]:
     return "out" if name == "out" else role_of(name, problem.weight), problem.operands[name].dtype
 
@@ -108,8 +132,16 @@ def _store_key(problem: Problem, name: str) -> tuple[str, str]:
 class Staged:
     """One problem's operands on a stage. `sets` gives the addresses of each set."""
 
-    def __init__(self, stage: Stage, problem: Problem, bases: Mapping[str, int], origins: list[dict[str, int]]) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        problem: Problem,
+        bases: Mapping[str, int],
+        origins: list[dict[str, int]],
+        chosen: Mapping[str, Tensor],
+    ) -> None:
         self.problem = problem
+        self._chosen = chosen
         self.device = stage.device
         self._stage = stage
         self._origins = origins[0]
@@ -126,27 +158,38 @@ class Staged:
         device, out = self.device, self.problem.operands["out"]
         low, high = out.span()
         size = ITEMSIZE[out.dtype]
-        if self.problem.beta:
-            before = values_for("addend", out.dtype, self._stage.integers)
-        else:
-            before = np.repeat(poison(out.dtype), 1 << 16)
-        if reads not in self._expected:
-            self._expected[reads] = self._expect(Tensor(out, before, -low // size), reads)
-        expected = self._expected[reads]
+        before, expected = self._old_out(), self.expected(reads)
         memory.fill(device, self.sets[0]["out"] + low, (high - low) // size, before)
         self.launch(plan)
         result = self._read_out(element_offsets(out, np.ix_(*expected.picks)), before)
         return expected.judge(result, has_exact_sums(plan))
 
+    def expected(self, reads: int = SAMPLE_READS) -> Expected:
+        """What `check` compares with. It is worked out once."""
+        if reads not in self._expected:
+            out = self.problem.operands["out"]
+            old_out = Tensor(out, self._old_out(), -out.span()[0] // ITEMSIZE[out.dtype])
+            self._expected[reads] = self._expect(old_out, reads)
+        return self._expected[reads]
+
+    def _old_out(self) -> Array:
+        dtype = self.problem.out_dtype
+        return (
+            values_for("addend", dtype, self._stage.integers)
+            if self.problem.beta
+            else np.repeat(poison(dtype), 1 << 16)
+        )
+
     def _expect(self, old_out: Tensor, reads: int) -> Expected:
         integers = self._stage.integers
         tensors = {
-            name: Tensor(
+            name: self._chosen.get(name)
+            or Tensor(
                 operand, values_for(role_of(name, self.problem.weight), operand.dtype, integers), self._origins[name]
             )
             for name, operand in self.problem.operands.items()
         }
-        return Expected(self.problem, tensors | {"out": old_out}, sampled_elements(self.problem, reads), integers)
+        return expected_of(self.problem, tensors | {"out": old_out}, sampled_elements(self.problem, reads), integers)
 
     def _read_out(self, offsets: Array, like: Array) -> Array:
         """Downloads only the stretches of `out` that hold the wanted elements."""
@@ -161,9 +204,13 @@ class Staged:
 
 
 def bytes_moved(problem: Problem) -> int:
-    """The least traffic: each input once, and `out` once, or twice with beta."""
-    total = 0
+    """The least traffic: what is used of each input once, and `out` once, or twice with beta."""
+    total, shares = 0, lowering_of(problem.op).definition.used_shares(problem)
     for name, operand in problem.operands.items():
         distinct = math.prod(extent for extent, stride in zip(operand.shape, operand.strides, strict=True) if stride)
-        total += distinct * ITEMSIZE[operand.dtype] * (2 if name == "out" and problem.beta else 1)
+        total += (
+            round(distinct * shares.get(name, 1))
+            * ITEMSIZE[operand.dtype]
+            * (2 if name == "out" and problem.beta else 1)
+        )
     return total

@@ -40,5 +40,5 @@ def role_of(buffer: str, weight: str = "") -> str:
 
 def poison(dtype: str) -> Array:
     """One element that spoils any result that it enters: NaN, or else an unlikely integer."""
-    value = {"i8": -101, "i32": -1_234_567_891}.get(dtype, np.nan)
+    value = {"i8": -101, "i32": -1_234_567_891, "i64": -1_234_567_891}.get(dtype, np.nan)
     return np.array([value]).astype(numpy_dtype(dtype))

@@ -1,8 +1,9 @@
 """Which results count as right: the interval that each output element must lie in."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from tilewright import Plan, Problem
 from tilewright.dtypes import DTYPES, is_integer, numpy_dtype
 
-from ...ops.definition import Array, Picks, Tensor
+from ...ops import lowering_of
+from ...ops.definition import Arithmetic, Array, Bounds, Chain, Picks, Tensor
 from ..opening import target_data
 from . import reference
 from .intervals import Interval, evaluate
@@ -47,7 +49,11 @@ class Expected:
         self._has_exact_terms = all(_is_exact(problem, integers, each) for each in result.accumulators.values())
         #: Whether `rounded` is the only right result, on a device with exact sums.
         self.exact = self._has_exact_terms and not problem.formula and problem.activation in ("none", "relu")
-        self.rounded = rounded(result.value, problem.out_dtype)
+        self._is_kept = lowering_of(problem.op).definition.untouched(problem, tensors, picks)
+        self._value = result.value
+        if self._is_kept.any():
+            self._value = np.where(self._is_kept, tensors["out"].take(*np.ix_(*picks)), result.value)
+        self.rounded = rounded(self._value, problem.out_dtype)
         self._problem, self._result = problem, result
         self._allowed: dict[bool, Interval] = {}
 
@@ -55,7 +61,11 @@ class Expected:
         """The right results, as float64. Without `exact_sums`, integer data gets the bound of any other."""
         exact, dtype = self._has_exact_terms and exact_sums, self._problem.out_dtype
         if exact not in self._allowed:
-            low, high, nan = (np.broadcast_to(each, self.rounded.shape) for each in self._unrounded(exact))
+            bounds = self._unrounded(exact)
+            if self._is_kept.any():
+                pairs = zip(Interval.around(self._value), bounds, strict=True)
+                bounds = Interval(*(np.where(self._is_kept, *pair) for pair in pairs))
+            low, high, nan = (np.broadcast_to(each, self.rounded.shape) for each in bounds)
             low, high = (rounded(end, dtype).astype(np.float64) for end in (low, high))
             self._allowed[exact] = Interval(low, high, nan)
         return self._allowed[exact]
@@ -78,9 +88,7 @@ class Expected:
         with np.errstate(invalid="ignore"):
             got = result.astype(np.float64)
             right = (lows <= got) & (got <= highs) | may_be_nan & (got == 0 if to_integers else np.isnan(got))
-            errors = abs(
-                got - (self.rounded if to_integers else _saturated(self._result.value, self._problem.out_dtype))
-            )
+            errors = abs(got - (self.rounded if to_integers else _saturated(self._value, self._problem.out_dtype)))
         max_error = float(errors.max(initial=0, where=np.isfinite(errors)))
         if right.all():
             return Verdict(max_error, None, right.size)
@@ -98,6 +106,47 @@ class Expected:
             f"are wrong, from {place(wrong.min(0))} to {place(wrong.max(0))}",
             right.size,
         )
+
+
+class _Chained(Expected):
+    """Whatever the first product may rightly give goes through the rest of the operation."""
+
+    def __init__(
+        self, problem: Problem, tensors: Mapping[str, Tensor], picks: Picks, integers: bool, chain: Chain
+    ) -> None:
+        first, first_tensors = chain.first(problem, tensors, picks)
+        self._first = Expected(first, first_tensors, reference.every_element(first), integers)
+        self._rest = cache(partial(self._bounds, partial(chain.rest, problem, tensors, picks)))
+        self.picks, self.exact = picks, False
+        self._problem, self._has_exact_terms, self._is_kept = problem, integers, np.array(False)
+        self._allowed = {}
+        low, high, _ = self._rest(integers)
+        with np.errstate(invalid="ignore"):
+            self._value = np.where(low == high, low, low / 2 + high / 2)
+        self.rounded = rounded(self._value, problem.out_dtype)
+
+    def _unrounded(self, exact: bool) -> Interval:
+        return self._rest(exact)
+
+    def _bounds(self, rest: Callable[[Bounds, Arithmetic], Bounds], exact: bool) -> Interval:
+        """Between -infinity and infinity, NaN is right too."""
+        problem, (low, high, nan) = self._problem, self._first.allowed(exact)
+        is_open = nan & ~np.isnan(low)
+        units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) + _EPILOGUE_ROUNDINGS
+        arithmetic = Arithmetic(lambda values: rounded(values, problem.dtype).astype(np.float64), _UNIT * units, exact)
+        with np.errstate(all="ignore"):
+            low, high = rest((np.where(is_open, -np.inf, low), np.where(is_open, np.inf, high)), arithmetic)
+        only_nan = np.isnan(low) & np.isnan(high)
+        low = np.where(np.isnan(low) & ~only_nan, -np.inf, low)
+        high = np.where(np.isnan(high) & ~only_nan, np.inf, high)
+        return Interval(low, high, only_nan | (np.isinf(low) & np.isinf(high) & (low < high)))
+
+
+def expected_of(problem: Problem, tensors: Mapping[str, Tensor], picks: Picks, integers: bool) -> Expected:
+    steps = lowering_of(problem.op).definition.accumulated
+    if isinstance(steps, Chain):
+        return _Chained(problem, tensors, picks, integers, steps)
+    return Expected(problem, tensors, picks, integers)
 
 
 def has_exact_sums(plan: Plan) -> bool:

@@ -15,7 +15,7 @@ from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
-from ...recipe import Argument, Rule, all_of, ceil_div, gcd, maximum, minimum, multiplier_and_shift, round_up, where
+from ...recipe import Argument, Rule, all_of, ceil_div, divisor_arguments, gcd, maximum, minimum, round_up, where
 from ...source import Fragment
 from .terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
 
@@ -232,13 +232,6 @@ class ConvView:
         one_phase = math.prod(terms.stride) == 1 if self.phased else True
         matrix = Matrix(out.name, out.pointer, out.dtype, *sizes, *strides, out.group.stride, out.align)
         return matrix, all_of(steady, one_phase)
-
-
-def divisor_arguments(name: str, value: Any) -> list[Argument]:
-    """The fields of a C++ `Divisor`."""
-    multiplier, shift = multiplier_and_shift(maximum(value, 1))
-    fields = {name: value, f"{name}_multiplier": multiplier, f"{name}_shift": shift}
-    return [Argument(field, "u32", each) for field, each in fields.items()]
 
 
 def _margins(terms: ConvTerms) -> list[Any]:

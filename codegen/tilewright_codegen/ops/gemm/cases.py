@@ -12,6 +12,7 @@ from tilewright.problems import ACTIVATIONS, GEMM_LAYOUTS
 from ..cases import (
     ALIGNMENTS,
     GAPS,
+    LARGEST_GPU_TILE,
     CaseBook,
     Knobs,
     Sketch,
@@ -19,6 +20,7 @@ from ..cases import (
     just_over,
     just_under,
     least,
+    small_tile,
     tile_size,
     tile_sizes,
     whole_vectors_over,
@@ -26,21 +28,17 @@ from ..cases import (
 from ..formula_cases import formula_sketches, make_problem
 from ..weight_cases import weight_sketches
 
-_LARGEST_GPU_TILE = 256
-# A larger tile is a CPU's cache block. Most cases then use this size, which the usual register tiles divide.
-_REGISTER_TILES = 96
-
 
 def gemm_book(instance: Instance, units: int) -> CaseBook:
     """`units` is how many blocks the device runs at once."""
     m, n, k = tile_sizes(instance.tile, 32)
     starts = [{"m": m, "n": n, "k": k}, *({"m": rows, "n": 2 * n, "k": 4 * k} for rows in (2 * m, m, 1))]
-    rows, columns = (size if size <= _LARGEST_GPU_TILE else _REGISTER_TILES for size in (m, n))
+    rows, columns = small_tile(instance.tile)[:2]
     sketches = _sketches(instance, rows, columns, k) + _large_sketches(instance, m, n, k, units)
     ragged: Wishes = {"pitched": [True], "m": just_over(rows), "n": just_over(columns), "k": just_over(k)}
     sketches = weight_sketches(instance, sketches + _sketches_of_parts(rows, columns, k), ragged)
     sketches = formula_sketches(instance, sketches, ragged)
-    return CaseBook([{"m": rows, "n": columns, "k": k}, *starts], sketches, partial(_problem, instance))
+    return CaseBook([{"m": rows, "n": columns, "k": k}, *starts], sketches, partial(gemm_problem, instance))
 
 
 def _sketches(instance: Instance, m: int, n: int, k: int) -> list[Sketch]:
@@ -113,7 +111,7 @@ def _sketches_of_parts(m: int, n: int, k: int) -> list[Sketch]:
 
 def _large_sketches(instance: Instance, m: int, n: int, k: int, units: int) -> list[Sketch]:
     """Past the whole tile along each axis; more tiles than units, so that a persistent block takes several; long k."""
-    side = math.isqrt(3 * units) + 1 if max(m, n) <= _LARGEST_GPU_TILE else 1
+    side = math.isqrt(3 * units) + 1 if max(m, n) <= LARGEST_GPU_TILE else 1
     small: Wishes = {"pitched": [True], "m": just_under(min(m, 64)), "n": just_under(min(n, 64))}
     depth = just_over(k, tile_size(instance.tile, "stages", 1))
     gentle = 2.0**-13 if instance.dtype == "i8" else 1.0
@@ -127,7 +125,7 @@ def _large_sketches(instance: Instance, m: int, n: int, k: int, units: int) -> l
     ]
 
 
-def _problem(instance: Instance, knobs: Knobs) -> Problem:
+def gemm_problem(instance: Instance, knobs: Knobs) -> Problem:
     """Knobs are a problem's keys, and a few that set strides from the sizes."""
     keys = {"dtype": instance.dtype, "out_dtype": instance.out_dtype, "layout": instance.layout, **knobs}
     pitched, batch_gap = keys.pop("pitched", False), keys.pop("batch_gap", 0)

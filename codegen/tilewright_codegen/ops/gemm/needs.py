@@ -20,7 +20,7 @@ def meet_needs(
     request: Request, terms: GemmTerms, layout: str, needs: Mapping[str, Need], solve: Callable[[GemmTerms], Solution]
 ) -> Solution:
     """Calls `solve` on operands that meet their needs: by rule, or with `request.repack`, by copying them."""
-    placer = _Placer(request, terms)
+    placer = Placer(request, terms)
     a = placer.place_input(terms.a, layout[0], needs["a"])
     b, *later = placer.place_b(layout[1], needs["b"])
     out = placer.place_output(layout[2], needs["out"])
@@ -37,23 +37,25 @@ class _Copy(NamedTuple):
     width: Value
 
 
-class _Placer:
+class Placer:
     """Gathers the rules, the copies and the workspace that put each operand where the kernel reads it."""
 
     def __init__(self, request: Request, terms: GemmTerms) -> None:
         self._request, self._terms = request, terms
+        self.repacks = request.repack
         self.rules: list[Rule] = []
         self.before: list[Launch] = []
         self.after: list[Launch] = []
         self.used: Any = 0
 
-    def place_output(self, order: str, need: Need) -> Matrix:
+    def place_output(self, order: str, need: Need, *, is_kept: bool = False) -> Matrix:
+        """Where the kernel may leave some of it as it was, it `is_kept`: a copy starts with the old values."""
         given = self._terms.out.as_rows(order)
         misfit = self._misfit(_demands(given, need, False))
         if misfit is False:
             return self._terms.out
         (copy, count, width), target = self._reserve(given, need, misfit), self._request.target
-        read = misfit & (self._terms.epilogue.beta != 0)
+        read = misfit if is_kept else misfit & (self._terms.epilogue.beta != 0)
         self.before.append(repack_launch(target, given, copy, batch=count, width=width, when=read))
         self.after.append(repack_launch(target, copy, given, batch=count, width=given.columns, when=misfit))
         return self._placed(misfit, copy, given, need).as_rows(order)
@@ -113,7 +115,7 @@ class _Placer:
 
     def _misfit(self, demands: list[Rule]) -> Any:
         """When an operand must be copied. Without repacking that is never, and the demands are rules."""
-        if self._request.repack and demands:
+        if self.repacks and demands:
             return negation(all_of(*(demand.holds for demand in demands)))
         self.rules += demands
         return False

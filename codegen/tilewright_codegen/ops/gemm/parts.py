@@ -18,12 +18,18 @@ def joined(terms: GemmTerms) -> Matrix:
     return replace(terms.b, columns=terms.n, batch_stride=either(later == 0, first, later))
 
 
+def halves_of_one(terms: GemmTerms) -> tuple[Matrix, Matrix]:
+    """The columns of gate and of up, where B is one matrix."""
+    gate = replace(terms.b, columns=terms.n // 2)
+    offset = gate.columns * gate.column_stride * ITEMSIZE[gate.dtype]
+    return gate, replace(gate, pointer=gate.pointer.plus(offset), align=gcd(gate.align, offset))
+
+
 def halves_of(terms: GemmTerms) -> tuple[tuple[Matrix, Matrix], Any]:
     """The columns of gate and of up, and whether each is one matrix, as they are unless the parts are uneven."""
     b, second, half = terms.b, terms.later_parts[0], terms.n // 2
-    offset = half * b.column_stride * ITEMSIZE[b.dtype]
     is_single = field("parts") == 1
-    up = either(is_single, replace(b, pointer=b.pointer.plus(offset), align=gcd(b.align, offset)), second)
+    up = either(is_single, halves_of_one(terms)[1], second)
     are_whole = is_single | ((b.columns == half) & (second.columns == half))
     return (replace(b, columns=half), replace(up, columns=half)), are_whole
 

@@ -11,7 +11,7 @@ from tilewright.dtypes import ARRAY_NAMES
 from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Array
-from ..peers import Axes, NamedCall, NoPeer, NumpyPeer, Peers
+from ..peers import Axes, NamedCall, NoPeer, NumpyPeer, Peers, gate_sides
 
 
 def _numpy_arrays(problem: GemmProblem, addresses: Mapping[str, int]) -> dict[str, Array]:
@@ -72,12 +72,7 @@ def _torch_product(torch: Any, problem: GemmProblem, tensors: Mapping[str, Any])
         start += width
     if problem.is_gated and problem.gating == "halves" and problem.parts == (problem.out_n,) * 2:
         return dict(zip(("gate", "up"), products, strict=True))
-    acc = torch.cat(products, -1) if problem.parts else products[0]
-    if not problem.is_gated:
-        return {"acc": acc}
-    if problem.gating == "pairs":
-        return {"gate": acc[..., 0::2], "up": acc[..., 1::2]}
-    return {"gate": acc[..., : problem.out_n], "up": acc[..., problem.out_n :]}
+    return gate_sides(problem, torch.cat(products, -1) if problem.parts else products[0], problem.n)
 
 
 def _torch_part(torch: Any, problem: GemmProblem, tensors: Mapping[str, Any], name: str, columns: slice) -> Any:

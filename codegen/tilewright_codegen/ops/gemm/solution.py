@@ -22,7 +22,7 @@ def gemm_solution(request: Request, design: Design) -> Solution:
         layout, turned = request.layout, ~by_rows & by_columns
     else:
         layout, turned = transposed_layout(request.layout), by_columns | ~by_rows
-    rules = _operand_rules(request, terms.epilogue)
+    rules = operand_rules(request, terms.epilogue)
     if request.weight or (request.form and request.form.gating):
         turned = False
     else:
@@ -39,7 +39,7 @@ def gemm_solution(request: Request, design: Design) -> Solution:
     return replace(solution, rules=(*rules, *solution.rules))
 
 
-def _operand_rules(request: Request, epilogue: EpilogueTerms) -> list[Rule]:
+def operand_rules(request: Request, epilogue: EpilogueTerms) -> list[Rule]:
     rules = []
     for index, (kind, operand) in enumerate(
         zip(request.form.kinds if request.form else (), epilogue.operands, strict=True)

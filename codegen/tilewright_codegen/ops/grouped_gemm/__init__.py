@@ -1,0 +1,1 @@
+"""The lowering of the grouped GEMM. Its products are also those of `experts`."""
