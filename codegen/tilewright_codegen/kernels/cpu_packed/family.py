@@ -6,6 +6,7 @@ from typing import Any
 from ...contract import Design, Impossible, Request, integer_key
 from .conv import derive_conv
 from .depthwise import derive_depthwise
+from .grouped_gemm import over_groups
 from .packed import derive_packed
 from .planar import derive_planar
 from .streamed import MOST_FEW, derive_streamed
@@ -15,6 +16,8 @@ _LARGEST = {"m": 4096, "n": 4096, "k": 4096, "depth": 4096}
 _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
     ("gemm", "packed"): derive_packed,
     ("gemm", "streamed"): derive_streamed,
+    ("grouped_gemm", "packed"): lambda request: over_groups(derive_packed(request)),
+    ("grouped_gemm", "streamed"): lambda request: over_groups(derive_streamed(request)),
     ("conv", "packed"): derive_conv,
     ("conv", "depthwise"): derive_depthwise,
     ("conv", "grouped"): derive_depthwise,
@@ -26,6 +29,7 @@ class CpuPacked:
     serves_formulas = True
     weight_operations = ("gemm",)
     required_keys = ("m", "n", "k")
+    grouped_forms = ("rows", "weights")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("The most rows of the output that a thread works on at a time."),
         "n": integer_key("The most columns of the output that a thread works on at a time."),

@@ -55,9 +55,8 @@ def launch(
     unit, epilogue = VectorUnit(request.target, request.dtype), Epilogue.of(request)
     symbol = epilogue.symbol(request.op, template, request.dtype, request.weight, request.out_dtype, *traits)
     arguments = [*arguments, *epilogue.arguments(epilogue_terms)]
-    if most_terms := DTYPES[
-        request.dtype
-    ].most_terms:  # long sums get a second copy of the scratch memory, for their carries
+    # Long sums get a second copy of the scratch memory, for their carries.
+    if most_terms := DTYPES[request.dtype].most_terms:
         carries = where(sum_length > most_terms, scratch_words, 0)
         arguments += sizes(carries=carries)
         scratch_words += carries

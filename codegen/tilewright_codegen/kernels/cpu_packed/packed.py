@@ -10,7 +10,7 @@ from ...recipe import Argument, Launch, Solution, Value, ceil_div, round_up
 from .launch import ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import Panels, offset_function
 from .parts import b_of
-from .sharing import Sharing, share
+from .sharing import PieceLimits, Sharing, matrix_cycles, share
 from .vectors import WORD_BYTES, VectorUnit
 
 _B_SHARE_OF_L2 = 0.4  # the rest is for what passes through: A, the sums, and B's source
@@ -61,14 +61,19 @@ def packed_launch(
     return launch(
         request,
         "packed",
-        (view, shape),
-        [*arguments, *sizes(band_cols=sharing.band_columns // panels.halves, blocks=sharing.blocks)],
+        (view, *sharing.traits, shape),
+        [
+            *arguments,
+            *sizes(band_cols=sharing.band_columns // panels.halves, blocks=sharing.blocks),
+            *sharing.arguments,
+        ],
         epilogue,
         sum_length=k,
         blocks=sharing.blocks,
         scratch_words=panels.scratch_words,
         cycles=sharing.cycles,
         panels=panels,
+        sharing=sharing,
         offset_function=offset_function,
         **context,
     )
@@ -88,7 +93,19 @@ class PackedGemm(ExactDesign):
         vector = self.request.tile.get("vector", 1)
         return {"a": Need(vector), "b": Need(vector, part_multiple=1), "out": Need(vector)}
 
-    def solution(self, terms: GemmTerms) -> Solution:
+    @property
+    def unit(self) -> VectorUnit:
+        return self.panels.unit
+
+    @property
+    def piece(self) -> PieceLimits:
+        return PieceLimits(self.panels.rows, self.panels.columns, self.panels.nr * self.panels.halves)
+
+    def product_cycles(self, terms: GemmTerms, rows: Value, bands: Value) -> Value:
+        """One product of so many rows, on one thread."""
+        return matrix_cycles(self.panels, rows, terms.n, terms.k, bands, ceil_div(rows, self.panels.rows))
+
+    def solution(self, terms: GemmTerms, sharing: Sharing | None = None) -> Solution:
         request = self.request
         a, b, out = terms.a.as_rows(request.layout[0]), b_of(terms), terms.out
         arguments = [
@@ -99,7 +116,7 @@ class PackedGemm(ExactDesign):
             Argument("out", "pointer", out.pointer, "Out*"),
             *sizes(out_stride=out.row_stride, out_stride_batch=out.batch_stride),
         ]
-        sharing = share(self.panels, terms.batch, terms.m, terms.n, terms.k)
+        sharing = sharing or share(self.panels, terms.batch, terms.m, terms.n, terms.k)
         main = packed_launch(
             request, self.panels, sharing, request.layout, arguments, terms.epilogue, terms.k, conv=None, b=b
         )

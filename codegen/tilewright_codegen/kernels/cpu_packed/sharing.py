@@ -1,21 +1,42 @@
-"""How the packed path shares a problem among threads, and what that costs."""
+"""How a product is shared among threads, and for the packed path, what that costs."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from tilewright.dtypes import DTYPES
 
-from ...recipe import Value, ceil_div, floor, maximum, minimum, round_up, where
+from ...recipe import Argument, Value, ceil_div, floor, maximum, minimum, round_up, where
+from ...source import Fragment
 from .panels import Panels
 from .vectors import WORD_BYTES
 
 
+class PieceLimits(NamedTuple):
+    """The most that a block works on at a time. Bands of columns are multiples of `column_multiple` wide."""
+
+    rows: int
+    columns: int
+    column_multiple: int
+
+
 @dataclass(frozen=True, eq=False)
 class Sharing:
-    """The columns fall into bands, and each band into strips of one panel of A. Blocks take equal runs of strips."""
+    """The columns fall into bands, and each band into strips of rows, which the kernel's scheduler deals to blocks.
+
+    `groups` names the axis that a grouped product divides. Its scheduler reads `arguments`, through `definition`.
+    """
 
     band_columns: Value
     blocks: Value
     cycles: Value  # of the slowest thread
+    groups: Literal["rows", "k"] | None = None
+    gathers: bool = False  # whether the rows of A are read through an index
+    arguments: tuple[Argument, ...] = ()
+    definition: Fragment | None = None
+
+    @property
+    def traits(self) -> list[str]:
+        return ["gather"] if self.gathers else []
 
 
 def share(
@@ -38,11 +59,11 @@ def share(
 
     layers = maximum(1, blocks / (batches * bands))
     gathering = (bands * m * gathers[0] + layers * n * gathers[1]) * k + m * n * gathers[2]
-    cycles = batches * (_matrix_cycles(panels, m, n, k, bands, layers) + gathering)
+    cycles = batches * (matrix_cycles(panels, m, n, k, bands, layers) + gathering)
     return Sharing(band_columns, blocks, cycles / minimum(threads, blocks))
 
 
-def _matrix_cycles(panels: Panels, m: Value, n: Value, k: Value, bands: Value, layers: Value) -> Value:
+def matrix_cycles(panels: Panels, m: Value, n: Value, k: Value, bands: Value, layers: Value) -> Value:
     """One product, on one thread. A is packed once for each of the `bands`, and B for each of the `layers` of rows."""
     unit, lanes = panels.unit, panels.unit.lanes
     words, steps, strips = k / unit.k_pack, ceil_div(k, panels.depth), ceil_div(m, panels.mr)

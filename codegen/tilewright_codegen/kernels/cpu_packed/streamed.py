@@ -13,6 +13,7 @@ from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div
 from .launch import CHAIN, ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import offset_function
 from .parts import Parts, b_of
+from .sharing import PieceLimits, Sharing
 from .vectors import LINE_WORDS, VectorUnit
 
 MOST_FEW = 16  # the thinner side of a tile that is streamed unless the spec says otherwise
@@ -74,17 +75,30 @@ class StreamedGemm(ExactDesign):
         few, sums = (round_up(layout.span + LINE_WORDS, LINE_WORDS) for layout in (self.few_layout, self.sums_layout))
         return [few, few + sums, few + 2 * sums]
 
-    def solution(self, terms: GemmTerms) -> Solution:
-        request = self.request
-        few, wide, k = (terms.n, terms.m, terms.k) if self.few_columns else (terms.m, terms.n, terms.k)
+    @property
+    def piece(self) -> PieceLimits:
+        """Of the thin side, and of the wide one."""
+        return PieceLimits(self.few, self.wide, LINE_WORDS * self.halves[1])
+
+    def product_cycles(self, terms: GemmTerms, rows: Value, _bands: Value) -> Value:
+        """One product of so many thin lines, on one thread."""
         thin_step = terms.b.row_stride if self.few_columns else terms.a.column_stride
-        groups = terms.batch * ceil_div(few, self.few)
-        cycles = terms.batch * self._matrix_cycles(few, wide, k, thin_step)
+        return self._matrix_cycles(rows, terms.m if self.few_columns else terms.n, terms.k, thin_step)
+
+    def _share(self, terms: GemmTerms, few: Value, wide: Value) -> Sharing:
+        strips, fewest = terms.batch * ceil_div(few, self.few), ceil_div(wide, self.wide)
+        cycles = terms.batch * self.product_cycles(terms, few, fewest)
         threads = self.unit.prices.useful_threads(cycles)
-        spans = ceil_div(round_up(groups * ceil_div(wide, self.wide), threads), groups)
-        few_halves, wide_halves = self.halves
-        span = round_up(ceil_div(wide, spans), LINE_WORDS * wide_halves)
-        blocks = groups * ceil_div(wide, span)
+        spans = ceil_div(round_up(strips * fewest, threads), strips)
+        span = round_up(ceil_div(wide, spans), self.piece.column_multiple)
+        blocks = strips * ceil_div(wide, span)
+        return Sharing(span, blocks, cycles / minimum(threads, blocks))
+
+    def solution(self, terms: GemmTerms, sharing: Sharing | None = None) -> Solution:
+        request, (few_halves, wide_halves) = self.request, self.halves
+        few, wide, k = (terms.n, terms.m, terms.k) if self.few_columns else (terms.m, terms.n, terms.k)
+        sharing = sharing or self._share(terms, few, wide)
+        span = sharing.band_columns
 
         a, b = Parts("a", (terms.a.transposed(),)), b_of(terms)
         arguments = [
@@ -93,18 +107,20 @@ class StreamedGemm(ExactDesign):
             *b.arguments,
             Argument("out", "pointer", terms.out.pointer, "Out*"),
             *sizes(out_stride=terms.out.row_stride, out_stride_batch=terms.out.batch_stride),
+            *sharing.arguments,
         ]
         traits = "columns" if self.few_columns else "rows", "along" if self.along_k else "across"
         main = launch(
             request,
             "streamed",
-            (*traits, f"{self.few}x{self.wide}x{self.depth}"),
+            (*traits, *sharing.traits, f"{self.few}x{self.wide}x{self.depth}"),
             arguments,
             terms.epilogue,
             sum_length=k,
-            blocks=blocks,
+            blocks=sharing.blocks,
             scratch_words=self.starts[-1],
-            cycles=cycles / minimum(threads, blocks),
+            cycles=sharing.cycles,
+            sharing=sharing,
             design=self,
             a=a,
             b=b,
