@@ -6,9 +6,6 @@ defaults:
   targets: [cpu-avx2, cpu-avx512, cpu-neon]
   specializations: [mnk_padding]
   repack: true
-  tiles:
-    - {m: 1024, n: 1024, k: 256}
-    - {m: 16, n: 2048, k: 256}
 ---
 # The activation is an argument, so these serve each `f(gate) * up`.
 name: experts_cpu
@@ -16,6 +13,9 @@ dtypes: [f32, f16, bf16]
 layouts: [cc]
 epilogues:
   - {formula: "silu(gate) * up", gating: halves}
+tiles:
+  - {m: 1024, n: 1024, k: 256}
+  - {m: 16, n: 2048, k: 256}
 ---
 name: experts_cpu_gpt_oss
 dtypes: [f32, bf16]
@@ -24,3 +24,6 @@ epilogues:
   - formula: "(clamp(up, -limit, limit) + 1) * (minimum(gate, limit) * sigmoid(alpha * minimum(gate, limit)))"
     operands: {limit: scalar, alpha: scalar}
     gating: pairs
+tiles:
+  - {m: 1024, n: 1024, k: 256}
+  - {m: 16, n: 2048, k: 256}
