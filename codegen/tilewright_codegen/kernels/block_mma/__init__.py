@@ -25,6 +25,7 @@ def _sizes(meaning: str, example: str) -> dict[str, Any]:
 class BlockMma:
     serves_formulas = True
     weight_operations = ("gemm",)
+    grouped_forms = ("rows", "weights")
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("Rows of a block's tile.", maximum=1024),

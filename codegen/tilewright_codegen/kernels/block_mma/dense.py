@@ -23,7 +23,7 @@ class DenseView:
     vector: int
     wide: bool
 
-    is_strided = out_is_always_matrix = True
+    is_strided = out_is_always_matrix = can_split = True
     sizes_vary = False
     epilogue_batch = "batch"
 
@@ -55,6 +55,14 @@ class DenseView:
     @property
     def has_parts(self) -> bool:
         return not self.interleaves_b
+
+    @property
+    def has_strips(self) -> bool:
+        return False
+
+    @property
+    def gathers(self) -> bool:
+        return False
 
     @property
     def addressing(self) -> str:
@@ -104,9 +112,9 @@ class DenseView:
             Argument("out", "pointer", out.pointer, "Out*"),
             *first,
             *(Argument(name, "i64", value) for name, value in integers.items()),
-            *chain(*later),
+            *(chain(*later) if self.has_parts or self.interleaves_b else ()),
         )
-        parts = (terms.n,) if self.interleaves_b else tuple(each.columns for each in terms.b_parts)
+        parts = tuple(each.columns for each in terms.b_parts) if self.has_parts else (terms.n,)
         whole = [length % width == 0 for length in (out.row_stride, out.batch_stride)]
         whole += [columns % (width * self._sides) == 0 for columns in parts]
         aligned = all_of(out.column_stride == 1, out.align >= width * ITEMSIZE[out.dtype], *whole)

@@ -13,19 +13,24 @@ from ...recipe import Argument, Kernel, Signature, Solution, where
 from ...source import render
 from .cost import cost_model
 from .dense import DenseView
+from .grouped import GroupedView
 from .implicit import ImplicitView
 from .indices import kernel_indices
-from .launches import Launcher, has_atomics
+from .launches import Launcher
 from .pipeline_rules import check_request
 from .product import BlockView
-from .scheduler import DenseScheduler
+from .scheduler import DenseScheduler, Scheduler, StripScheduler
 from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
 from .weighted import weighted_view
 
 _AMD_VECTOR_REGISTERS = 256  # beyond these, CDNA has only accumulator registers
 _MOST_UNROLLED_FMAS = 512  # for a thread; past that, compile time grows and speed does not
 #: The operations that the family serves, and how its kernel sees each.
-_VIEWS: dict[str, Callable[[Request, int, bool], BlockView]] = {"gemm": DenseView, "conv": ImplicitView}
+_VIEWS: dict[str, Callable[[Request, int, bool], BlockView]] = {
+    "gemm": DenseView,
+    "conv": ImplicitView,
+    "grouped_gemm": GroupedView,
+}
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,16 @@ class BlockDesign:
         return Epilogue.of(self.request)
 
     @property
-    def scheduler(self) -> DenseScheduler:
-        return DenseScheduler(self.request.target)
+    def scheduler(self) -> Scheduler:
+        return (StripScheduler if self.view.has_strips else DenseScheduler)(self.request.target)
+
+    @property
+    def strip_rows(self) -> int:
+        return self.tiling.a.extent
+
+    @property
+    def gathers(self) -> bool:
+        return self.view.gathers
 
     def solution(self, terms: Any) -> Solution:
         model = cost_model(self.request, self.view, self.tiling, self.wide)
@@ -77,10 +90,17 @@ class BlockDesign:
             aligned = Argument("out_aligned", "i32", where(product.out_is_aligned, 1, 0))
             product = replace(product, arguments=(*product.arguments, aligned))
         kernel = Kernel(self._symbol, self._render)
-        return Launcher(kernel, self.tiling, self.scheduler, self.epilogue, model, product, self._gathers).solution()
+        launcher = Launcher(
+            kernel, self.tiling, self.scheduler, self.epilogue, model, product, self._adds_splits, self._has_atomics
+        )
+        return launcher.solution() if self.view.can_split else launcher.whole_solution()
 
     @property
-    def _gathers(self) -> bool:
+    def _has_atomics(self) -> bool:
+        return self.view.can_split and not self.epilogue.form and self.request.out_dtype in ("f32", "i32")
+
+    @property
+    def _adds_splits(self) -> bool:
         """A general instance must split a long integer sum even where the reducing kernel cannot reach the output."""
         return self.wide and not self.view.out_is_always_matrix and self.epilogue.sum_type == "i32"
 
@@ -149,8 +169,8 @@ class BlockDesign:
             any_out=any_out,
             overlaps_steps=self._overlaps_steps,
             vector_arguments=[each.name for each in signature.arguments if self._crowds_scalars(each)],
-            has_atomics=has_atomics(self.epilogue),
-            gathers=self._gathers,
+            has_atomics=self._has_atomics,
+            adds_splits=self._adds_splits,
             dependent_launch=target.dependent_launch,
             occupancy=self._occupancy,
             scheduler=self.scheduler,

@@ -28,10 +28,10 @@ class ImplicitView:
     vector: int
     wide: bool
 
-    any_out = is_padded = sizes_vary = True
+    any_out = is_padded = sizes_vary = can_split = True
     is_strided = out_is_always_matrix = False
     gate = None
-    interleaves_b = has_parts = False
+    interleaves_b = has_parts = has_strips = gathers = False
     epilogue_batch = "group"
 
     @cached_property

@@ -31,7 +31,7 @@ from ...recipe import (
 from ...support import reduce_launch, scale_launch
 from .cost import CostModel
 from .product import BlockProduct
-from .scheduler import DenseScheduler
+from .scheduler import Scheduler
 from .shuffle import SUM_BYTES
 from .tiling import Tiling
 
@@ -40,21 +40,23 @@ _LEAST_SPLIT_DEPTH = 256  # of k, for a split that the model proposes
 _MOST_PARTIAL_BYTES = 2**30
 
 
-def has_atomics(epilogue: Epilogue) -> bool:
-    return not epilogue.form and epilogue.out_dtype in ("f32", "i32")
-
-
 @dataclass(frozen=True, eq=False)
 class Launcher:
-    """With `gathers`, the kernel can also add up the splits itself, and so reach an output that is no matrix."""
+    """With `adds_splits`, the kernel can also add up the splits itself, and so reach an output that is no matrix."""
 
     kernel: Kernel
     tiling: Tiling
-    scheduler: DenseScheduler
+    scheduler: Scheduler
     epilogue: Epilogue
     model: CostModel
     product: BlockProduct
-    gathers: bool
+    adds_splits: bool
+    has_atomics: bool
+
+    def whole_solution(self) -> Solution:
+        """One launch, which never splits k."""
+        rules = *self.product.rules, *self.scheduler.rules, *self._device_rules()
+        return Solution(rules, (self._launch(1, self._steps, Pointer("")),), parameters=self.scheduler.parameters)
 
     def solution(self) -> Solution:
         product, target = self.product, self.tiling.a.target
@@ -63,22 +65,19 @@ class Launcher:
         rules = [*product.rules, *self.scheduler.rules, *self._split_rules(splits)]
         atomic: Value = False
         before = []
-        if has_atomics(self.epilogue):
+        if self.has_atomics:
             allowed = self._atomic_rules(splits)
             parameters.append(Parameter("atomic", where(all_of(*(rule.holds for rule in allowed)), 1, 0), (0, 1)))
             atomic = parameters[-1].term != 0
             rules += [rule.unless(negation(atomic)) for rule in allowed]
             before.append(scale_launch(target, product.out, product.epilogue.beta, batch=product.batch, when=atomic))
-        if target.kind == "cuda":
-            size = self.tiling.shared_bytes
-            sentence = "it needs {size} bytes of shared memory; the device gives a block {limit}"
-            rules.append(Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT))
+        rules += self._device_rules()
 
         reduces = all_of(splits > 1, negation(atomic))
         partials = either(reduces, product.workspace, Pointer(""))
         main = self._launch(splits, ceil_div(self._steps, splits), partials, atomic=atomic)
-        after = [self._reduction(splits, all_of(reduces, product.out_is_matrix) if self.gathers else reduces)]
-        if self.gathers:
+        after = [self._reduction(splits, all_of(reduces, product.out_is_matrix) if self.adds_splits else reduces)]
+        if self.adds_splits:
             gathering = self._launch(1, 0, partials, gathered=splits)
             after.append(replace(gathering, when=reduces & negation(product.out_is_matrix)))
         workspace_bytes = where(reduces, splits * self._sums * SUM_BYTES, 0)
@@ -107,11 +106,18 @@ class Launcher:
         least: Value = where(field("long_sums"), ceil_div(self._steps, most_terms // self.tiling.a.depth), 1)
         return least
 
+    def _device_rules(self) -> list[Rule]:
+        if self.tiling.a.target.kind != "cuda":
+            return []
+        size = self.tiling.shared_bytes
+        sentence = "it needs {size} bytes of shared memory; the device gives a block {limit}"
+        return [Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT)]
+
     def _launch(
         self, splits: Value, split_steps: Value, partials: Pointer, *, atomic: Value = False, gathered: Value = 0
     ) -> Launch:
         product, tiling, target = self.product, self.tiling, self.tiling.a.target
-        schedule = self.scheduler.schedule(*self._tiles, product.batch, splits)
+        schedule = self.scheduler.schedule(product, *self._tiles, splits)
         arguments = (
             *product.arguments,
             Argument("partials", "pointer", partials, "Sum*"),
@@ -120,8 +126,8 @@ class Launcher:
             Argument("partial_split_stride", "i64", self._sums),
             *schedule.arguments,
             Argument("split_steps", "i32", split_steps),
-            *([Argument("atomic", "i32", where(atomic, 1, 0))] if has_atomics(self.epilogue) else []),
-            *([Argument("gathered", "i32", gathered)] if self.gathers else []),
+            *([Argument("atomic", "i32", where(atomic, 1, 0))] if self.has_atomics else []),
+            *([Argument("gathered", "i32", gathered)] if self.adds_splits else []),
             *self.epilogue.arguments(product.epilogue),
         )
         return Launch(
@@ -131,7 +137,7 @@ class Launcher:
             block=(tiling.threads, 1, 1),
             shared_bytes=tiling.shared_bytes if target.kind == "cuda" else 0,
             attributes={"dependent_launch": 1} if target.dependent_launch else {},
-            cost=self.model.time(product, schedule.blocks, split_steps, splits),
+            cost=self.model.time(product, schedule.busy_blocks, split_steps, splits),
         )
 
     def _reduction(self, splits: Value, when: Value) -> Launch:
@@ -173,7 +179,7 @@ class Launcher:
         if isinstance(least, Term):
             sentence = "split_k is {splits}; a sum this long could overflow i32 in fewer than {least} parts"
             rules.insert(0, Rule(splits >= least, sentence, splits=splits, least=least))
-        if not self.gathers:
+        if not self.adds_splits:
             sentence = "split_k is {splits}; the output's strides are not a matrix's"
             rules.append(Rule(self.product.out_is_matrix, sentence, splits=splits).unless(splits == 1))
         return rules
@@ -185,7 +191,7 @@ class Launcher:
             Rule(~DETERMINISTIC, "atomic adds need deterministic=False"),
             Rule(terms.activation == 0, "atomic adds cannot apply an activation"),
         ]
-        if self.gathers:
+        if self.adds_splits:
             rules.append(Rule(self.product.out_is_matrix, "atomic adds need an output whose strides are a matrix's"))
         if self.epilogue.sum_type == "i32":
             rules.append(Rule(self._least_splits == 1, "atomic adds cannot keep a sum this long exact"))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
 from ...recipe import Argument, Pointer, Rule, Term, Value
+from ...support.groups import Strips
 from .gate import Gate
 from .operand import Access
 from .tiling import Tiling
@@ -23,7 +24,7 @@ class BlockProduct:
     m: Term
     n: Term
     k: Term
-    batch: Term
+    batch: Value
     arguments: tuple[Argument, ...]  # what constructs the view
     epilogue: EpilogueTerms
     workspace: Pointer
@@ -34,6 +35,7 @@ class BlockProduct:
     rules: tuple[Rule, ...] = ()
     mean_depth: Value = 1  # the mean k of the batch, as a part of the largest
     parts: tuple[Value, ...] = ()  # the columns of each part of B, if each is tiled by itself
+    strips: Strips | None = None  # what the rows are cut into, if they are grouped
 
 
 class BlockView(Protocol):
@@ -87,6 +89,17 @@ class BlockView(Protocol):
     @property
     def epilogue_batch(self) -> str:
         """The C++ variable that is the epilogue's batch."""
+
+    @property
+    def has_strips(self) -> bool:
+        """Whether the rows come in groups, which are tiled one by one."""
+
+    @property
+    def gathers(self) -> bool:
+        """Whether A's rows are found through an index."""
+
+    @property
+    def can_split(self) -> bool: ...
 
     @property
     def out_vector(self) -> int: ...
