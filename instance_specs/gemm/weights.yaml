@@ -5,7 +5,6 @@ defaults:
   specializations: [mnk_padding]
   weights: [u4, u8, f4e2m1, f8e4m3]
 ---
-# The streamed tile takes any number of rows, in the same order of sums as the packed one.
 name: gemm_cpu_weights
 kernel: cpu_packed
 targets: [cpu-avx2, cpu-avx512, cpu-neon]

@@ -1,20 +1,21 @@
 """Products with a quantised B. Both paths are the dense ones, with B widened where they would copy or load it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.weights import CODES
 from tilewright.weights.storage import LEAST_GROUP
 
 from ...contract import Design, Impossible, Request
-from ...recipe import Value, ceil_div, round_up
+from ...ops.gemm.terms import GemmTerms
+from ...recipe import BATCH_INVARIANT, Rule, Solution, Value, ceil_div, round_up
 from .launch import CHAIN, depth_for
 from .packed import PackedGemm, derive_panels
 from .streamed import StreamedGemm, derive_streamed
 
 _STREAMED_DEPTH = 4096
-_HEIGHTS = (1, 2, 3, 4, 6, 8, 12, 16)  # of register tiles. The last rows take the least that holds them
+_HEIGHTS = (1, 2, 3, 4, 6, 8)  # of register tiles. The last rows take the least that holds them
 #: Vector instructions to widen one vector, by whether the codes are integers.
-_WIDENING = {True: 3.1, False: 8}
+_WIDENING = {True: 2.1, False: 7}
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,12 @@ class StreamedWeights(StreamedGemm):
     def register_tiles(self) -> dict[int, int]:
         """The vectors of columns for each number of rows. Widening takes about half of the registers."""
         sums = self.request.target.vector_registers // 2
-        heights = [rows for rows in _HEIGHTS if rows < min(self.few, sums)]
-        return {rows: min(sums // rows, 2) for rows in (*heights, min(self.few, sums))}
+        # A lone row takes more, so that its few multiply-adds need not wait for one another.
+        return {rows: min(sums // rows, 2 if rows > 1 else sums // 4) for rows in _HEIGHTS if rows <= self.few}
+
+    def solution(self, terms: GemmTerms) -> Solution:
+        rule = Rule(~BATCH_INVARIANT, "it scales its sums, where the instances for more rows scale the weights")
+        return replace(super().solution(terms), rules=(rule,))
 
     def _matrix_cycles(self, few: Value, wide: Value, k: Value, thin_step: Value) -> Value:
         unit, code = self.unit, CODES[self.request.weight]
@@ -36,7 +41,7 @@ class StreamedWeights(StreamedGemm):
             row_multiply_add=(few + passes * _WIDENING[code.is_integer]) * vectors,
             streamed_far_byte=unit.prices.far_share(size) * ceil_div(few, self.few) * size,
             copy_vector=spans * few * k / unit.lanes,
-            output_vector=few * ceil_div(wide, unit.lanes) * ceil_div(k, CHAIN),
+            output_vector=few * ceil_div(wide, unit.lanes) * ceil_div(k, 4 * LEAST_GROUP),
         )
 
 
@@ -50,5 +55,5 @@ def derive_weighted(request: Request, path: str) -> Design:
     dense = derive_streamed(request)
     if dense.few_columns:
         raise Impossible("too few columns", "a quantised B is streamed past few rows, so m must be under n", ("m", "n"))
-    few = min(rows for rows in _HEIGHTS if rows >= dense.few) if dense.few < 8 else round_up(dense.few, 4)
+    few = min(rows for rows in _HEIGHTS if rows >= dense.few) if dense.few <= 8 else round_up(dense.few, 8)
     return StreamedWeights(request, False, few, dense.wide, depth, along_k=False)
