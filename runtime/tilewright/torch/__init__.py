@@ -3,7 +3,20 @@
 from . import version  # noqa: F401  (first, so that a PyTorch that is too old is named as the cause)
 from .functional import conv, linear, matmul
 from .libraries import set_library
+from .pretrained import from_pretrained
 from .process import ProcessRouting, enable
+from .quantised_layers import QuantisedLinear
 from .routing import Routing, accelerate
 
-__all__ = ["ProcessRouting", "Routing", "accelerate", "conv", "enable", "linear", "matmul", "set_library"]
+__all__ = [
+    "ProcessRouting",
+    "QuantisedLinear",
+    "Routing",
+    "accelerate",
+    "conv",
+    "enable",
+    "from_pretrained",
+    "linear",
+    "matmul",
+    "set_library",
+]
