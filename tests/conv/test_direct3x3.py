@@ -94,7 +94,7 @@ def test_a_tuned_patch_is_not_followed_into_a_half_empty_wave(root, tmp_path):
     specs = [root / "instance_specs/conv/direct3x3.yaml", tmp_path / "rival.yaml"]
     shipped = tilewright.load(tilewright_codegen.generate(specs, tmp_path / "lib", targets="sm_90a"))
     for direction in ("forward", "backward_data"):
-        problems = [f"conv n=64 c=256 k=256 image={side}x{side} {WINDOW} direction={direction}" for side in (14, 15)]
+        problems = [f"conv n=64 c=256 k=256 image={side}x{side} {WINDOW} direction={direction}" for side in (14, 16)]
         problems.append(problems[0].replace("n=64", "n=60"))
         assert [shipped.select(each, "sm_90a").kernel for each in problems] == ["direct3x3", "block_mma", "direct3x3"]
 

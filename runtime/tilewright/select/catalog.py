@@ -61,6 +61,10 @@ class Estimates(NamedTuple):
     #: What orders them: the cost, but for an instance that yields to a preferred one, a little more than that one's.
     ranks: "np.ndarray[Any, Any]"
 
+    def holds_back(self, instance: Instance) -> bool:
+        """Whether a preference ranks it after slower instances."""
+        return any(self.instances[index] is instance for index in np.flatnonzero(self.ranks > self.costs))
+
 
 def is_disabled(instance: Instance, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(instance.name, pattern) or fnmatchcase(instance.kernel, pattern) for pattern in patterns)

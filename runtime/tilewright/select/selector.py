@@ -154,7 +154,12 @@ class Selector:
                 if least < math.inf and self._is_within_reach(estimate, least, record, query.site):
                     return replace(choice, near=record.problem)
                 best = best or self._best(query, estimates)
-                if self._is_within_reach(estimate, best.solution.estimate_us, record, query.site):
+                best_us = best.solution.estimate_us
+                # An instance that its family holds back, and that is far from the fastest here, gets no slack.
+                if estimate <= best_us or (
+                    not estimates.holds_back(choice.instance)
+                    and self._is_within_reach(estimate, best_us, record, query.site)
+                ):
                     return replace(choice, near=record.problem)
         return best or self._best(query, estimates)
 
