@@ -11,7 +11,7 @@ import tilewright
 import tilewright_codegen
 from tilewright import UnservedError, parse_problem
 from tilewright.select.tuning import parse_records
-from tilewright_codegen.kernels.hopper.product import reciprocal
+from tilewright_codegen.kernels.hopper.scheduler import reciprocal
 
 
 @pytest.fixture(scope="module")

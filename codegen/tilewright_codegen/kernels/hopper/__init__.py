@@ -14,6 +14,7 @@ def _flag(description: str) -> dict[str, Any]:
 
 class Hopper:
     serves_formulas = True
+    grouped_forms = ("rows", "weights")
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("Rows of a block's tile.", 1, 1024),

@@ -18,7 +18,8 @@ from ...recipe import Argument, Rule, TensorMap, all_of, any_of, ceil_div, maxim
 from ...targets import Target
 from .folding import fold_width
 from .panels import Operand, Panels
-from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs, matrix_source, reciprocal, strides_rule
+from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs, matrix_source, strides_rule
+from .scheduler import reciprocal
 from .tile import Tile
 
 # What a five-axis im2col map can hold.
@@ -86,13 +87,17 @@ class Im2colView:
         return self.direction == "backward_weight"
 
     @property
-    def scatters(self) -> bool:
+    def is_cramped(self) -> bool:
+        """Finding the pixels of a phase takes registers."""
         return self.direction == "backward_data"
 
     def epilogue(self, asked: Epilogue) -> Epilogue:
         """`out` is a matrix of pixels here, so an operand that lies like it is an ordinary full one."""
         kinds = tuple("full" if each.kind == LIKE_OUT else each.kind for each in asked.operands)
         return replace(asked, form=asked.form and replace(asked.form, kinds=kinds))
+
+    def adapted(self, tile: Tile) -> Tile:
+        return tile
 
     def needs(self, tile: Tile) -> Mapping[str, Need]:
         def need(name: str) -> Need:

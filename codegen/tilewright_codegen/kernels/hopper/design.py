@@ -18,9 +18,10 @@ from .cost import estimate_us
 from .fetching import plan_fetch
 from .fragments import Fragments
 from .gemm_view import GemmView, takes_tma_stores
+from .grouped_view import grouped_view
 from .product import OperationView, TiledProduct, input_maps, matrix_map, used_if
 from .schedule import Schedule, plan_schedule
-from .scheduler import DenseScheduler
+from .scheduler import Scheduler
 from .shortcuts import shortcuts
 from .tile import INSTRUCTION_TYPES, SUM_BYTES, Tile, derive_tile
 
@@ -36,12 +37,12 @@ def derive_design(request: Request) -> "HopperDesign":
         raise Impossible("the family lacks the type", message)
     view, sliced = _VIEWS[request.op](request), request.tile.get("sliced", False)
     if sliced and not view.can_slice:
-        message = f"of convolutions only backward_weight can be sliced, not {request.direction}"
+        message = f"besides a dense GEMM only backward_weight can be sliced, not {request.direction}"
         raise Impossible("the direction cannot be sliced", message, ("sliced",))
     asked = Epilogue.of(request)
     stored = Epilogue(request.dtype, asked.sum_type) if sliced else view.epilogue(asked)
-    tile = derive_tile(request.tile, stored, request.target, view.k_major, scatters=view.scatters)
-    return HopperDesign(request, view, tile, sliced)
+    tile = derive_tile(request.tile, stored, request.target, view.k_major, is_cramped=view.is_cramped)
+    return HopperDesign(request, view, view.adapted(tile), sliced)
 
 
 def _gemm_view(request: Request) -> OperationView:
@@ -55,7 +56,22 @@ def _gemm_view(request: Request) -> OperationView:
     return GemmView(request.dtype, layout, request.form.gating if request.form else None)
 
 
-_VIEWS: dict[str, Callable[[Request], OperationView]] = {"gemm": _gemm_view, "conv": conv_view}
+_VIEWS: dict[str, Callable[[Request], OperationView]] = {
+    "gemm": _gemm_view,
+    "conv": conv_view,
+    "grouped_gemm": grouped_view,
+}
+
+
+def _feed_maps(product: TiledProduct, tile: Tile, schedule: Schedule) -> dict[str, TensorMap]:
+    maps = {}
+    for feed in tile.feeds:
+        if feed.operand is tile.a:
+            maps |= input_maps(product.a, feed, product.m, schedule.cluster_n)
+        else:
+            source = product.up if product.up and feed.turn else product.b
+            maps |= input_maps(source, feed, product.n // 2 if product.up else product.n, schedule.cluster_m)
+    return maps
 
 
 @dataclass(frozen=True)
@@ -77,6 +93,14 @@ class HopperDesign:
     @property
     def has_epilogue(self) -> bool:
         return self.view.has_epilogue and not self.sliced
+
+    @property
+    def strip_rows(self) -> int | None:
+        return self.shape.m if self.shape.in_strips else None
+
+    @property
+    def gathers(self) -> bool:
+        return self.shape.gathers
 
     def solution(self, terms: Any) -> Solution:
         product = self.view.product(terms, self.shape)
@@ -107,15 +131,10 @@ class HopperDesign:
 
     def _launch(self, product: TiledProduct, schedule: Schedule) -> Launch:
         tile, out = self.shape, product.out
-        fetch, (a, b, *up) = plan_fetch(product, tile), tile.feeds
-        columns = product.n // 2 if product.up else product.n
-        maps: dict[str, TensorMap] = {
-            **input_maps(product.a, a, product.m, schedule.cluster_n),
-            **input_maps(product.b, b, columns, schedule.cluster_m),
-            **(input_maps(product.up, up[0], columns, schedule.cluster_m) if product.up else {}),
-            **({"fetched_map": fetch.tensor_map} if fetch else {}),
-            "out_map": used_if(product.tma_out, matrix_map(out, product.batch, tile.staging, tile.staging.lines)),
-        }
+        fetch, maps = plan_fetch(product, tile), _feed_maps(product, tile, schedule)
+        maps |= {"fetched_map": fetch.tensor_map} if fetch else {}
+        maps |= {"out_map": matrix_map(out, product.batch, tile.staging, tile.staging.lines), **product.own_maps}
+        maps["out_map"] = used_if(product.tma_out, maps["out_map"])
         arguments = (
             *(Argument(name, "tensor_map", value, _MAP_TYPE) for name, value in maps.items()),
             Argument("out", "pointer", out.pointer, "Out*"),
@@ -144,14 +163,14 @@ class HopperDesign:
     @property
     def _symbol(self) -> str:
         tile = self.shape
-        flags = {"swap": tile.swap, "pingpong": tile.pingpong, "sliced": self.sliced}
+        flags = {"swap": tile.swap, "pingpong": tile.pingpong, "sliced": self.sliced, "gather": tile.gathers}
         return tile.epilogue.symbol(
             f"hopper_{self.view.name}_{tile.epilogue.dtype}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
             f"c{tile.consumers}r{tile.resident}d{tile.stages}s{tile.slots}",
             *(name for name, chosen in flags.items() if chosen),
         )
 
-    def _render(self, scheduler: DenseScheduler, reads_parts: bool, signature: Signature) -> str:
+    def _render(self, scheduler: Scheduler, reads_parts: bool, signature: Signature) -> str:
         members = [
             f"const TensorMap& {each.name};" if each.type == "tensor_map" else f"{each.declaration};"
             for each in signature.arguments

@@ -25,7 +25,7 @@ class GemmView:
     template = "hopper/gemm.j2"
     has_epilogue = True
     can_slice = True
-    scatters = False
+    is_cramped = False
 
     @property
     def name(self) -> str:
@@ -41,6 +41,9 @@ class GemmView:
             return replace(asked, form=replace(asked.form, gating="halves"))
         return asked
 
+    def adapted(self, tile: Tile) -> Tile:
+        return tile
+
     def needs(self, tile: Tile) -> Mapping[str, Need]:
         read = Need(TMA_ALIGNMENT // ITEMSIZE[self.dtype], whole_vectors=False, further=_reachable)
         in_parts = read if tile.epilogue.gating == "halves" else replace(read, part_multiple=tile.n)
@@ -48,18 +51,18 @@ class GemmView:
 
     def product(self, terms: GemmTerms, tile: Tile) -> TiledProduct:
         empty = terms.k == 0
-        a = _source(terms, terms.a, self.layout[0], tile.a)
+        a = source_of(terms, terms.a, self.layout[0], tile.a)
         product = TiledProduct(
             terms.m,
             terms.n,
             maximum(ceil_div(terms.k, tile.k), 1),
             terms.batch,
             a,
-            _source(terms, terms.b, self.layout[1], tile.b),
+            source_of(terms, terms.b, self.layout[1], tile.b),
             terms.out,
             takes_tma_stores(terms.out),
             terms.epilogue,
-            arguments=(Argument("k_origin", "u32", where(empty, tile.k, 0)), _batched("a", terms.a)),
+            arguments=(Argument("k_origin", "u32", where(empty, tile.k, 0)), batched_argument("a", terms.a)),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
         )
         with_b = self._with_halves if tile.epilogue.gating == "halves" else self._with_parts
@@ -74,13 +77,13 @@ class GemmView:
             )
         else:
             gate, up = terms.b_parts
-        gates, ups = (_source(terms, half, self.layout[1], tile.b) for half in (gate, up))
+        gates, ups = (source_of(terms, half, self.layout[1], tile.b) for half in (gate, up))
         step = Argument("gate_step", "i32", 2 if self.gating == "pairs" else 1)
         return replace(
             product,
             b=replace(gates, total_bytes=2 * gates.total_bytes),
             up=ups,
-            arguments=(*product.arguments, _batched("gate", gate), _batched("up", up), step),
+            arguments=(*product.arguments, batched_argument("gate", gate), batched_argument("up", up), step),
         )
 
     def _with_parts(self, product: TiledProduct, terms: GemmTerms, tile: Tile) -> TiledProduct:
@@ -93,14 +96,14 @@ class GemmView:
             rules.append(Rule(first.columns % tile.n == 0, sentence, half=first.columns, tile=tile.n))
 
         def map_of(part: Matrix) -> Callable[[Value], TensorMap]:
-            return lambda lines: used_if(part.columns > 0, _source(terms, part, order, tile.b).tensor_map(lines))
+            return lambda lines: used_if(part.columns > 0, source_of(terms, part, order, tile.b).tensor_map(lines))
 
         last = either(third.columns > 0, third, either(second.columns > 0, second, first))
         b = replace(
             product.b,
-            total_bytes=_source(terms, replace(first, columns=terms.n), order, tile.b).total_bytes,
+            total_bytes=source_of(terms, replace(first, columns=terms.n), order, tile.b).total_bytes,
             later_parts={"second": map_of(second), "third": map_of(third)},
-            last_part=_source(terms, last, order, tile.b).tensor_map,
+            last_part=source_of(terms, last, order, tile.b).tensor_map,
         )
         bits = [where(part.batch_stride == 0, 0, 2**at) for at, part in enumerate((first, second, third))]
         arguments = (
@@ -111,13 +114,13 @@ class GemmView:
         return replace(product, b=b, arguments=(*product.arguments, *arguments), rules=rules)
 
 
-def _source(terms: GemmTerms, matrix: Matrix, order: str, operand: Operand) -> Source:
+def source_of(terms: GemmTerms, matrix: Matrix, order: str, operand: Operand) -> Source:
     # An empty operand may have no address. Its map points anywhere, and the one step reads past its edge.
     pointer = either(terms.k == 0, terms.workspace, matrix.pointer)
     return matrix_source(replace(matrix.as_rows(order), pointer=pointer), terms.batch, operand.panels)
 
 
-def _batched(name: str, matrix: Matrix) -> Argument:
+def batched_argument(name: str, matrix: Matrix) -> Argument:
     return Argument(f"{name}_batched", "i32", where(matrix.batch_stride == 0, 0, 1))
 
 

@@ -18,11 +18,11 @@ from ...recipe import (
     Value,
     all_of,
     maximum,
-    multiplier_and_shift,
     where,
 )
 from .feeds import Feed
 from .panels import LINE_BYTES, Panels
+from .scheduler import Scheduler
 from .tile import Tile
 
 TMA_ALIGNMENT = 16
@@ -75,6 +75,8 @@ class TiledProduct:
     after: Sequence[Launch] = ()
     workspace_bytes: Value = 0
     up: Source | None = None  # With a gate in halves, `b` has the gates, and counts the bytes of both.
+    own_maps: Mapping[str, TensorMap] = field(default_factory=dict)  # In place of the usual ones, or of a feed's.
+    scheduler: Scheduler | None = None  # A grouped product's. Its blocks work alone, and `steps` may be an estimate.
 
 
 class OperationView(Protocol):
@@ -97,21 +99,18 @@ class OperationView(Protocol):
     def can_slice(self) -> bool: ...
 
     @property
-    def scatters(self) -> bool:
-        """Whether neighbouring rows of the product may lie apart in `out`."""
+    def is_cramped(self) -> bool:
+        """Whether a formula's first array operand already calls for small chunks, which spare registers and slots."""
 
     def epilogue(self, asked: Epilogue) -> Epilogue:
         """The epilogue as the kernel sees it."""
 
+    def adapted(self, tile: Tile) -> Tile:
+        """The tile, with what this operation asks of the pipeline."""
+
     def needs(self, tile: Tile) -> Mapping[str, Need]: ...
 
     def product(self, terms: Any, tile: Tile) -> TiledProduct: ...
-
-
-def reciprocal(name: str, divisor: Value) -> Argument:
-    """What the kernel's `take_digit` divides by a positive number with: a shift above a 32-bit multiplier."""
-    multiplier, shift = multiplier_and_shift(divisor)
-    return Argument(name, "i64", shift * 2**32 + multiplier)
 
 
 def strides_rule(name: Term | str, dtype: str, strides: Sequence[Value]) -> Rule:

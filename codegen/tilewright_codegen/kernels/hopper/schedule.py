@@ -19,7 +19,7 @@ from ...recipe import (
 )
 from .clusters import can_share, cluster_rates, clusters_at_once, sharing_parameters
 from .product import TiledProduct
-from .scheduler import DenseScheduler
+from .scheduler import DenseScheduler, Scheduler
 from .tile import MAX_CLUSTER, Tile
 
 _INDEX_LIMIT = 2**31 - 2**16  # TMA's coordinates are i32, and a cluster's tiles overhang.
@@ -34,7 +34,7 @@ class Schedule:
     parameters: tuple[Parameter, ...]
     rules: tuple[Rule, ...]
     arguments: tuple[Argument, ...]
-    scheduler: DenseScheduler
+    scheduler: Scheduler
     slices: Value
     split: Value
     cluster_m: Value
@@ -48,6 +48,8 @@ class Schedule:
 
 
 def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedule:
+    if product.scheduler:
+        return _grouped_schedule(product, tile, product.scheduler)
     rows, columns = ceil_div(product.m, tile.m), ceil_div(product.n, tile.n)
     parameters = _parameters(product, tile, rows, columns, sliced=sliced)
     chosen = {parameter.name: parameter.term for parameter in parameters}
@@ -97,6 +99,36 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
     )
 
 
+def _grouped_schedule(product: TiledProduct, tile: Tile, scheduler: Scheduler) -> Schedule:
+    """No clusters: neighbouring tiles may belong to different groups. `tiles` and `waves` are estimates."""
+    at_once, tiles = UNITS * tile.resident, scheduler.expected_tiles
+    steps = [Argument("steps", "u32", product.steps)] if tile.in_strips else []
+    largest = maximum(product.m, product.n, (product.steps + 1) * tile.k)
+    return Schedule(
+        parameters=(),
+        rules=_index_rules(largest, scheduler.tiles),
+        arguments=(*steps, Argument("stages", "u32", tile.stages), *scheduler.arguments),
+        scheduler=scheduler,
+        slices=1,
+        split=1,
+        cluster_m=1,
+        cluster_n=1,
+        tiles=tiles,
+        steps=product.steps,
+        waves=maximum(tiles / at_once + 0.5, 1),
+        grid=(minimum(scheduler.tiles, at_once), 1, 1),
+        shared_bytes=tile.ring_offset + tile.stages * tile.stage_bytes,
+        starts_early=1,
+    )
+
+
+def _index_rules(largest: Value, tiles: Value) -> tuple[Rule, Rule]:
+    return (
+        Rule(largest < _INDEX_LIMIT, "a size of {size} is past TMA's 32-bit coordinates", size=largest),
+        Rule(tiles < _INDEX_LIMIT // MAX_CLUSTER, "{tiles} tiles are too many to count in 32 bits", tiles=tiles),
+    )
+
+
 def _parameters(
     product: TiledProduct, tile: Tile, rows: Value, columns: Value, *, sliced: bool
 ) -> tuple[Parameter, ...]:
@@ -131,8 +163,7 @@ def _rules(product: TiledProduct, tile: Tile, chosen: dict[str, Term], tiles: Va
     most = maximum(where(product.can_split, tile.max_split, 0), 1)
     largest = maximum(maximum(product.m, product.n), (product.steps + slices * split) * tile.k)
     return (
-        Rule(largest < _INDEX_LIMIT, "a size of {size} is past TMA's 32-bit coordinates", size=largest),
-        Rule(tiles < _INDEX_LIMIT // MAX_CLUSTER, "{tiles} tiles are too many to count in 32 bits", tiles=tiles),
+        *_index_rules(largest, tiles),
         Rule(split <= most, "split_k is {split}; it takes 1 to {most}", split=split, most=most),
         Rule(
             slices * split <= product.steps,

@@ -48,7 +48,10 @@ class Tile:
     consumers: int
     pingpong: bool
     resident: int
-    scatters: bool = False  # Whether rows of out lie apart, so that finding an operand's takes registers.
+    is_cramped: bool = False  # Whether even one array operand calls for small chunks.
+    grouped: bool = False  # Whether a block's work depends on tables that the kernel before this one writes.
+    in_strips: bool = False  # Whether a tile's rows may end with their group. Then the view loads A itself.
+    gathers: bool = False  # Whether the producer's whole warpgroup copies rows of A through an index.
     stages: int = 0
     slots: int = 2  # Staging buffers of each consumer, for output on its way to global memory.
 
@@ -82,9 +85,8 @@ class Tile:
 
     @property
     def feeds(self) -> tuple[Feed, ...]:
-        if self.b.runs == 1:
-            return Feed("a", self.a), Feed("b", self.b)
-        return Feed("a", self.a), Feed("gate", self.b, 0, 2), Feed("up", self.b, 1, 2)
+        b = (Feed("b", self.b),) if self.b.runs == 1 else (Feed("gate", self.b, 0, 2), Feed("up", self.b, 1, 2))
+        return b if self.in_strips else (Feed("a", self.a), *b)
 
     @property
     def sharers(self) -> int:
@@ -114,7 +116,7 @@ class Tile:
     def threads(self) -> int:
         """Beside the producer's warp, one for each consumer fetches a formula's operand."""
         warps = 1 if self.fetched is None else 1 + self.consumers
-        return self.consumers * WARPGROUP + (WARPGROUP if self.reallocates else 32 * warps)
+        return self.consumers * WARPGROUP + (WARPGROUP if self.reallocates or self.gathers else 32 * warps)
 
     @property
     def barrier_bytes(self) -> int:
@@ -154,7 +156,7 @@ class Tile:
             return math.gcd(self.right.extent, 16)
         roomy = 64 <= sums <= 128 and self.resident == 1 and self.out_bytes <= 2 and self.epilogue.real_type == "f32"
         arrays = sum(each.kind != "scalar" for each in self.epilogue.operands)
-        return math.gcd(self.right.extent, 64 if roomy and arrays <= (0 if self.scatters else 1) else 32)
+        return math.gcd(self.right.extent, 64 if roomy and arrays <= (0 if self.is_cramped else 1) else 32)
 
     @property
     def chunks(self) -> int:
@@ -239,7 +241,7 @@ def _aligned(size: int) -> int:
 
 
 def derive_tile(
-    keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_major: tuple[bool, bool], *, scatters: bool = False
+    keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_major: tuple[bool, bool], *, is_cramped: bool = False
 ) -> Tile:
     """Complete a spec's tile. `k_major` says of A and of B whether k is its contiguous axis."""
     size = ITEMSIZE[epilogue.dtype]
@@ -257,7 +259,7 @@ def derive_tile(
         consumers=keys.get("consumers", 2 if pingpong or left.extent % (2 * SLAB) == 0 else 1),
         pingpong=pingpong,
         resident=keys.get("resident", 1),
-        scatters=scatters,
+        is_cramped=is_cramped,
     )
     _check_shape(tile)
     if epilogue.gating == "halves":
