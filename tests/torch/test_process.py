@@ -281,7 +281,7 @@ def test_a_packed_wheels_library(build_folder, tmp_path, monkeypatch, route):
 def test_an_old_pytorch_is_named():
     program = "import sys, types; sys.modules['torch'] = types.SimpleNamespace(__version__='2.7.1+rocm6.3')\n"
     result = subprocess.run([sys.executable, "-c", program + "import tilewright.torch"], capture_output=True, text=True)
-    assert "needs PyTorch 2.9 or later, and this is 2.7.1+rocm6.3" in result.stderr
+    assert "needs PyTorch 2.8 or later, and this is 2.7.1+rocm6.3" in result.stderr
 
 
 @pytest.mark.gpu

@@ -292,3 +292,20 @@ def test_a_compiled_addmm_is_rounded_once(lib):
     compiled = torch.compile(model, backend="eager", fullgraph=True)
     results = compiled(*(torch.full(shape, value, dtype=torch.float16) for shape, value in values.items()))
     assert all((result == 40000).all() for result in results)
+
+
+def test_without_a_way_into_the_dispatcher_calls_become_the_operators(lib, monkeypatch):
+    monkeypatch.setattr("tilewright.torch.version.CAN_REPLACE_KERNELS", False)
+    with pytest.raises(ImportError, match=r"enable needs PyTorch 2\.9"):
+        enable(lib)
+    model, x = small_network(), torch.randn(2, 3, 7, 7)
+    expected = torch.autograd.grad(model(x).sum(), model.parameters())
+    routing = accelerate(model, lib)
+    torch.testing.assert_close(torch.autograd.grad(model(x).sum(), model.parameters()), expected)
+    assert routing.taken == {"conv2d": 2, "linear": 2} and not routing.left
+
+    a, b = torch.randn(2, 3, 4, 4)
+    with Routing(lib) as routing:
+        result = Products()(a, b)
+    torch.testing.assert_close(result, Products()(a, b))
+    assert routing.taken == {"bmm": 1, "matmul": 1, "addmm": 1, "mm": 1} and "2.9" in routing.reasons["baddbmm"]

@@ -3,6 +3,7 @@
 from typing import Self
 
 from ..library import Library
+from . import version
 from .dispatch import PROCESS_ROUTES, Counts, Lease
 from .libraries import checked
 
@@ -11,6 +12,8 @@ class ProcessRouting(Counts):
     """What `enable` gives. It counts calls by the names of PyTorch's operators, such as `addmm` and `convolution`."""
 
     def __init__(self, library: Library) -> None:
+        if not version.CAN_REPLACE_KERNELS:
+            raise version.too_old("enable", version.OLDEST_FOR_KERNELS, "use accelerate")
         super().__init__()
         self._route = checked(library), self.count
         self._lease = Lease()

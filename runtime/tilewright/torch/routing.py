@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from ..errors import ArgumentError, ArgumentTypeError
 from ..library import Library
+from . import version
 from .dispatch import THREAD_ROUTE, Counts, Lease, hide_from_compiler
 from .gradients import nodes_of, route_gradients
 from .layers import enter_layers, inner_layers, restore_layers
-from .libraries import handle_of, library_of
+from .libraries import handle_of, library_of, runtime_of
 from .runners import subclass_reason
 from .tensors import PLAIN_TYPES
 from .tracing import TRACED_NAMES, traced
@@ -99,6 +100,8 @@ class Routing(Counts, TorchFunctionMode):  # type: ignore[misc]
         if reason:
             self.count(name, reason)
             return function(*arguments, **keywords)
+        if not version.CAN_REPLACE_KERNELS:
+            return self._run_as_operator(name, function, arguments, keywords)
         library, lease = library_of(self._handle), self._lease or Lease()
         self._lease = lease
         reasons: list[str | None] = []
@@ -113,6 +116,17 @@ class Routing(Counts, TorchFunctionMode):  # type: ignore[misc]
             report = functools.partial(self._count_gradient, lease, name)
             route_gradients([result], nodes_of((*arguments, *keywords.values())), (library, report))
         return result
+
+    def _run_as_operator(self, name: str, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """For a PyTorch whose dispatcher cannot be entered: the call becomes what it does in a traced graph."""
+        library, result, reason = library_of(self._handle), None, "this form of call is taken only from PyTorch 2.9 on"
+        runtime = runtime_of(library)
+        try:
+            result = traced(name, library, arguments, keywords) if name in TRACED_NAMES else None
+        except (ArgumentError, ArgumentTypeError, runtime.ArgumentError, runtime.ArgumentTypeError) as error:
+            reason = str(error)
+        self.count(name, reason if result is None else None)
+        return function(*arguments, **keywords) if result is None else result
 
     def _count_gradient(self, lease: Lease, name: str, operator: str, reason: str | None) -> None:
         """Counts only what was left. The graph holds the lease through this, and may outlive the routing."""
