@@ -166,6 +166,11 @@ def test_the_error_for_another_formula_gives_a_line_that_serves_it(lib, build_li
     np.testing.assert_array_equal(extended.gemm(a, b, **options), abs(acc[:, ::2]) - acc[:, 1::2] * integers(6, 1))
 
 
+def test_the_error_for_a_formula_names_types_that_are_missing_too(lib):
+    with pytest.raises(tilewright.UnservedError, match=r"a spec with `dtypes: \[\{in: f16, out: f8e4m3\}\]`"):
+        lib.select("gemm m=2 n=2 k=2 dtype=f16 out_dtype=f8e4m3 epilogue=acc*2")
+
+
 def test_a_logged_formula_compiles_on_demand_and_from_its_log(spec, tmp_path, monkeypatch):
     a, b = integers(6, 5), integers(5, 4)
     options = {"epilogue": "acc * s", "operands": {"s": 64}, "out_dtype": "f8e4m3"}

@@ -131,11 +131,17 @@ def test_lines_read_back(line):
         "epilogue='acc+r' operands=r:FULL",
         "EPILOGUE = \u201cacc + r\u201d, operands=r:full:fp32;",
         "operands=r:full epilogue=(acc)+r",
+        "epilogue=\u2018acc + r\u2019 operands=r:full",
     ],
 )
 def test_a_formula_as_people_type_it(written):
     clean = tilewright.GemmProblem(m=2, n=2, k=2, epilogue="acc + r", operands={"r": "full"})
     assert tilewright.parse_problem(f"gemm m=2 n=2 k=2 {written}") == clean
+
+
+def test_a_space_may_follow_the_comma_between_operands():
+    problem = tilewright.parse_problem("gemm m=2, n=2, operands=r:full, s:scalar:3, k=2 epilogue=acc*s+r")
+    assert str(problem).endswith("operands=s:scalar:3,r:full:f32") and problem.k == 2
 
 
 @pytest.mark.parametrize(

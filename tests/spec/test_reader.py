@@ -223,3 +223,13 @@ def test_any_value_anywhere_gives_instances_or_a_spec_error(root, names, family)
         except SpecError as error:
             outcomes.add(type(error))
     assert outcomes == {True, SpecError}
+
+
+def test_an_operand_may_be_named_as_a_word_of_yaml(names):
+    entry = "epilogues: [{{formula: acc * {0} + {1}, operands: {{{0}: row, {1}: full}}}}]\n"
+    assert names(SPEC + entry.format("on", "null")) == names(SPEC + entry.format("a", "b"))
+
+
+@pytest.mark.parametrize("entry", ["[maximum(acc, 0)]", "{formula: maximum(acc, 0)}"])
+def test_a_formula_that_yaml_splits_at_a_comma_is_told_to_stand_in_quotes(mistakes, entry):
+    assert any("stands in quotes" in message for _, message in mistakes(f"{SPEC}epilogues: {entry}\n"))

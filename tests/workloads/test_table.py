@@ -44,6 +44,10 @@ TUNED = "gfx,cu_num,M,N,K,kernelId,splitK,us,kernelName,tflops,bw,errRatio\ngfx9
         ("shapes.csv", "M,N,K,elem_type\n32,96,64,R_16", GEMM, ["'elem_type' is no known type, so f32 is assumed"]),
         ("shapes.csv", "M,N,K,weight_dtype\n32,96,64,bf16", f"{GEMM} dtype=bf16", ["from the column"]),
         ("shapes.csv", f"{AITER},False,torch.float16,None,False,False", f"{LINEAR} dtype=f16", []),
+        ("shapes.csv", "m,n,k,dtype,epilogue\n32,96,64,f32,ReLU", f"{GEMM} activation=relu", []),
+        ("shapes.csv", "m,n,k,dtype,epilogue\n32,96,64,f32,none", GEMM, []),
+        ("lines.csv", f'"{GEMM} epilogue=""acc * 2"""', f"{GEMM} epilogue=acc*2", []),
+        ("lines.json", f'"{GEMM} epilogue=\\"acc * 2\\" bias=1",', f"{GEMM} epilogue=acc*2 bias=1", []),
         ("shapes.csv", "# m,n,k,dtype\n32,96,64,f32", GEMM, []),
         ("shapes.md", "| m | n | k | dtype |\n| 32 | 96 | 64 | f32 |", GEMM, []),
         (
@@ -91,6 +95,10 @@ def test_what_a_row_means(check, name, text, meaning, notes):
                 ("Batch Size", "8"),
                 ("sparsity", "0.5"),
                 ("G", "12"),
+                ("bs", "4"),
+                ("a_t", "true"),
+                ("opB", "T"),
+                ("TA", "T"),
             ]
         ),
     ],

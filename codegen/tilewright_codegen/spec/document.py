@@ -144,7 +144,8 @@ class _Reader:
     def _fields(self, start: Any, depth: int) -> Fields:
         fields = Fields(self._place(start))
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key, place = str(self._value(event, depth)), self._place(event)
+            read, place = self._value(event, depth), self._place(event)
+            key = event.value if isinstance(event, yaml.ScalarEvent) else str(read)  # an operand may be named `on`
             value = self._value(next(self._events), depth)
             if key in fields:
                 message = f"the key {key:.60} is repeated; it is first on line {fields.places[key].line}."

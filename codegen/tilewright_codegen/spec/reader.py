@@ -21,7 +21,7 @@ from ..targets import GROUPS
 from .defaults import with_defaults
 from .document import Fields, Items, read_documents
 from .errors import Mistake, Place, SpecError, add_mistakes, suggest
-from .schema import violations
+from .schema import QUOTE_THE_FORMULA, is_cut_at_a_comma, violations
 from .target_names import canonical_entry, included_names
 
 MAX_INSTANCES = 100_000
@@ -196,6 +196,8 @@ def _layout(operation: Operation, name: str) -> str:
 def _form(entry: str | Mapping[str, Any]) -> Form | None:
     given: Mapping[str, Any] = {"formula": entry} if isinstance(entry, str) else entry
     kinds = given.get("operands", {})
+    if isinstance(entry, str) and is_cut_at_a_comma(entry):
+        raise Error(f"the formula {entry[:60]!r} closes a parenthesis that it did not open. {QUOTE_THE_FORMULA}")
     formula = parse_formula(given["formula"], kinds)
     if not formula.is_gated and given.get("gating", GATINGS[0]) != GATINGS[0]:
         raise Error("gating needs a formula that uses gate and up.")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _REQUIRED = ("version", "op", "kernel", "dtypes", "tiles")
+QUOTE_THE_FORMULA = "Between brackets or braces, a formula with a comma stands in quotes."
 _NO_DEFAULT = ("name", "tiles")
 _REPACK = {"type": "boolean", "description": "Copy the operands that the kernel cannot use in place."}
 _EPILOGUE = {
@@ -149,12 +150,18 @@ def violations(document: Fields) -> Iterator[tuple[tuple[str | int, ...], Mistak
             yield path, Mistake(place, _broken_rule(key, error))
 
 
+def is_cut_at_a_comma(text: str) -> bool:
+    """Whether this may be the end of a formula that YAML split, as it does `[maximum(acc, 0)]`."""
+    return text.count(")") > text.count("(")
+
+
 def _schema_of(error: "ValidationError") -> Any:
     return error.schema
 
 
 def _unknown_key(key: str, known: Iterable[str]) -> str:
     hint = "Write a colon and a space between a key and its value." if set(key) & set(":=") else suggest(key, known)
+    hint = QUOTE_THE_FORMULA if is_cut_at_a_comma(key) else hint
     return f"unknown key {key[:60]!r}. {hint}"
 
 

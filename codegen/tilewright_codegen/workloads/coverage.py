@@ -26,7 +26,7 @@ def coverage(library: Library, entry: Entry, target: str) -> Coverage:
     try:
         choice = library.choose(entry.problem, target)
     except UnservedError as error:
-        return Coverage(*head, "unserved", reason=str(error))
+        return Coverage(*head, "unserved", reason=" ".join(str(error).split()))
     instance = choice.instance
     if any("repack" in launch.symbol for launch in choice.solution.launches):
         detour = f"repacks an operand through {choice.solution.workspace_bytes:,} bytes of workspace"

@@ -28,7 +28,7 @@ _LARGEST_YAML_DOCUMENT = 2**23
 def _read_problem_line(command: re.Match[str], arguments: str, _source: Source) -> list[Call]:
     line = f"{command[1]} {arguments}".rstrip(",;&| \t")
     if line[-1] in "\"'" and line.count(line[-1]) % 2:  # the whole line was in quotes
-        line = line[:-1]
+        line = re.sub(r'""|\\"', '"', line[:-1])  # a spreadsheet doubles a formula's own, and JSON escapes them
     return [Call(line, in_our_terms=True)]
 
 

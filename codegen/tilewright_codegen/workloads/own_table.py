@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 
 from tilewright import ops
+from tilewright.epilogue import ACTIVATIONS
 from tilewright.ops.problem import line_keys
 from tilewright.problems.parse import TEXT_KEYS
 
@@ -48,6 +49,8 @@ def read_row(fields: Fields) -> Call:
         raise UnsupportedError(f"{op[:40]} is none of the operations {', '.join(_SIZES)}")
     keys = _sizes_by_axis(fields)
     keys |= {key: _value(fields, key) for key in _KEYS if key in fields and key not in ("dtype", "out_dtype")}
+    if (named := fields.text("epilogue")) in ACTIVATIONS and "activation" not in keys:
+        keys["epilogue"], keys["activation"] = None, named  # other tools' tables name an activation in this column
     op = op or max(_SIZES, key=lambda op: sum(size in keys for size in _SIZES[op]) / len(_SIZES[op]))
     if missing := [size for size in _SIZES[op] if size not in keys]:
         raise MalformedError(f"the row has no {', '.join(missing)}")

@@ -8,8 +8,8 @@ _OF_THE_PROBLEM = re.compile(
     r"|precision|residual|expert|align|activation|direction|contiguous|conj|complex|amax|zero ?p|\b(pad|dil|fus)"
     r"|\b(ld[a-e]?|act|dir|order|bits|format|fmt|gated?|gating|uplo|relu|gelu|silu|fp\d+|int\d+)\b"
 )
-#: Sizes that a table may have beside m, n and k, such as G for its groups.
-_SIZE_LETTERS = tuple("cdghlw")
+#: Short names of what a table may have beside m, n and k: a size, such as G for its groups, or an operand's transpose.
+_ABBREVIATION = re.compile(r"[cdghlw]|bsz?|nb|(t|tr|op) ?[ab]|[ab] ?(t|tr|op)")
 # A name's last word says what it is: `bias_us` is a time, and `kernel_type` a label.
 _MEASUREMENT = re.compile(r"[mnuµμ]?s|time|latency|[gt]flops|bw|speedup|err(or)?")
 _LABEL = re.compile(r"((layer|op|lib|kernel|model|gpu|device|gemm|shape|test) ?)?type|(run|sort) order|order")
@@ -25,4 +25,4 @@ def may_change_the_problem(name: str, *, off: bool, in_table: bool) -> bool:
         return False
     if off and not _NEVER_OFF.search(text):
         return False
-    return bool(_OF_THE_PROBLEM.search(text)) or (in_table and text in _SIZE_LETTERS)
+    return bool(_OF_THE_PROBLEM.search(text) or (in_table and _ABBREVIATION.fullmatch(text)))

@@ -14,8 +14,9 @@ LONGEST_LINE = 4096
 MOST_CALLS = 10**15
 #: Their values keep their letter case, and may stand in quotes, also those of a word processor.
 TEXT_KEYS = ("epilogue", "operands")
-_QUOTED = "\"[^\"]*\"|'[^']*'|\N{LEFT DOUBLE QUOTATION MARK}.*?\N{RIGHT DOUBLE QUOTATION MARK}"
-_WORD = re.compile(rf"([^\s=]+)(?:\s*(=)\s*(?:({_QUOTED})[,;]?|(\S*)))?|\S+")
+_QUOTED = "\"[^\"]*\"|'[^']*'|\u201c.*?\u201d|\u2018.*?\u2019"
+_BARE = r"\S*(?:(?<=,)\s+\w+:\S*)*"  # a space may follow the comma between two operands
+_WORD = re.compile(rf"([^\s=]+)(?:\s*(=)\s*(?:({_QUOTED})[,;]?|({_BARE})))?|\S+")
 _SWITCH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _READERS: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),

@@ -208,7 +208,10 @@ class Selector:
         alike, weight = set(self.catalog.kinds.get(query.kind, ())), query.problem.weight
         if not any(_takes_operands(instance, query.problem) for instance in alike) and query.problem.epilogue:
             plain = describe_kind((*query.kind[:5], "", "", weight))
-            spec = f"a spec with `weights: [{weight}]`" if weight else "a spec"
+            keys = [f"`weights: [{weight}]`"] if weight else []
+            if not any(kind[:5] == query.kind[:5] for kind in self.catalog.kinds):
+                keys.append(f"`dtypes: [{{in: {query.problem.dtype}, out: {query.problem.out_dtype}}}]`")
+            spec = f"a spec with {' and '.join(keys)}" if keys else "a spec"
             return UnservedError(
                 f"the library has no instance for {plain} with this epilogue. Add "
                 f"this line under `epilogues:` in {spec}, or use `on_demand` or `build --workload`:\n"
