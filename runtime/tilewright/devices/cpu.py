@@ -20,6 +20,7 @@ from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch
 from .base import HOST, Launcher
+from .memory_files import memory_file
 from .threads import thread_count
 
 _FEATURES = {
@@ -37,7 +38,7 @@ def load_shared_object(content: bytes, mode: int = ctypes.RTLD_LOCAL) -> ctypes.
     """Loads from a private copy, so that nothing done to the library's folder later can reach running code."""
     # The loader hands back whatever it once loaded under a path, and descriptors are reused: spell each path anew.
     detour = f"{id(_loads):b}{next(_loads):032b}".replace("0", "/").replace("1", "./")
-    with os.fdopen(os.memfd_create("tilewright"), "wb") as copy:
+    with os.fdopen(memory_file("tilewright"), "wb") as copy:
         copy.write(content)
         copy.flush()
         try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DeviceError, OutOfMemoryError
+from .memory_files import memory_file
 
 _LEAST_RUNTIME = (6, 0)  # the first with the layout of device properties that hip-python asks for
 _DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SONAME = 1, 5, 6, 10, 14
@@ -110,6 +111,6 @@ def _alias(name: bytes, path: bytes) -> None:
         struct.pack("<10Q40x", *tags, _DT_STRSZ, len(strings)),
         strings,
     ]
-    descriptor = os.memfd_create("tilewright-hip-alias")  # stays open: the loader knows the object by this path
+    descriptor = memory_file("tilewright-hip-alias")  # stays open: the loader knows the object by this path
     os.write(descriptor, b"".join(image))
     ctypes.CDLL(f"/proc/self/fd/{descriptor}")
