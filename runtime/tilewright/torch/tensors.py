@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)  # PyTorch 2.8 cannot trace a search in a set of types
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 #: Takes an operator's arguments and gives its result. It serves every call whose arguments lie as the first one's did.
