@@ -1,6 +1,7 @@
 """Rows of a table whose columns are the keys of a problem line."""
 
 import dataclasses
+import re
 from collections.abc import Collection
 
 from tilewright import ops
@@ -48,10 +49,12 @@ def read_row(fields: Fields) -> Call:
     if op and op not in _SIZES:
         raise UnsupportedError(f"{op[:40]} is none of the operations {', '.join(_SIZES)}")
     keys = _sizes_by_axis(fields)
-    keys |= {key: _value(fields, key) for key in _KEYS if key in fields and key not in ("dtype", "out_dtype")}
+    op = op or max(_SIZES, key=lambda op: sum(size in keys or size in fields for size in _SIZES[op]) / len(_SIZES[op]))
+    # A key of another operation, such as `tokens` beside m, n and k, is judged as any unknown column is.
+    own = [key for key in (*_FIELDS[op], "count") if key in fields and key not in ("dtype", "out_dtype")]
+    keys |= {key: _value(fields, key) for key in own if not _is_a_share(fields, key)}
     if (named := fields.text("epilogue")) in ACTIVATIONS and "activation" not in keys:
         keys["epilogue"], keys["activation"] = None, named  # other tools' tables name an activation in this column
-    op = op or max(_SIZES, key=lambda op: sum(size in keys for size in _SIZES[op]) / len(_SIZES[op]))
     if missing := [size for size in _SIZES[op] if size not in keys]:
         raise MalformedError(f"the row has no {', '.join(missing)}")
     keys["dtype"], keys["out_dtype"] = operand_types(fields)
@@ -65,6 +68,12 @@ def _sizes_by_axis(fields: Fields) -> dict[str, object]:
         if rank and key not in fields and all(column in fields for column in columns[-rank:]):
             keys[key] = [fields.integer(column, 1) for column in columns[-rank:]]
     return keys
+
+
+def _is_a_share(fields: Fields, key: str) -> bool:
+    """Whether a column `weight` says how much its row matters, and not how B is quantised."""
+    cells = (cell for name, cell in fields.unread().items() if plain(name) == key == "weight")
+    return any(re.fullmatch(r"[-+\d.,e% ]+", cell, re.IGNORECASE) for cell in cells)
 
 
 def _value(fields: Fields, key: str) -> object:
