@@ -23,7 +23,6 @@ layouts: [cc]
 epilogues: ["silu(gate) * up"]
 tiles:
   - {m: 128, n: 192, k: 64, pingpong: true}
-  - {m: 160, n: 256, k: 64}
 ---
 name: experts_hopper_gpt_oss
 layouts: [rr]

@@ -11,7 +11,8 @@ defaults:
 name: grouped_hopper_rows
 layouts: [rcr, rrr]
 tiles:
-  - {m: 32, n: 64, k: 128}
+  - {m: 16, n: 64, k: 128}
+  - {m: 64, n: 128, k: 64}
   - {m: 128, n: 256, k: 64, stages: 3}
 ---
 name: grouped_hopper_rows_bf16
@@ -19,13 +20,6 @@ dtypes: [bf16]
 layouts: [rcr, rrr]
 tiles:
   - {m: 96, n: 128, k: 64}
-  - {m: 160, n: 256, k: 64}
----
-name: grouped_hopper_rows_linear
-dtypes: [bf16]
-layouts: [rcr]
-tiles:
-  - {m: 64, n: 128, k: 64}
   - {m: 128, n: 192, k: 64, pingpong: true}
 ---
 name: grouped_hopper_weights

@@ -111,6 +111,19 @@ def test_weights(library):
             assert_holds(memory, expected, instance)
 
 
+def test_one_captured_graph_follows_its_offsets(library):
+    a, b, offsets = integers(400, 136), stack(4, 136, 200, "c"), ranges([100] * 4)[0]
+    (out, memory), graph = guarded(400, 200), torch.cuda.CUDAGraph()
+    library.grouped_gemm(a, b, offsets, out)
+    with torch.cuda.graph(graph):
+        library.grouped_gemm(a, b, offsets, out)
+    for sizes in ([0, 0, 400, 0], [1, 130, 7, 262], [399, 0, 0, 1]):
+        ends, groups = ranges(sizes)
+        offsets.copy_(ends)
+        graph.replay()
+        assert_holds(memory, torch.cat([a[own].double() @ b[at].double() for at, own in enumerate(groups)]), sizes)
+
+
 @pytest.mark.parametrize("layout", ["cc", "rr"])
 def test_experts_gather_their_rows(library, layout):
     for tokens, hidden, inner in [(1, 64, 32), (700, 328, 104), (90, 75, 21), (6000, 1096, 96)]:

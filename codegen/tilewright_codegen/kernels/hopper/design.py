@@ -64,7 +64,7 @@ _VIEWS: dict[str, Callable[[Request], OperationView]] = {
 
 
 def _feed_maps(product: TiledProduct, tile: Tile, schedule: Schedule) -> dict[str, TensorMap]:
-    maps = {}
+    maps: dict[str, TensorMap] = {}
     for feed in tile.feeds:
         if feed.operand is tile.a:
             maps |= input_maps(product.a, feed, product.m, schedule.cluster_n)

@@ -69,13 +69,17 @@ class GroupedView(GemmView):
         gathers = self.wants_gather and WARPGROUP % (pieces * CORE_LINES) == 0 and tile.fetched is None
         return replace(tile, grouped=True, in_strips=self.divides_rows, gathers=gathers)
 
-    def gathered_at(self, tile: Tile) -> Any:
-        """The byte of a stage that gets a thread's first piece of A."""
-        pieces, vector = tile.depth_bytes // TMA_ALIGNMENT, TMA_ALIGNMENT // tile.a.element_bytes
-        panels = replace(tile.a.panels, lines=max(tile.m, WARPGROUP // pieces))
-        piece, across = symbol("piece", pieces), panels.width // vector
-        in_panel = panels.address(symbol("first_row", WARPGROUP // pieces), piece % across * vector)
-        return piece // across * tile.a.panels.panel_bytes + in_panel
+    def gathered_at(self, tile: Tile, row: Any, piece: Any) -> Any:
+        """The byte of a stage that gets 16 bytes of a row of A. It takes symbols or NumPy ranges."""
+        panels, vector = tile.a.panels, TMA_ALIGNMENT // tile.a.element_bytes
+        across = panels.width // vector
+        # A thread's first row may lie past a short tile, and is then not copied.
+        in_panel = replace(panels, lines=WARPGROUP).address(row, piece % across * vector)
+        return piece // across * panels.panel_bytes + in_panel
+
+    def gathered_in_c(self, tile: Tile) -> Any:
+        pieces = tile.depth_bytes // TMA_ALIGNMENT
+        return self.gathered_at(tile, symbol("first_row", WARPGROUP // pieces), symbol("piece", pieces))
 
     def needs(self, tile: Tile) -> Mapping[str, Need]:
         needs = super().needs(tile)
@@ -106,6 +110,7 @@ class GroupedView(GemmView):
         return replace(
             dense,
             batch=1,
+            a=replace(dense.a, windows=tile.gathers),
             b=replace(dense.b, total_bytes=read),
             arguments=arguments,
             rules=rules,

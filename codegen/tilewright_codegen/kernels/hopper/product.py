@@ -42,7 +42,7 @@ class Source:
     tensor_map: Callable[[Value], TensorMap]
     pitch: Value
     total_bytes: Value
-    windows: bool = False  # Whether each block gathers windows of its own, which L2 serves more slowly.
+    windows: bool = False  # Whether each block gathers windows or rows of its own, which L2 serves more slowly.
     later_parts: Mapping[str, Callable[[Value], TensorMap]] = field(default_factory=dict)
     last_part: Callable[[Value], TensorMap] | None = None
 
