@@ -8,15 +8,17 @@ defaults:
   layouts: [cc]
   epilogues: ["silu(gate) * up"]
 ---
-# These two take every valid problem.
+# These two take every valid problem. The four layouts share their kernels, and spare a copy of the weights.
 name: experts_gpu_general_16bit
 dtypes: [f16, bf16]
+layouts: [cc, rr, cr, rc]
 repack: true
 tiles:
   - {m: 128, n: 128, k: 32}
 ---
 name: experts_gpu_general_f32
 dtypes: [f32]
+layouts: [cc, rr, cr, rc]
 repack: true
 tiles:
   - {m: 64, n: 64, k: 16}

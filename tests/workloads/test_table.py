@@ -73,7 +73,6 @@ def test_what_a_row_means(check, name, text, meaning, notes):
         ("shapes.csv", TUNED.format("a8w8_blockscale_1x128x128"), "block scales"),
         ("a4w4_blockscale_untuned_gemm.csv", "M,N,K\n32,96,64", "4-bit"),
         ("shapes.csv", TUNED.format("_ZN5aiter41f4gemm_bf16_per1x32Fp4E"), "4-bit"),
-        ("shapes.csv", "token,model_dim,inter_dim,expert,topk\n4,64,32,8,2", "mixtures of experts"),
         ("shapes.csv", "m,n,k,dtype\n32,96,64,torch.float8_e5m2", "not supported"),
         ("shapes.csv", "m,n,k,dtype\n32,96,64,bf61", "bf61"),
         ("shapes.csv", "m,n,k,dtype\n32,96,64,mixed", "--dtype"),

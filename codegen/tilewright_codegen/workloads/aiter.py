@@ -13,7 +13,6 @@ from .element_types import assumed_type, operand_types, read_type
 from .fields import Fields, names
 
 SYNONYMS = element_types.SYNONYMS | {"b": "batch"}
-EXPERT_COLUMNS = names("token model_dim inter_dim")
 
 _OWN_COLUMNS = names("scaleAB bpreshuffle q_dtype_w cu_num kernelId libtype solidx")
 _FOREIGN_COLUMNS = names("layout lda alpha beta")
@@ -48,10 +47,6 @@ def read_row(fields: Fields) -> Call:
     keys: dict[str, object] = {size: fields.integer(size, 1) for size in ("m", "n", "k", "batch", "count")}
     keys |= _a8w8(fields) if "a8w8" in sort or "q_dtype_w" in fields else _unquantised(fields, sort)
     return fields.call("gemm", keys | {"layout": "rcr", "bias": int(fields.switch("bias"))}, _HARMLESS)
-
-
-def read_expert_row(_fields: Fields) -> Call:
-    raise UnsupportedError("AITER's fmoe rows are mixtures of experts, which are not supported")
 
 
 def _unquantised(fields: Fields, sort: str) -> dict[str, object]:

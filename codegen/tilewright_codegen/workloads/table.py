@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from . import aiter, blas, own_table
+from . import aiter, aiter_experts, blas, own_table
 from .calls import Call, MalformedError, Source, UnsupportedError
 from .fields import Fields, names, plain
 
@@ -32,8 +32,8 @@ class _Dialect:
 
 
 def _dialect(columns: set[str], source: Source) -> _Dialect | None:
-    if columns >= aiter.EXPERT_COLUMNS:
-        return _Dialect(aiter.read_expert_row, {})
+    if columns >= aiter_experts.COLUMNS:
+        return _Dialect(aiter_experts.read_row, {})
     in_blas_terms = {blas.SYNONYMS.get(column, column) for column in columns}
     if in_blas_terms >= {"transa", "m", "n", "k"}:
         return _Dialect(blas.read_row, blas.SYNONYMS, whole_rows="us" in columns)

@@ -1,6 +1,7 @@
 """tilewright in PyTorch: `enable` for a whole process, `accelerate` for one model, and differentiable operators."""
 
 from . import version  # noqa: F401  (first, so that a PyTorch that is too old is named as the cause)
+from .experts import experts_forward
 from .functional import conv, linear, matmul
 from .libraries import set_library
 from .pretrained import from_pretrained
@@ -15,6 +16,7 @@ __all__ = [
     "accelerate",
     "conv",
     "enable",
+    "experts_forward",
     "from_pretrained",
     "linear",
     "matmul",

@@ -32,6 +32,7 @@ def _replacements() -> dict[str, Replacement]:
         table[f"{name}_"] = Replacement(f"{name}_", partial(products.multiply_add_in_place, ranks))
     table["_int_mm"] = table["_int_mm.out"] = Replacement("_int_mm", products.multiply_int8)
     table["_scaled_mm"] = Replacement("_scaled_mm", products.multiply_scaled)
+    table["_grouped_mm"] = Replacement("_grouped_mm", products.multiply_groups)
     table["_addmm_activation"] = Replacement("_addmm_activation", products.multiply_add_activate)
     table["_convolution"] = Replacement("convolution", convolutions.convolve, _convolution_settings)
     table["convolution_backward"] = Replacement(
@@ -52,7 +53,7 @@ OUT_OF_REACH = {
     **dict.fromkeys((f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")), _ATTENTION),
     "_scaled_dot_product_flash_attention_for_cpu": _ATTENTION,
     **dict.fromkeys(("mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn"), _RECURRENT),
-    **dict.fromkeys(("_grouped_mm", "_scaled_grouped_mm", "_scaled_mm_v2", "_scaled_mm.out"), _UNKNOWN),
+    **dict.fromkeys(("_scaled_grouped_mm", "_scaled_mm_v2", "_scaled_mm.out"), _UNKNOWN),
     **dict.fromkeys(("mm.dtype", "bmm.dtype", "addmm.dtype", "baddbmm.dtype"), _UNKNOWN),
     **dict.fromkeys(("_weight_int8pack_mm", "_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu"), _UNKNOWN),
 }

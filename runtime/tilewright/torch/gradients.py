@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .dispatch import NODE_ROUTE, Route, hide_from_compiler
 
-_PRODUCT_NODES = ("Mm", "Bmm", "Mv", "Dot", "Addmm", "Baddbmm", "Addmv", "Convolution")
+_PRODUCT_NODES = ("Mm", "Bmm", "Mv", "Dot", "Addmm", "Baddbmm", "Addmv", "Convolution", "GroupedMm")
 
 
 def route_gradients(results: Iterable[Tensor | None], earlier_nodes: set[Any], route: Route) -> None:

@@ -67,9 +67,13 @@ def call(operator: Any, *arguments: Any) -> Tensor:
 
 def is_recorded() -> bool:
     """Whether anything may be watching the operators: a compiler, a tracer, autograd or a transform."""
+    return bool(torch.is_grad_enabled() or is_watched())
+
+
+def is_watched() -> bool:
+    """The same, but for autograd."""
     return bool(
         torch.compiler.is_compiling()
-        or torch.is_grad_enabled()
         or torch._C._is_tracing()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()

@@ -58,6 +58,40 @@ def multiply_scaled(
     return run
 
 
+def multiply_groups(
+    library: Library, a: Tensor, b: Tensor, offs: Tensor | None = None, bias: None = None, out_dtype: Any = None
+) -> Runner:
+    """`_grouped_mm`. A matrix is cut into groups, and a stack has one for each. Gradients arrive as further calls."""
+    check_floats(a, b)
+    ranks = a.dim(), b.dim()
+    if bias is not None or out_dtype not in (None, a.dtype) or not {*ranks} <= {2, 3}:
+        raise Declined("the library takes matrices and stacks here, with no bias, for a result of their type")
+    if (offs is None) != (ranks == (3, 3)):
+        raise Declined("offs must be given unless both operands are stacks")
+    if offs is None:
+        shape, call = _result_shape(ranks, a, b), Repeated(library.gemm)
+    elif hasattr(library, "grouped_gemm"):  # a packed wheel may be older
+        groups = offs.shape[:1] if ranks == (2, 2) else ()
+        shape, call = (*groups, a.shape[-2], b.shape[-1]), Repeated(library.grouped_gemm, "offsets")
+    else:
+        raise Declined("this library has no grouped product")
+    # Except on ROCm, PyTorch starts each row on 16 bytes, as the next call of its own kernel needs.
+    pitch = shape[-1] + (0 if torch.version.hip else -shape[-1] % (16 // a.element_size()))
+    allocate = allocator(shape, dense_strides((*shape[:-1], pitch)), a.dtype, a.device)
+
+    def run(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
+        result = allocate()
+        if offs is None:
+            call.run(a, b, result)
+        elif ranks == (3, 2):
+            call.run(b.mT, a.mT, result.mT, offs)
+        else:
+            call.run(a, b, result, offs)
+        return result
+
+    return run
+
+
 def multiply_add(
     ranks: Ranks,
     library: Library,

@@ -23,13 +23,13 @@ class Repeated:
     The first call goes the public way, and is watched. If it ran on the tensors' own memory, later ones only launch.
     """
 
-    def __init__(self, operation: Callable[..., Any], **options: Any) -> None:
-        self._operation, self._options = operation, options
+    def __init__(self, operation: Callable[..., Any], further: str = "bias", **options: Any) -> None:
+        self._operation, self._further, self._options = operation, further, options
         self._launch: Callable[[tuple[int, ...]], None] | None = None
         self._spans: list[int] = []
 
     def run(self, *tensors: Tensor) -> None:
-        """Takes the two inputs, a new tensor for the result, and perhaps a bias."""
+        """Takes the two inputs, a new tensor for the result, and perhaps the one that `further` names."""
         if self._launch:
             self._launch(_addresses(*tensors))
         else:
@@ -50,7 +50,7 @@ class Repeated:
         calls: list[tuple[Call, tuple[int, ...]]] = []
         token = RECORDED_CALLS.set(calls)
         try:
-            self._operation(first, second, out=out, bias=bias[0] if bias else None, **self._options)
+            self._operation(first, second, out=out, **{self._further: bias[0] if bias else None}, **self._options)
         finally:
             RECORDED_CALLS.reset(token)
         if len(calls) == 1:  # a packed wheel's library, with its own runtime, shows none

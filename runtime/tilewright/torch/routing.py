@@ -24,13 +24,13 @@ from .runners import subclass_reason
 from .tensors import PLAIN_TYPES
 from .tracing import TRACED_NAMES, traced
 
-_ROUTED = {*TRACED_NAMES, "_int_mm", "_scaled_mm"}
+_ROUTED = {*TRACED_NAMES, "_int_mm", "_scaled_mm", "_grouped_mm"}
 # These are counted too, so that the counts show all that was left.
 _NOT_ROUTED = {
     *("scaled_dot_product_attention", "multi_head_attention_forward", "einsum", "tensordot", "bilinear", "convolution"),
     *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "lstm", "gru", "rnn_tanh", "rnn_relu"),
     *("lstm_cell", "gru_cell", "addmm_", "baddbmm_", "addbmm", "mv", "addmv", "multi_dot"),
-    *("_grouped_mm", "_scaled_grouped_mm", "_scaled_mm_v2", "_weight_int8pack_mm", "_weight_int4pack_mm"),
+    *("_scaled_grouped_mm", "_scaled_mm_v2", "_weight_int8pack_mm", "_weight_int4pack_mm"),
 }
 _NAMES = {
     getattr(home, name): name
@@ -49,6 +49,10 @@ class Routing(Counts, TorchFunctionMode):  # type: ignore[misc]
         self._models: list[tuple[torch.nn.Module, Any]] = []
         self._layers: list[torch.nn.Module] = []
         self._lease: Lease | None = None
+
+    @property
+    def library(self) -> Library:
+        return library_of(self._handle)
 
     def attach(self, model: torch.nn.Module) -> None:
         """Enters this routing around every call of the model, or of one of its layers."""

@@ -15,6 +15,8 @@ from ..problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, DERIVED, Fields, Pr
 #: A letter for `gate_up` and one for `down`. A stack of `torch.nn.Linear` weights, transposed, is `c`.
 EXPERT_LAYOUTS = ("cc", "rr", "cr", "rc")
 SWIGLU = "silu(gate) * up"
+#: With `gating="pairs"`. That model's limit is 7, and its alpha 1.702.
+GPT_OSS_GATE = "(clamp(up, -limit, limit) + 1) * (minimum(gate, limit) * sigmoid(alpha * minimum(gate, limit)))"
 #: The arrays that have any strides, and those of them whose address may matter to a kernel.
 STRIDED = ("x", "ids", "weights", "gate_up", "down", "out")
 ALIGNED = ("x", "gate_up", "down", "out")
