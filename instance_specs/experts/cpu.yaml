@@ -10,7 +10,7 @@ defaults:
 # The activation is an argument, so these serve each `f(gate) * up`.
 name: experts_cpu
 dtypes: [f32, f16, bf16]
-layouts: [cc]
+layouts: [cc, rr, cr, rc]
 epilogues:
   - {formula: "silu(gate) * up", gating: halves}
 tiles:

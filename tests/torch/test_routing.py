@@ -279,7 +279,7 @@ def test_integer_and_grouped_products_are_counted(lib):
     with Routing(lib) as routing:
         torch._int_mm(a[0].char(), a[0].char())
         torch._grouped_mm(a.bfloat16(), a.bfloat16())
-    assert (routing.taken, routing.left) == ({"_int_mm": 1}, {"_grouped_mm": 1})
+    assert (routing.taken, routing.left) == ({"_int_mm": 1, "_grouped_mm": 1}, {})
 
 
 def test_a_compiled_addmm_is_rounded_once(lib):

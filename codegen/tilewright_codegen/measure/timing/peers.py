@@ -54,7 +54,7 @@ def peer_for(staged: Staged, device: Device) -> Peer:
         contender(0, 0)  # cuDNN searches here, and torch.compile compiles, outside any capture
     except (RuntimeError, TypeError, ValueError) as error:
         raise NoPeer(f"{name} refuses the problem: {str(error).splitlines()[0]}") from None
-    return Peer(name, contender, device.stopwatch if device.place == HOST else partial(_graph_stopwatch, torch))
+    return Peer(name, contender, device.stopwatch if device.place == HOST else partial(graph_stopwatch, torch))
 
 
 def _dense_peer(staged: Staged, device: Device) -> Peer:
@@ -112,7 +112,7 @@ def _tensors(torch: Any, staged: Staged, device: Device) -> list[dict[str, Any]]
 
 
 @contextmanager
-def _graph_stopwatch(torch: Any, enqueue: Callable[[int], None]) -> Iterator[Callable[[], float]]:
+def graph_stopwatch(torch: Any, enqueue: Callable[[int], None]) -> Iterator[Callable[[], float]]:
     """PyTorch's own capture, in which its calls may allocate."""
     graph, stream = torch.cuda.CUDAGraph(), _capture_stream(torch)
     torch.cuda.synchronize()
