@@ -29,22 +29,23 @@ def tiny_model(kind, device, **changes):
 @pytest.mark.parametrize("shapes", SHAPES.values(), ids=SHAPES)
 def test_grouped_mm_and_its_gradients_are_pytorchs(lib, device, shapes):
     torch.manual_seed(0)
-    a, b = (torch.randint(-2, 3, shape, device=device).bfloat16().requires_grad_() for shape in shapes)
+    operands = [torch.randint(-2, 3, shape).bfloat16() for shape in shapes]
 
-    def step(ends):
+    def step(ends, device):
+        a, b = (each.detach().to(device).requires_grad_() for each in operands)
         out = torch._grouped_mm(a, b, torch.tensor(ends, dtype=torch.int32, device=device))
         return out, *torch.autograd.grad(out, (a, b), out.detach().sign())
 
-    for ends in ([8, 16, 24], [16, 16, 24]):  # PyTorch's own kernel on a GPU wants multiples of 16 bytes
+    for ends in ([5, 16, 24], [16, 16, 24]):
         with enable(lib) as routing:
-            found = step(ends)
+            found = step(ends, device)
         assert (routing.taken, routing.left) == ({"_grouped_mm": 3}, {})
-        for ours, theirs in zip(found, step(ends), strict=True):
-            assert torch.equal(ours, theirs) and ours.stride() == theirs.stride()
+        for ours, theirs in zip(found, step(ends, "cpu"), strict=True):
+            assert torch.equal(ours.cpu(), theirs) and ours.stride() == theirs.stride()
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes"), [("granitemoe", {"hidden_act": "gelu"}), ("gpt_oss", {"swiglu_limit": 2})]
+    ("kind", "changes"), [("granitemoe", {"hidden_act": "gelu"}), ("gpt_oss", {"swiglu_limit": 2.0})]
 )
 def test_a_models_experts_are_one_call_each(lib, device, kind, changes):
     model, tokens = tiny_model(kind, device, **changes)

@@ -1,7 +1,6 @@
 """The implementation named `tilewright` in transformers' `ExpertsInterface`: a whole layer in one call."""
 
 import ctypes
-import functools
 import importlib.abc
 import importlib.machinery
 import sys
@@ -29,6 +28,8 @@ _GRADIENT = "a gradient is wanted, so its two products are separate calls of _gr
 
 #: For each layer, what its gate was recognised from, and the gate.
 _gates: weakref.WeakKeyDictionary[Any, tuple[Any, Gate | None]] = weakref.WeakKeyDictionary()
+#: A routing is slow to make, so a layer that runs in steps keeps its own.
+_routings: weakref.WeakKeyDictionary[Any, Routing] = weakref.WeakKeyDictionary()
 
 
 def experts_forward(layer: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
@@ -54,7 +55,9 @@ def experts_forward(layer: Any, hidden_states: Tensor, top_k_index: Tensor, top_
         return _in_steps(layer, *inputs)
     if reason != _GRADIENT:
         warnings.warn(f"{type(layer).__name__} runs in several steps: {reason}", TilewrightWarning, stacklevel=1)
-    with _routing(library):
+    if layer not in _routings or _routings[layer].library is not library:
+        _routings[layer] = Routing(library)
+    with _routings[layer]:
         return _in_steps(layer, *inputs)
 
 
@@ -64,9 +67,6 @@ def _route() -> tuple[Library, Callable[[str, str | None], None] | None]:
         if isinstance(mode, Routing):
             return mode.library, mode.count
     return PROCESS_ROUTES[-1] if PROCESS_ROUTES else (library_of(DEFAULT), None)
-
-
-_routing = functools.lru_cache(maxsize=1)(Routing)
 
 
 def _in_steps(*arguments: Any) -> Tensor:
