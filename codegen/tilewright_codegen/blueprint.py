@@ -46,6 +46,8 @@ def derive(request: Request) -> Blueprint:
 def _check_weight(request: Request) -> None:
     if request.op not in getattr(find_family(request.family), "weight_operations", ()):
         raise Impossible("the family lacks weights", f"{request.family} takes no quantised weights in a {request.op}")
+    if request.direction == "weights":
+        raise Impossible("no weights in the form", "quantised weights are for groups of rows")
     if request.dtype not in WIDENED_TYPES:
         message = f"quantised weights multiply {', '.join(WIDENED_TYPES)}, not {request.dtype}"
         raise Impossible("no weights for the type", message)

@@ -95,4 +95,4 @@ def as_torch():
 @pytest.fixture(scope="session")
 def lib():
     """The shipped instances for weights on this CPU, compiled as they are needed."""
-    return tilewright_codegen.on_demand(shipped_folder() / "gemm/weights.yaml", targets="cpu")
+    return tilewright_codegen.on_demand(sorted(shipped_folder().glob("*/weights.yaml")), targets="cpu")

@@ -74,9 +74,12 @@ class ExtensibleLibrary(Library):
         alike = [
             request
             for request in self._order.requests(target)
-            if (request.op, request.direction, request.dtype) == (problem.op, problem.direction, problem.dtype)
-            and bool(request.weight) == bool(problem.weight)
+            if (request.op, request.direction, bool(request.weight))
+            == (problem.op, problem.direction, bool(problem.weight))
         ]
+        own = [each for each in alike if each.dtype == problem.dtype]
+        # A tile for weights suits any type that they are widened for.
+        alike = own or [replace(each, dtype=problem.dtype, out_dtype=problem.dtype) for each in alike if each.weight]
         usual = DTYPES[problem.dtype].outputs[0]
         out_dtype = problem.out_dtype if any(each.out_dtype == problem.out_dtype for each in alike) else usual
         changed = (

@@ -11,7 +11,7 @@ from .cases import Sketch, Wishes
 _GROUPS = (32, 0, 64, 32, 128)
 
 
-def weight_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wishes) -> list[Sketch]:
+def weight_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wishes, depth: str = "k") -> list[Sketch]:
     """The operation's own sketches, each with another kind of weight, and then a few for the weight's own sake."""
     if not instance.weight:
         return list(sketches)
@@ -21,8 +21,11 @@ def weight_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wish
         varied.append(replace(sketch, wishes={**sketch.wishes, **stored}))
     # Several groups, of which the last is short and ends inside a word.
     grouped = (
-        {**ragged, "k": [2 * group + 35, 3 * group], "group": [group], "zeros": [True]} for group in (32, 64, 128)
+        {**ragged, depth: [2 * group + 35, 3 * group], "group": [group], "zeros": [True]} for group in (32, 64, 128)
     )
     varied += [Sketch(wishes, sweep=True) for wishes in grouped]
-    batched: Wishes = {**ragged, "batch": [2], "act_order": [True], "group": [32]}
+    reordered: Wishes = {**ragged, "act_order": [True], "group": [32]}
+    if instance.op != "gemm":
+        return [*varied, Sketch(reordered), Sketch(reordered, "random")]
+    batched: Wishes = {**reordered, "batch": [2]}
     return [*varied, Sketch({**batched, "stride_a": [0]}), Sketch({**batched, "stride_b": [0], "inca": [-2]})]

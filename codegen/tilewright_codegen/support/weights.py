@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from tilewright.ops.gemm.problem import PARTS
 from tilewright.weights import CODES, PANEL, Code
-from tilewright.weights.storage import SCALES, ZEROS
+from tilewright.weights.storage import ORDER, SCALES, ZEROS
 
 from ..recipe import Argument, Pointer, Value, ceil_div, field, where
 from ..source import Fragment
@@ -31,7 +31,12 @@ class WeightTerms:
     def of_fields(
         cls, weight: str, buffers: Sequence[str], columns: Sequence[Value], k: Value, is_batched: Value
     ) -> "WeightTerms":
-        return cls(CODES[weight], buffers, columns, k, is_batched, *map(field, ("group_shift", "groups", "zeros")))
+        groups = ceil_div(k, field("group_size"))
+        return cls(CODES[weight], buffers, columns, k, is_batched, field("group_shift"), groups, field("zeros"))
+
+    @property
+    def order(self) -> Pointer:
+        return Pointer(self.buffers[0] + ORDER)
 
     @property
     def column_bytes(self) -> Value:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from ..weights.storage import ORDER, SCALES, ZEROS
+
 #: Recipes name a formula's operands by their place, whatever the caller calls them.
 OPERAND_PREFIX = "operand_"
 
@@ -15,6 +17,15 @@ class Buffer(NamedTuple):
     axes: tuple[str, ...]
     role: Literal["input", "output", "vector"] = "input"
     optional: bool = False
+
+
+def weight_buffers(names: Iterable[str], ordered: Iterable[str]) -> tuple[Buffer, ...]:
+    """What quantised weights add to the buffers of their own names, which then hold their codes."""
+    grouped = ((name + ending, dtype) for name in names for ending, dtype in ((SCALES, "weight"), (ZEROS, "i8")))
+    return (
+        *(Buffer(name, dtype, ("batch", "n", "k"), "vector", optional=True) for name, dtype in grouped),
+        *(Buffer(name + ORDER, "i32", ("batch", "k"), "vector", optional=True) for name in ordered),
+    )
 
 
 def operand_buffer(name: str, buffers: Iterable[Buffer]) -> str:

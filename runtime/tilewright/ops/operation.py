@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .binding import PlannedCall
 from .buffers import Buffer
-from .problem import Problem
+from .problem import NO_WEIGHT, Problem
 
 
 class OptionalField(NamedTuple):
@@ -23,6 +23,7 @@ class OptionalField(NamedTuple):
 OPTIONAL_FIELDS = {
     "bias_is_input": OptionalField(0, "a bias of the inputs' type"),
     "long_sums": OptionalField(0, "i8 sums so long that i32 may overflow"),
+    "weight": OptionalField(0, "a quantised weight", tuple(NO_WEIGHT)[1:]),
 }
 
 

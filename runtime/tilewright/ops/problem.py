@@ -14,6 +14,7 @@ from ..epilogue.form import activations_of
 from ..epilogue.operands import formula_operands
 from ..errors import ArgumentError, ArgumentTypeError
 from ..operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand
+from ..weights import CODES, WIDENED_TYPES, Storage
 from .buffers import OPERAND_PREFIX, Buffer, operand_buffer
 
 BIAS_NONE, BIAS_F32, BIAS_OUTPUT_TYPE = range(3)
@@ -21,6 +22,8 @@ BIAS_NONE, BIAS_F32, BIAS_OUTPUT_TYPE = range(3)
 OPERAND_TYPES = ("number", "f32", "output", "input")
 #: The default of a key that follows from the other values. It is always replaced on construction.
 DERIVED: Any = None
+#: The fields of a problem with dense matrices. `weight` counts from 1 through `CODES`.
+NO_WEIGHT = {"weight": 0, "group_shift": 0, "group_size": 0, "zeros": 0, "act_order": 0}
 
 Fields = dict[str, Any]
 Kind = TypeVar("Kind", bound=type["Problem"])
@@ -59,8 +62,11 @@ class Problem:
     epilogue: str
     formula_operands: tuple[FormulaOperand, ...]
     gating: str = GATINGS[0]
-    #: The type of the second input's codes, if it is quantised.
+    #: The keys of `Storage`, if the problem's weights are quantised.
     weight: str = ""
+    group: int = 0
+    zeros: bool = False
+    act_order: bool = False
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -156,6 +162,7 @@ class Problem:
         found["bias_kind"] = BIAS_NONE if not self.bias else BIAS_F32 if self.bias_dtype == "f32" else BIAS_OUTPUT_TYPE
         found["bias_is_input"] = int(self.bias and self._type_of(self.bias_dtype) == "input")
         found["long_sums"] = int(most_terms is not None and self.sum_length > most_terms)
+        found |= self._weight_fields() if self.weight else NO_WEIGHT
         if self.formula:
             found |= {field: ACTIVATIONS.index(name) for field, name in activations_of(self.formula).items()}
         for index, each in enumerate(self.formula_operands):
@@ -164,6 +171,19 @@ class Problem:
             found[f"{name}_value"], found[f"{name}_align"] = each.value or 0.0, each.align
             found |= self._stride_fields(name, self._strides_of(each, self._formula_result(self.operands)))
         return found
+
+    def _weight_fields(self) -> Fields:
+        shift = self.storage.group_shift
+        values = [*CODES].index(self.weight) + 1, shift, 1 << shift, int(self.zeros), int(self.act_order)
+        return dict(zip(NO_WEIGHT, values, strict=True))
+
+    @property
+    def storage(self) -> Storage:
+        return Storage(self.weight, self.group, self.zeros, self.act_order)
+
+    def with_weight(self, storage: Storage) -> Self:
+        """The problem whose weights are quantised, where this one's are row-major."""
+        return self.replace(**storage._asdict())
 
     def is_number(self, field: str) -> bool:
         """Whether a field is a number of the epilogue, which any instance of the problem takes at any value."""
@@ -217,6 +237,14 @@ class Problem:
         activation = activations_of(formula)["activation"]
         if not operands and Form.of(formula, {}).shared_name == "plain" and (takes_activation or activation == "none"):
             values["epilogue"], values["activation"] = "", activation
+
+    def _settle_storage(self, k: int) -> None:
+        """For weights of up to k rows."""
+        if not self.weight:
+            raise ArgumentError("group, zeros and act_order describe a quantised weight; give one, as in weight=u4")
+        vars(self).update(self.storage.settled(k)._asdict())
+        if self.dtype not in WIDENED_TYPES:
+            raise ArgumentTypeError(f"a quantised weight multiplies {', '.join(WIDENED_TYPES)}, not {self.dtype}")
 
     def _settle_operands(self) -> None:
         """Needs the output, and comes last."""

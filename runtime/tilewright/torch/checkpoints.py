@@ -16,7 +16,7 @@ from ..weights.storage import LEAST_GROUP
 
 _METHODS = ("gptq", "awq", "compressed-tensors", "fp8", "fbgemm_fp8", "mxfp4")
 #: The values that each setting may have, where a configuration gives it.
-_SUPPORTED = {
+_SUPPORTED: dict[str, dict[str, tuple[Any, ...]]] = {
     "gptq": {"format": ("gptq", "gptq_v2"), "checkpoint_format": ("gptq", "gptq_v2"), "is_marlin_format": (False,)},
     "awq": {"version": ("gemm",), "format": ("gemm",), "checkpoint_format": ("gemm",)},
     "compressed-tensors": {"transform_config": ({},), "sparsity_config": ({},)},
@@ -42,7 +42,7 @@ def check_settings(where: Path, settings: Mapping[str, Any]) -> None:
         if (value := settings.get(key)) is not None and (
             value.lower() if isinstance(value, str) else value
         ) not in values:
-            wanted = f"it must be {' or '.join(values)}" if isinstance(values[0], str) else "that is not supported"  # type: ignore[arg-type]
+            wanted = f"it must be {' or '.join(values)}" if isinstance(values[0], str) else "that is not supported"
             raise ArgumentError(f"{where}: {method}'s {key} is {value!r:.60}; {wanted}")
     for key, value in _weight_settings(settings):
         if key in ("bits", "num_bits") and value not in (4, 8, 16):
@@ -99,7 +99,7 @@ def _files(folder: Path) -> dict[str, Any]:
             paths = [folder / _SINGLE] if (folder / _SINGLE).is_file() else sorted(folder.glob("*.safetensors"))
             if len(paths) != 1:
                 raise ArgumentError(f"{folder} needs one .safetensors file, or {_INDEX} for several")
-        found = {}
+        found: dict[str, Any] = {}
         for path in paths:
             file = safe_open(path, "pt")
             found |= dict.fromkeys(file.keys(), file)

@@ -73,7 +73,7 @@ def from_pretrained(
     loaded = type(outline).from_pretrained(
         None, config=config, state_dict=tensors, dtype=dtype, output_loading_info=True
     )
-    model = _whole(path, *loaded, strictly=True)
+    model = _whole(path, loaded[0], loaded[1], strictly=True)
     _replace_layers(path, model, held, library)
     if (path / "generation_config.json").is_file() and model.can_generate():
         model.generation_config = transformers.GenerationConfig.from_pretrained(path)

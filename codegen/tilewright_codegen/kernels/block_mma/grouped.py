@@ -30,7 +30,7 @@ class GroupedView(DenseView):
         return f"grouped_{self.request.direction}_{'gather_' * self.gathers}{super().name}"
 
     @property
-    def construct(self) -> Fragment:
+    def construct(self) -> Fragment | str:
         return Fragment("block_mma/grouped_construct.j2", {"view": self})
 
     @property

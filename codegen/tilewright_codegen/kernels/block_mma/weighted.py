@@ -8,9 +8,11 @@ from tilewright.weights.storage import LEAST_GROUP
 
 from ...contract import Impossible, Request
 from ...ops.gemm.terms import GemmTerms
+from ...recipe import maximum
 from ...source import Fragment
 from ...support.weights import weights_construct, weights_definition
 from .dense import DenseView
+from .grouped import GroupedView
 from .operand import Access
 from .product import BlockProduct
 from .tiling import Tiling, is_pipelined
@@ -37,9 +39,10 @@ class WeightedView(DenseView):
         n, halves = "n", ""
         if self.gate and self.interleaves_b:
             n, halves = f"(n / 2 + {self.gate.group - 1}) / {self.gate.group} * {2 * self.gate.group}", ", n / 2"
-        members = f"m, {n}, k, lda, ldc{', out_step' * self.any_out}{halves}"
+        members = f"m, {n}, k, lda, ldc{', out_step' * self.any_out}{halves}{', gather' * self.gathers}"
         view = f"const View view = {{a + batch * a_batch_stride, weights, out + batch * out_batch_stride, {members}}};"
-        return f"{weights_construct('weights')}\n{view}"
+        rows = "const i64 m = work.end_row;  // the rows after it are not this block's\n" * self.has_strips
+        return f"{rows}{weights_construct('weights')}\n{view}"
 
     @property
     def has_parts(self) -> bool:
@@ -55,8 +58,15 @@ class WeightedView(DenseView):
             *(each for each in dense.arguments if not _OF_DENSE_B.fullmatch(each.name)),
             *terms.weights.arguments,
         )
-        read = terms.m * terms.k * ITEMSIZE[terms.a.dtype] + terms.n * terms.weights.column_bytes
-        return replace(dense, arguments=arguments, input_bytes=terms.batch * read)
+        line = terms.k * ITEMSIZE[terms.a.dtype]
+        rows = dense.batch * terms.m
+        columns = dense.input_bytes / maximum(line, 1) - rows
+        return replace(dense, arguments=arguments, input_bytes=rows * line + columns * terms.weights.column_bytes)
+
+
+@dataclass(frozen=True)
+class WeightedGroupedView(WeightedView, GroupedView):
+    """Groups of rows, each with a quantised B."""
 
 
 def weighted_view(request: Request, vector: int, wide: bool) -> WeightedView:
@@ -65,4 +75,4 @@ def weighted_view(request: Request, vector: int, wide: bool) -> WeightedView:
     if is_pipelined(request.tile):
         message = f"pipeline: {request.tile['pipeline']} moves B as it lies, and a quantised one must be widened"
         raise Impossible("the pipeline lacks weights", message, ("pipeline",))
-    return WeightedView(request, vector, wide)
+    return (WeightedGroupedView if request.op == "grouped_gemm" else WeightedView)(request, vector, wide)

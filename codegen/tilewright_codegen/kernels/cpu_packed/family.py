@@ -27,7 +27,7 @@ _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
 
 class CpuPacked:
     serves_formulas = True
-    weight_operations = ("gemm",)
+    weight_operations = ("gemm", "grouped_gemm", "experts")
     required_keys = ("m", "n", "k")
     grouped_forms = ("rows", "weights")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
@@ -73,7 +73,10 @@ class CpuPacked:
         for key in ("register_tile", "group_n"):
             if key in tile and path != "packed":
                 raise Impossible("key of another path", f"{key} belongs to path: packed, and this tile is {path}")
-        return derive_weighted(request, path) if request.weight else _DESIGNS[request.op, path](request)
+        if request.weight:
+            design = derive_weighted(request, path)
+            return over_groups(design) if request.op == "grouped_gemm" else design
+        return _DESIGNS[request.op, path](request)
 
 
 FAMILY = CpuPacked()

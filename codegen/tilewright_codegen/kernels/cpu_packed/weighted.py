@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from tilewright.weights import CODES
 from tilewright.weights.storage import LEAST_GROUP
 
-from ...contract import Design, Impossible, Request
+from ...contract import Impossible, Request
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Rule, Solution, Value, ceil_div, round_up
 from .launch import CHAIN, depth_for
 from .packed import PackedGemm, derive_panels
+from .sharing import Sharing
 from .streamed import StreamedGemm, derive_streamed
 
 _STREAMED_DEPTH = 4096
@@ -29,9 +30,9 @@ class StreamedWeights(StreamedGemm):
         # A lone row takes more, so that its few multiply-adds need not wait for one another.
         return {rows: min(sums // rows, 2 if rows > 1 else sums // 4) for rows in _HEIGHTS if rows <= self.few}
 
-    def solution(self, terms: GemmTerms) -> Solution:
+    def solution(self, terms: GemmTerms, sharing: Sharing | None = None) -> Solution:
         rule = Rule(~BATCH_INVARIANT, "it scales its sums, where the instances for more rows scale the weights")
-        return replace(super().solution(terms), rules=(rule,))
+        return replace(super().solution(terms, sharing), rules=(rule,))
 
     def _matrix_cycles(self, few: Value, wide: Value, k: Value, thin_step: Value) -> Value:
         unit, code = self.unit, CODES[self.request.weight]
@@ -45,7 +46,7 @@ class StreamedWeights(StreamedGemm):
         )
 
 
-def derive_weighted(request: Request, path: str) -> Design:
+def derive_weighted(request: Request, path: str) -> PackedGemm | StreamedWeights:
     depth = depth_for(request, CHAIN if path == "packed" else _STREAMED_DEPTH)
     if depth % LEAST_GROUP:
         message = f"quantised weights are read {LEAST_GROUP} of k at a time, which does not divide the depth, {depth}"

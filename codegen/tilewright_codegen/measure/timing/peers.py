@@ -60,12 +60,12 @@ def peer_for(staged: Staged, device: Device) -> Peer:
 def _dense_peer(staged: Staged, device: Device) -> Peer:
     """The same product before quantisation, with a linear layer's weight, in memory of its own."""
     layout = staged.problem.layout
-    keys = {**Storage("")._asdict(), "layout": f"{layout[0]}c{layout[2]}"}
+    keys = {**Storage("")._asdict(), "layout": "cc" if len(layout) == 2 else f"{layout[0]}c{layout[2]}"}
     peer = peer_for(_dense_stage(device).place(staged.problem.replace(**keys), len(staged.sets)), device)
     return replace(peer, name=f"{peer.name} on dense weights")
 
 
-_dense_stage: Callable[[Device], Stage] = cache(Stage)
+_dense_stage: Callable[..., Stage] = cache(Stage)
 
 
 def _in_steps(torch: Any, problem: Problem, device: Device) -> NamedCall:

@@ -209,7 +209,7 @@ def bytes_moved(problem: Problem) -> int:
     for name, operand in problem.operands.items():
         distinct = math.prod(extent for extent, stride in zip(operand.shape, operand.strides, strict=True) if stride)
         total += (
-            round(distinct * shares.get(name, 1))
+            round(distinct * shares.get(name if name in shares or not problem.weight else name.rpartition("_")[0], 1))
             * ITEMSIZE[operand.dtype]
             * (2 if name == "out" and problem.beta else 1)
         )

@@ -133,6 +133,7 @@ class _Chained(Expected):
         problem, (low, high, nan) = self._problem, self._first.allowed(exact)
         is_open = nan & ~np.isnan(low)
         units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) + _EPILOGUE_ROUNDINGS
+        units += _weight_error(problem)
         arithmetic = Arithmetic(lambda values: rounded(values, problem.dtype).astype(np.float64), _UNIT * units, exact)
         with np.errstate(all="ignore"):
             low, high = rest((np.where(is_open, -np.inf, low), np.where(is_open, np.inf, high)), arithmetic)
@@ -183,10 +184,15 @@ def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -
     return integers and bool(result.terms.max(initial=0, where=np.isfinite(result.terms)) * finest <= 2**24)
 
 
+def _weight_error(problem: Problem) -> float:
+    """In units: a quantised weight may be rounded to the inputs' type."""
+    return float(ml_dtypes.finfo(numpy_dtype(problem.dtype)).eps) / 2 / _UNIT if problem.weight else 0
+
+
 def _slack(problem: Problem, result: reference.Accumulator) -> Array:
     units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) * result.products
-    if problem.weight:  # each weight may be rounded to the inputs' type
-        units += float(ml_dtypes.finfo(numpy_dtype(problem.dtype)).eps) / 2 / _UNIT * result.products
+    if problem.weight:
+        units += _weight_error(problem) * result.products
     units += _EPILOGUE_ROUNDINGS * result.terms
     if problem.activation not in ("none", "relu"):
         units = _STEEPEST_SLOPE * units + _ACTIVATION_ERROR * result.terms

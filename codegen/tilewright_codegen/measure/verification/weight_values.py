@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tilewright.ops.experts.problem import MATRICES
 from tilewright.ops.gemm.problem import PARTS
 from tilewright.weights import CODES
 from tilewright.weights.storage import ORDER, SCALES, ZEROS
@@ -9,7 +10,7 @@ from tilewright.weights.storage import ORDER, SCALES, ZEROS
 from ...ops.definition import Array
 from ...ops.weight_reference import code_values
 
-_ENDINGS = {part + ending: ending for part in PARTS for ending in ("", SCALES, ZEROS, ORDER)}
+_ENDINGS = {part + ending: ending for part in (*PARTS, *MATRICES) for ending in ("", SCALES, ZEROS, ORDER)}
 _LARGEST_WHOLE_FLOAT = 16
 
 

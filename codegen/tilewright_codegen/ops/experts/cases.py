@@ -5,10 +5,11 @@ from functools import partial
 from tilewright import ExpertsProblem, Problem
 from tilewright.manifest import Instance
 from tilewright.operand import Operand
-from tilewright.ops.experts.problem import EXPERT_LAYOUTS, STRIDED
+from tilewright.ops.experts.problem import EXPERT_LAYOUTS, MATRICES, STRIDED
 
 from ..cases import ALIGNMENTS, GAPS, CaseBook, Knobs, Sketch, Wishes, just_over, just_under, least, small_tile
 from ..formula_cases import formula_sketches, make_problem
+from ..weight_cases import weight_sketches
 
 
 def experts_book(instance: Instance, units: int) -> CaseBook:
@@ -39,15 +40,18 @@ def experts_book(instance: Instance, units: int) -> CaseBook:
         Sketch({**tiny, "tokens": [units * 150], "experts": [600], "top": [8], **narrow}, large=True),
     ]
     start = {"tokens": m, "experts": 3, "top": 2, "hidden": max(n, k), "intermediate": max(n // 2, k)}
+    sketches = weight_sketches(instance, sketches, ragged, "hidden")
     return CaseBook([start], formula_sketches(instance, sketches, under), partial(_problem, instance))
 
 
 def _problem(instance: Instance, knobs: Knobs) -> Problem:
     """Beside a problem's keys, there is a `gap` after each line of every array, and for each a `step` along lines."""
     keys = {"dtype": instance.dtype, "out_dtype": instance.out_dtype, "layout": instance.layout, **knobs}
+    keys["weight"] = instance.weight or ""
     gap, steps = keys.pop("gap", 0), {name: keys.pop(f"step_{name}", 1) for name in STRIDED}
     dense = make_problem(ExpertsProblem, keys if instance.epilogue else keys | {"epilogue": "acc"}, instance)
-    return dense.replace(**{f"{name}_strides": _spread(dense.operands[name], gap, steps[name]) for name in STRIDED})
+    names = (name for name in STRIDED if not (instance.weight and name in MATRICES))
+    return dense.replace(**{f"{name}_strides": _spread(dense.operands[name], gap, steps[name]) for name in names})
 
 
 def _spread(dense: Operand, gap: int, step: int) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from .solution import derive_experts, experts_solution
 
 def _kind(like: Request | Problem, form: Form | None) -> dict[str, Any]:
     formula = form.example_keys() if form else {"epilogue": "acc"}
-    return {"dtype": like.dtype, "out_dtype": like.out_dtype, "layout": like.layout, **formula}
+    return {"dtype": like.dtype, "out_dtype": like.out_dtype, "layout": like.layout, "weight": like.weight, **formula}
 
 
 def _large_problem(request: Request) -> Problem:

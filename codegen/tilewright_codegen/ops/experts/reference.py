@@ -7,9 +7,11 @@ import numpy as np
 
 from tilewright import ExpertsProblem, GroupedGemmProblem, Problem
 from tilewright.operand import Operand, dense_strides
+from tilewright.weights import CODES
 
 from ..definition import Arithmetic, Array, Bounds, Chain, Definition, Picks, Tensor
 from ..grouped_gemm.reference import matrix_products
+from ..weight_reference import FINEST_WEIGHT, matrix_of
 
 _SAMPLE_COLUMNS = 64
 
@@ -44,6 +46,7 @@ def _chosen_arrays(problem: ExpertsProblem, integers: bool, seed: int) -> dict[s
     random, shape = np.random.default_rng(seed), (problem.tokens, problem.top)
     ids = _IDS[seed % len(_IDS)](problem, random)
     scale = 2.0 ** -math.ceil(math.log2(max(problem.hidden, 1)) / 2 + 2 * integers)
+    scale /= 2 ** (CODES[problem.weight].bits - 3) if problem.weight and integers else 1
     count = min(problem.tokens * problem.hidden, 1_000_003)
     drawn = random.integers(-5, 6, count) if integers else random.standard_normal(count)
     x = np.where(abs(drawn * scale) < 2.0**-14, 0, drawn * scale).astype(np.float32)  # gfx90a flushes f16 subnormals
@@ -65,10 +68,16 @@ def _first(problem: ExpertsProblem, tensors: Mapping[str, Tensor], picks: Picks)
     first = GroupedGemmProblem(
         m=len(places), n=problem.gate_up_columns, k=problem.hidden, groups=problem.experts, dtype=problem.dtype,
         bias=problem.bias, epilogue=problem.epilogue, formula_operands=tuple(operands), gating=problem.gating,
+        **problem.storage._asdict(),
     )  # fmt: skip
     rows = tensors["x"].take(picks[0][places, None], np.arange(problem.hidden))
     ends = np.searchsorted(experts, np.arange(problem.experts), "right")
     found = {"a": _tensor(rows[None]), "b": tensors["gate_up"], "offsets": _tensor(ends)}
+    found |= {
+        name.replace("gate_up", "b"): tensors[name]
+        for name in problem.operands
+        if problem.weight and name.startswith("gate_up_")
+    }
     found["out"] = _tensor(np.zeros((1, len(places), problem.intermediate)))
     for each in problem.formula_operands:
         if each.dtype:
@@ -92,17 +101,20 @@ def _rest(
             np.where(abs(low) < 2.0**-14, low.clip(max=0), low),
             np.where(abs(high) < 2.0**-14, high.clip(0), high),
         )
+    finest = FINEST_WEIGHT if problem.weight else 1
     middle, reach = low / 2 + high / 2, high / 2 - low / 2
     parts = np.zeros((2, len(tokens), problem.top, len(columns)), np.float32)
     for expert in np.unique(experts):
         rows = np.flatnonzero(experts == expert)
         stacked = np.concatenate([middle[rows], reach[rows]])
-        both = matrix_products(stacked, tensors["down"], expert, np.arange(problem.intermediate), columns)
+        both = matrix_products(
+            stacked, matrix_of(problem, tensors, "down"), expert, np.arange(problem.intermediate), columns
+        )
         sums, (magnitudes, spread) = both[0][: len(rows)], np.split(both[1], 2)
         if problem.down_bias:
             bias = tensors["down_bias"].take(np.array(expert), columns)
             sums, magnitudes = sums + bias, magnitudes + abs(bias)
-        if not (arithmetic.is_exact and not spread.any() and _fits_f32(middle[rows], magnitudes)):
+        if not (arithmetic.is_exact and not spread.any() and _fits_f32(middle[rows], magnitudes / finest)):
             spread = spread + arithmetic.sum_error * (magnitudes + spread)
         weights = tensors["weights"].take(tokens[places[rows]], turns[rows])[:, None]
         ends = [(sums - spread) * weights, (sums + spread) * weights]

@@ -16,6 +16,7 @@ from ...recipe import Pointer, Solution, Value, field, round_up, with_prefixed_p
 from ...support import with_copies
 from ...support.groups import Groups, bounds_bytes
 from ...support.routing import Router, Sorted, gather_launch, sort_launch, sum_launch
+from ...support.weights import WeightTerms
 from ..grouped_gemm.solution import Workspace, derive_design, only_when, product_solution, with_strips
 from ..grouped_gemm.terms import GroupedTerms
 
@@ -92,7 +93,7 @@ class ExpertsDesign:
         b = _matrix("gate_up", request.dtype, hidden, n, "kn", is_stack=True)
         terms = GroupedTerms(
             groups.rows, n, hidden, groups.count, a, b, inner, epilogue, workspace.rest,
-            groups=groups, gather=tokens if gathers else None,
+            groups=groups, gather=tokens if gathers else None, weights=self._weights(b),
         )  # fmt: skip
         product = product_solution(request, design, terms, any_a=gathers)
         workspace.take(product.workspace_bytes)
@@ -106,11 +107,25 @@ class ExpertsDesign:
         epilogue = replace(_biased("down_bias", n), operands=(weight,))
         b = _matrix("down", request.dtype, k, n, "kn", is_stack=True)
         terms = GroupedTerms(
-            groups.rows, n, k, groups.count, inner, b, results, epilogue, workspace.rest, groups=groups
+            groups.rows,
+            n,
+            k,
+            groups.count,
+            inner,
+            b,
+            results,
+            epilogue,
+            workspace.rest,
+            groups=groups,
+            weights=self._weights(b),
         )
         product = product_solution(request, self.down.design, terms)
         workspace.take(product.workspace_bytes)
         return product
+
+    def _weights(self, b: Matrix) -> WeightTerms | None:
+        weight = self.request.weight
+        return WeightTerms.of_fields(weight, [str(b.name)], [b.columns], b.rows, True) if weight else None
 
     def _dense(self, name: str, rows: Value, columns: Value, workspace: Workspace) -> Matrix:
         """A matrix in the workspace, whose rows start on cache lines."""

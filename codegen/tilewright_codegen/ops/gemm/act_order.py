@@ -2,27 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
-from tilewright.weights.storage import ORDER
 
 from ...contract import WORKSPACE_ALIGNMENT
-from ...recipe import Pointer, Solution, either, field, round_up, where
+from ...recipe import Solution, Value, all_of, either, field, round_up, where
 from ...support import with_copies
-from ...support.reorder import reorder_launch
+from ...support.reorder import GroupedRows, reorder_launch
 from ...targets import Target
 from .terms import GemmTerms
 
+Terms = TypeVar("Terms", bound=GemmTerms)
 
-def with_act_order(target: Target, terms: GemmTerms, solve: Callable[[GemmTerms], Solution]) -> Solution:
+
+def is_sorted(terms: GemmTerms) -> Value:
+    holds: Value = all_of(field("act_order") != 0, terms.k > 0)
+    return holds
+
+
+def with_act_order(
+    target: Target, terms: Terms, solve: Callable[[Terms], Solution], rows: GroupedRows | None = None
+) -> Solution:
+    """With `rows`, A is one matrix whose groups of rows each have an order of their own."""
     assert terms.weights
-    a, is_sorted, itemsize = terms.a, field("act_order") != 0, ITEMSIZE[terms.a.dtype]
+    a, when, itemsize, batch = terms.a, is_sorted(terms), ITEMSIZE[terms.a.dtype], 1 if rows else terms.batch
     pitch = round_up(terms.k, FULL_ALIGNMENT // itemsize)
-    strides = {"row_stride": pitch, "column_stride": 1, "batch_stride": terms.m * pitch}
-    copy = replace(a, pointer=terms.workspace, align=FULL_ALIGNMENT, **strides)
-    size = where(is_sorted, round_up(terms.batch * terms.m * pitch * itemsize, WORKSPACE_ALIGNMENT), 0)
-    order = Pointer(f"b{ORDER}"), where(terms.weights.is_batched, terms.k, 0)
-    launch = reorder_launch(target, a, copy, *order, batch=terms.batch, when=is_sorted)
-    inner = solve(replace(terms, a=either(is_sorted, copy, a), workspace=terms.workspace.plus(size)))
+    strides = {"row_stride": pitch, "column_stride": 1, "batch_stride": 0 if rows else terms.m * pitch}
+    copy = replace(a, pointer=terms.workspace, rows=terms.m, align=FULL_ALIGNMENT, **strides)
+    size = where(when, round_up(batch * terms.m * pitch * itemsize, WORKSPACE_ALIGNMENT), 0)
+    order = terms.weights.order, where(terms.weights.is_batched, terms.k, 0)
+    launch = reorder_launch(target, a, copy, *order, batch=batch, when=when, rows=rows)
+    inner = solve(replace(terms, a=either(when, copy, a), workspace=terms.workspace.plus(size)))
     return with_copies(inner, (), [launch], (), size)

@@ -8,20 +8,17 @@ from tilewright import GemmProblem
 from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Accumulated, Array, Definition, Picks, Tensor
-from ..weight_reference import in_stored_order, stored_weights
+from ..weight_reference import in_order_of, matrix_of
 
 
 def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Picks) -> Accumulated:
     (batches, rows, columns), at, along_k = picks, np.ix_(*picks), np.arange(problem.k)
     a = tensors["a"].take(*np.ix_(batches, rows, along_k))
-    a = in_stored_order(a, tensors, "b", batches) if problem.act_order else a
+    a = in_order_of(matrix_of(problem, tensors, "b"), batches, a)
     b, start = np.empty((len(batches), problem.k, len(columns))), 0
     for name, width in zip(PARTS, problem.parts or (problem.n,), strict=False):
         inside = (start <= columns) & (columns < start + width)
-        if problem.weight:
-            b[..., inside] = stored_weights(problem.storage, tensors, name, batches, problem.k, columns[inside] - start)
-        else:
-            b[..., inside] = tensors[name].take(*np.ix_(batches, along_k, columns[inside] - start))
+        b[..., inside] = matrix_of(problem, tensors, name).take(*np.ix_(batches, along_k, columns[inside] - start))
         start += width
     scale: Array = np.array(np.float32(problem.alpha), np.float64)
     for name, index in (("scale_a", at[1]), ("scale_b", at[2])):

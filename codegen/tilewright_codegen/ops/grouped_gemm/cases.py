@@ -23,6 +23,7 @@ from ..cases import (
 )
 from ..formula_cases import formula_sketches
 from ..gemm.cases import gemm_problem
+from ..weight_cases import weight_sketches
 
 
 def grouped_book(instance: Instance, units: int) -> CaseBook:
@@ -61,6 +62,7 @@ def grouped_book(instance: Instance, units: int) -> CaseBook:
         Sketch({**under, "n": just_over(n, 2), "groups": [units], axis: [units * step + 1]}, sweep=True, large=True),
         Sketch({**under, "k": just_over(k, 4096 // k)}, "random", sweep=True, large=True),
     ]
+    sketches = weight_sketches(instance, sketches, ragged)
     return CaseBook([{**sizes, "groups": 3}], formula_sketches(instance, sketches, under), partial(_problem, instance))
 
 
@@ -72,4 +74,6 @@ def _problem(instance: Instance, knobs: Knobs) -> Problem:
     assert isinstance(product, GemmProblem)
     shared = GroupedGemmProblem.shared_keys(product)
     problem = GroupedGemmProblem(groups=groups, direction=instance.direction, **shared)
+    if instance.weight:
+        return problem
     return problem.replace(group_stride=(problem.group_stride + gap) * (-1 if is_reversed else 1))

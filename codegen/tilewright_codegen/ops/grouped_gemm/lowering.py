@@ -12,20 +12,22 @@ from .peers import PEERS
 from .reference import DEFINITION
 from .solution import derive_design, grouped_solution
 
+_KIND = ("dtype", "out_dtype", "layout", "direction", "weight")
+
 
 def _large_problem(request: Request) -> Problem:
-    kind: dict[str, Any] = {key: getattr(request, key) for key in ("dtype", "out_dtype", "layout", "direction")}
+    kind: dict[str, Any] = {key: getattr(request, key) for key in _KIND}
     formula = request.form.example_keys() if request.form else {}
     return GroupedGemmProblem(m=8192, n=8192, k=8192, groups=8, **kind, **formula)
 
 
 def _awkward_problems(like: Problem) -> list[Problem]:
-    kind: dict[str, Any] = {key: getattr(like, key) for key in ("dtype", "out_dtype", "layout", "direction")}
+    kind: dict[str, Any] = {key: getattr(like, key) for key in _KIND}
     formula = like.form.example_keys() if like.form else {}
     odd = GroupedGemmProblem(
         m=1023, n=2050 if "gating" in formula else 1025, k=1027, groups=7, align=1, **kind, **formula
     )
-    spread = [odd.replace(layout=layout, inca=3, incb=-3, incc=3) for layout in GEMM_LAYOUTS]
+    spread = [odd.replace(layout=layout, inca=3, incb=1 if like.weight else -3, incc=3) for layout in GEMM_LAYOUTS]
     return [odd, *spread, odd.replace(k=0), odd.replace(groups=2**16)]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from tilewright import GroupedGemmProblem
 
 from ..definition import Accumulated, Array, Definition, Picks, Tensor
+from ..weight_reference import StoredWeight, in_order_of, matrix_of
 
 _MOST_ELEMENTS_AT_ONCE = 1 << 21
 
@@ -57,9 +58,12 @@ def _bounds(problem: GroupedGemmProblem, tensors: Mapping[str, Tensor]) -> Array
     return np.maximum.accumulate(np.r_[0, ends]).astype(np.int64)
 
 
-def matrix_products(a: Array, b: Tensor, matrix: int, along_k: Array, columns: Array) -> tuple[Array, Array]:
+def matrix_products(
+    a: Array, b: Tensor | StoredWeight, matrix: int, along_k: Array, columns: Array
+) -> tuple[Array, Array]:
     """`a @ b[matrix]` and `|a| @ |b[matrix]|`, at some rows and columns of b, of which it holds few at a time."""
     sums, magnitudes = np.zeros((2, len(a), len(columns)))
+    a = in_order_of(b, np.array(matrix), a)
     step = max(_MOST_ELEMENTS_AT_ONCE // max(len(along_k), 1), 1)
     for first in range(0, len(columns), step):
         at = slice(first, first + step)
@@ -77,7 +81,7 @@ def _accumulated(problem: GroupedGemmProblem, tensors: Mapping[str, Tensor], pic
         along_k = np.arange(problem.k) if problem.by_rows else np.arange(bounds[group], bounds[group + 1])
         place, matrix = ((0, inside), group) if problem.by_rows else ((index, inside), 0)
         a = tensors["a"].take(np.array(0), rows[inside, None], along_k)
-        sums[place], magnitudes[place] = matrix_products(a, tensors["b"], matrix, along_k, columns)
+        sums[place], magnitudes[place] = matrix_products(a, matrix_of(problem, tensors, "b"), matrix, along_k, columns)
         if problem.bias:
             bias[place] = tensors["bias"].take(np.array(group), columns)
     alpha = float(np.float32(problem.alpha))
@@ -111,7 +115,7 @@ def _used_shares(problem: GroupedGemmProblem) -> dict[str, float]:
 DEFINITION = Definition(
     accumulated=_accumulated,
     column_axis=lambda _: 2,
-    nonfinite_inputs=lambda _: ("a", "b"),
+    nonfinite_inputs=lambda problem: ("a",) if problem.weight else ("a", "b"),
     affordable_flops=2 * 10**10,
     chosen_arrays=_chosen_arrays,
     untouched=_untouched,

@@ -1,12 +1,15 @@
 """A grouped instance's solution: a launch that lists the groups, then the family's product over that list."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ...contract import WORKSPACE_ALIGNMENT, Design, Family, Impossible, Request
-from ...recipe import Pointer, Solution, Value, round_up, where
+from ...recipe import Pointer, Solution, Value, either, round_up, where
 from ...support import with_copies
 from ...support.groups import Groups, bounds_bytes, groups_launch, table_bytes
+from ...support.reorder import GroupedRows
+from ..gemm.act_order import is_sorted, with_act_order
 from ..gemm.needs import Placer
 from ..gemm.parts import halves_of_one
 from ..gemm.solution import operand_rules
@@ -60,9 +63,25 @@ def product_solution(
     request: Request, design: Design, terms: GroupedTerms, *, keeps_out: bool = False, any_a: bool = False
 ) -> Solution:
     """The family's product, on operands that meet its needs. With `any_a`, A is copied even without `repack`."""
+    solve = partial(_placed_solution, request, design, keeps_out=keeps_out, any_a=any_a)
+    if not terms.weights:
+        return solve(terms)
+    # The copy for act-order gathers the rows too, so the product then gathers each row from its own place.
+    rows = GroupedRows(terms.groups, terms.gather or Pointer(""), terms.workspace)
+    size = where(is_sorted(terms), round_up(4 * terms.m, WORKSPACE_ALIGNMENT), 0) if terms.gather else 0
+    gather = terms.gather and either(is_sorted(terms), rows.identity, terms.gather)
+    inner = with_act_order(
+        request.target, replace(terms, gather=gather, workspace=terms.workspace.plus(size)), solve, rows
+    )
+    return with_copies(inner, (), (), (), size)
+
+
+def _placed_solution(
+    request: Request, design: Design, terms: GroupedTerms, *, keeps_out: bool, any_a: bool
+) -> Solution:
     placer, needs, layout = Placer(request, terms), design.needs, request.layout
     parts = halves_of_one(terms) if request.form and request.form.gating == "halves" else (terms.b,)
-    b, *later = (placer.place_input(part, layout[1], needs["b"]) for part in parts)
+    b, *later = (terms.b,) if terms.weights else (placer.place_input(part, layout[1], needs["b"]) for part in parts)
     out = placer.place_output(layout[2], needs["out"], is_kept=keeps_out)
     placer.repacks |= any_a
     a = placer.place_input(terms.a, layout[0], needs["a"])

@@ -8,9 +8,10 @@ from ...dtypes import ITEMSIZE, dtype_name, type_pair
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, Operand, dense_strides
-from ..buffers import Buffer
+from ..buffers import Buffer, weight_buffers
 from ..grouped_gemm.problem import INVARIANT_MEAN, MOST_GROUPS, MOST_ROWS, grouped_type, limited
 from ..problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, DERIVED, Fields, Probes, Problem, alignment, problem_record
+from ..weight_call import weight_operands
 
 #: A letter for `gate_up` and one for `down`. A stack of `torch.nn.Linear` weights, transposed, is `c`.
 EXPERT_LAYOUTS = ("cc", "rr", "cr", "rc")
@@ -20,6 +21,7 @@ GPT_OSS_GATE = "(clamp(up, -limit, limit) + 1) * (minimum(gate, limit) * sigmoid
 #: The arrays that have any strides, and those of them whose address may matter to a kernel.
 STRIDED = ("x", "ids", "weights", "gate_up", "down", "out")
 ALIGNED = ("x", "gate_up", "down", "out")
+MATRICES = ("gate_up", "down")
 ID_TYPES = ("i32", "i64")
 
 _BUFFERS = (
@@ -43,7 +45,7 @@ class ExpertsProblem(Problem):
 
     op: ClassVar[str] = "experts"
     direction: ClassVar[str] = "forward"  # type: ignore[misc]
-    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS
+    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS + weight_buffers(MATRICES, ordered=MATRICES)
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"scalar": (), "column": (0,)}
     inputs: ClassVar[tuple[str, ...]] = ("x", "ids", "weights", "gate_up", "down")
     alpha: ClassVar[float] = 1.0  # type: ignore[misc]
@@ -58,6 +60,10 @@ class ExpertsProblem(Problem):
     dtype: str = "f32"
     out_dtype: str = DERIVED
     layout: str = EXPERT_LAYOUTS[0]
+    weight: str = ""
+    group: int = 0
+    zeros: bool = False
+    act_order: bool = False
     ids_dtype: str = ID_TYPES[0]
     weights_dtype: str = "f32"
     x_strides: tuple[int, ...] = ()
@@ -100,10 +106,18 @@ class ExpertsProblem(Problem):
         for each in self.formula_operands:
             if each.kind not in self.operand_axes:
                 raise ArgumentError(f"{each.name} is {each.kind}; experts takes scalar and column operands")
+        if self.weight or self.group or self.zeros or self.act_order:
+            self._settle_weights()
         self._settle_arrays()
+        if self.weight and (self.gate_up_strides or self.down_strides):
+            raise ArgumentError("a quantised weight has no strides to give")
         self._settle_operands()
         if self.operands["out"].overlaps_itself():
             raise ArgumentError(f"out shares bytes with itself: its strides are {self.out_strides}")
+
+    def _settle_weights(self) -> None:
+        self._settle_storage(max(self.hidden, self.intermediate))
+        vars(self).update(layout="rr", align_gate_up=FULL_ALIGNMENT, align_down=FULL_ALIGNMENT)
 
     def _settle_arrays(self) -> None:
         values = vars(self)
@@ -173,6 +187,10 @@ class ExpertsProblem(Problem):
             )
             for name, dense in self._dense_arrays().items()
         }
+        if self.weight:
+            shapes = {name: (found[name].shape[1], found[name].shape[2]) for name in MATRICES}
+            stored = weight_operands(self.storage, self.experts, shapes)
+            found = {**{name: found[name] for name in ("x", "ids", "weights")}, **stored, "out": found["out"]}
         for name, columns in (("bias", self.gate_up_columns), ("down_bias", self.hidden)):
             if values[name]:
                 dtype = values[f"{name}_dtype"]
@@ -185,7 +203,7 @@ class ExpertsProblem(Problem):
         kind = BIAS_F32 if self.down_bias_dtype == "f32" else BIAS_OUTPUT_TYPE
         found["down_bias_kind"] = kind if self.down_bias else BIAS_NONE
         for name, _, axes, *_ in _BUFFERS[: len(STRIDED)]:
-            strides = self.operands[name].used_strides()
+            strides = (self._dense_arrays() if self.weight and name in MATRICES else self.operands)[name].used_strides()
             found |= {f"{name}_stride_{axis}": stride for axis, stride in zip(axes, strides, strict=True)}
         return found | {f"{name}_align": self.operands[name].align for name in ALIGNED}
 
@@ -211,4 +229,5 @@ class ExpertsProblem(Problem):
 
     def _defaults(self) -> dict[str, Any]:
         aligns = {f"align_{name}": max(self.align, ITEMSIZE[self.operands[name].dtype]) for name in ALIGNED}
+        aligns |= {f"align_{name}": FULL_ALIGNMENT for name in MATRICES if self.weight}
         return aligns | {"down_bias_dtype": self.dtype}

@@ -5,7 +5,7 @@ from functools import partial
 from ...checks import one_of
 from ..operation import OPTIONAL_FIELDS, Operation, OptionalField
 from .call import planned_call
-from .problem import GEMM_LAYOUTS, LATER_PART_FIELDS, NO_WEIGHT, GemmProblem
+from .problem import GEMM_LAYOUTS, LATER_PART_FIELDS, GemmProblem
 
 OPERATION = Operation(
     GemmProblem,
@@ -16,7 +16,6 @@ OPERATION = Operation(
     optional_fields={
         **OPTIONAL_FIELDS,
         "parts": OptionalField(1, "a tuple for b", tuple(LATER_PART_FIELDS)),
-        "weight": OptionalField(0, "a quantised weight", tuple(NO_WEIGHT)[1:]),
     },
     planned_call=planned_call,
 )

@@ -15,8 +15,8 @@ from ...operand import Operand, dense_strides
 from ...weights import Weight
 from ..binding import Binding, CallOptions, PlannedCall, check_shape, element_types
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
+from ..weight_call import weight_call
 from .problem import PARTS, GemmProblem
-from .weight_call import weight_call
 
 
 class _Axis(NamedTuple):
@@ -180,7 +180,7 @@ def gemm_call(
         options = _new(
             GemmOptions, (names, alpha, beta, activation, out_dtype, False, NO_FORMULA, None, column_major, fold)
         )
-        return weight_call(options, arrays) if is_quantised else (options, arrays)
+        return weight_call(options, arrays, PARTS) if is_quantised else (options, arrays)
     has_number_scale = False
     for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
         if scale is not None and isinstance(scale, numbers.Real):
@@ -200,7 +200,7 @@ def gemm_call(
         column_major,
         fold,
     )
-    return weight_call(options, arrays + further) if is_quantised else (options, arrays + further)
+    return weight_call(options, arrays + further, PARTS) if is_quantised else (options, arrays + further)
 
 
 def planned_call(problem: GemmProblem) -> PlannedCall:

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 from ...checks import finite_number, one_of, whole_number
 from ...dtypes import DTYPES, ITEMSIZE, type_pair
 from ...epilogue import GATINGS, FormulaOperand
-from ...errors import ArgumentError, ArgumentTypeError
+from ...errors import ArgumentError
 from ...operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand, dense_strides
-from ...weights import CODES, WIDENED_TYPES, Storage
-from ...weights import storage as stored
-from ..buffers import Buffer
+from ...weights import Storage
+from ..buffers import Buffer, weight_buffers
 from ..problem import DERIVED, Fields, Probes, Problem, alignment, problem_record
+from ..weight_call import weight_operands
 
 GEMM_LAYOUTS = ("rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc")
 SCALES = ("none", "scalar", "vector")
@@ -29,17 +29,6 @@ _BUFFERS = (
 _STRIDE_FIELDS = {
     each.name: [f"{each.name}_stride_{axis}" for axis in each.axes] for each in _BUFFERS if each.role != "vector"
 }
-#: With a quantised weight, each part's own buffer holds its codes. The parts share one order.
-_WEIGHT_BUFFERS = (
-    *(
-        Buffer(name + ending, dtype, ("batch", "n", "k"), "vector", optional=True)
-        for name in PARTS
-        for ending, dtype in ((stored.SCALES, "weight"), (stored.ZEROS, "i8"))
-    ),
-    Buffer("b" + stored.ORDER, "i32", ("batch", "k"), "vector", optional=True),
-)
-#: The fields of a dense B. `weight` counts from 1 through `CODES`.
-NO_WEIGHT = {"weight": 0, "group_shift": 0, "groups": 0, "zeros": 0, "act_order": 0}
 LATER_PART_FIELDS = {field: 0 for name in PARTS[1:] for field in (*_STRIDE_FIELDS[name], f"{name}_columns")}
 _MATRICES = (("a", "a"), ("b", "b"), ("c", "out"))  # the letter in keys, and the buffer
 #: Under `batch_invariant`, the choice is made for the first number of rows, among instances that take them all.
@@ -57,7 +46,7 @@ class GemmProblem(Problem):
 
     op: ClassVar[str] = "gemm"
     direction: ClassVar[str] = "forward"  # type: ignore[misc]
-    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS + _WEIGHT_BUFFERS
+    buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS + weight_buffers(PARTS, ordered=PARTS[:1])
     scalars: ClassVar[tuple[str, ...]] = ("alpha", "beta")
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"scalar": (), "column": (0, 2), "row": (0, 1)}
     inputs: ClassVar[tuple[str, str]] = ("a", "b")
@@ -156,11 +145,7 @@ class GemmProblem(Problem):
 
     def _settle_weight(self) -> None:
         values, (k, n) = vars(self), self._shapes()[1]
-        if not self.weight:
-            raise ArgumentError("group, zeros and act_order describe a quantised weight; give one, as in weight=u4")
-        values |= self.storage.settled(k)._asdict()
-        if self.dtype not in WIDENED_TYPES:
-            raise ArgumentTypeError(f"a quantised weight multiplies {', '.join(WIDENED_TYPES)}, not {self.dtype}")
+        self._settle_storage(k)
         is_dense = self.ldb in (None, n) and self.incb == 1 and self.stride_b in (None, 0, k * n)
         if not is_dense or self.b1_strides or self.b2_strides:
             raise ArgumentError("a quantised weight has no strides to give, except stride_b=0 if a batch shares it")
@@ -177,10 +162,6 @@ class GemmProblem(Problem):
         values[stride] = lines * abs(values[ld]) if between is None or self.batch <= 1 else between
         given = "align" if values[align] is None else align
         values[align] = alignment(given, values[given], self.out_dtype if letter == "c" else self.dtype)
-
-    @property
-    def storage(self) -> Storage:
-        return Storage(self.weight, self.group, self.zeros, self.act_order)
 
     @property
     def is_gated(self) -> bool:
@@ -206,6 +187,9 @@ class GemmProblem(Problem):
         whole = dict.fromkeys(("ldb", "stride_b"), None) | dict.fromkeys(("parts", "b1_strides", "b2_strides"), ())
         changes = {"epilogue": "", "operands": (), "gating": GATINGS[0], "ldc": None, "stride_c": None}
         return self.replace(**changes, **(whole if self.parts else {}))
+
+    def with_weight(self, storage: Storage) -> Self:
+        return self.replace(**storage._asdict(), b1_strides=(), b2_strides=())
 
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on B and the formula alone. An instance that takes any A and any output comes first."""
@@ -252,7 +236,8 @@ class GemmProblem(Problem):
         values, found = vars(self), self._matrices()
         if self.weight:
             matrices = self.batch if self.stride_b else min(self.batch, 1)
-            held = weight_operands(self.storage, matrices, self.k, self.parts or (self.n,))
+            shapes = {name: (self.k, n) for name, n in zip(PARTS, self.parts or (self.n,), strict=False)}
+            held = weight_operands(self.storage, matrices, shapes)
             found = {"a": found["a"], **held, "out": found["out"]}
         if self.bias:
             found["bias"] = Operand((self.n,), (1,), self.bias_dtype, ITEMSIZE[self.bias_dtype])
@@ -275,7 +260,6 @@ class GemmProblem(Problem):
             "parts": len(self.parts) or 1,
             "b_columns": operands["b"].shape[2],
             **LATER_PART_FIELDS,
-            **(self._weight_fields() if self.weight else NO_WEIGHT),
         }
         for _, name in _MATRICES:
             found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))
@@ -284,11 +268,6 @@ class GemmProblem(Problem):
             found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))
             found[f"{name}_columns"] = columns
         return found
-
-    def _weight_fields(self) -> Fields:
-        storage, number = self.storage, [*CODES].index(self.weight) + 1
-        values = number, storage.group_shift, storage.groups(self.k), int(self.zeros), int(self.act_order)
-        return dict(zip(NO_WEIGHT, values, strict=True))
 
     def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
         return {f"{name}_stride_{axis}": stride for axis, stride in zip(("batch", "m", "n"), strides, strict=True)}
@@ -306,16 +285,6 @@ class GemmProblem(Problem):
             defaults[f"stride_{letter}"] = lines * abs(values[f"ld{letter}"])
             defaults[f"align_{letter}"] = max(self.align, ITEMSIZE[operand.dtype])
         return defaults | {"align_b": FULL_ALIGNMENT} if self.weight else defaults
-
-
-def weight_operands(storage: Storage, matrices: int, k: int, widths: Sequence[int]) -> dict[str, Operand]:
-    """The buffers of a quantised B whose parts have these widths."""
-    return {
-        name + ending: operand
-        for name, n in zip(PARTS, widths, strict=False)
-        for ending, operand in storage.operands(matrices, k, n).items()
-        if name == PARTS[0] or ending != stored.ORDER
-    }
 
 
 def _dense(shape: Sequence[int], order: str) -> tuple[int, ...]:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from ...checks import finite_number
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import Operand
-from ..binding import Binding, PlannedCall, check_shape, refuse_options
+from ...weights import Weight
+from ..binding import Binding, CallOptions, PlannedCall, check_shape, refuse_options
 from ..buffers import OPERAND_PREFIX
 from ..formula_call import formula_call, planned_operands
 from ..gemm.call import GemmOptions
+from ..weight_call import weight_call
 from .problem import GroupedGemmProblem, grouped_type
 
 
@@ -73,7 +75,8 @@ def grouped_call(
     gating: Any,
     activation: Any,
     out_dtype: Any,
-) -> tuple[GroupedOptions, tuple[Any, ...]]:
+    column_major: bool = False,
+) -> tuple[CallOptions, tuple[Any, ...]]:
     """A call's options, and the arrays that it reads."""
     alpha = alpha if type(alpha) is float else finite_number("alpha", alpha)
     beta = beta if type(beta) is float else finite_number("beta", beta)
@@ -81,8 +84,11 @@ def grouped_call(
     if bias is not None:
         names, inputs = (*names, "bias"), (*inputs, bias)
     formula, further = formula_call(epilogue, operands, GroupedGemmProblem)
-    product = GemmOptions((), alpha, beta, activation, out_dtype, formula=formula, gating=gating, fold=False)
-    return GroupedOptions(names + formula.buffers, product), inputs + further
+    product = GemmOptions(
+        (), alpha, beta, activation, out_dtype, formula=formula, gating=gating, column_major=column_major, fold=False
+    )
+    options, arrays = GroupedOptions(names + formula.buffers, product), inputs + further
+    return weight_call(options, arrays, ("b",)) if type(inputs[1]) is Weight else (options, arrays)
 
 
 def planned_call(problem: GroupedGemmProblem) -> PlannedCall:
@@ -95,7 +101,6 @@ def planned_call(problem: GroupedGemmProblem) -> PlannedCall:
         alpha, beta = problem.alpha if alpha is None else alpha, problem.beta if beta is None else beta
         if problem.epilogue:
             operands = planned_operands(problem, operands)
-        options, arrays = grouped_call((a, b, offsets), alpha, beta, bias, operands, *fixed)
-        return options._replace(product=options.product._replace(column_major=problem.layout[2] == "c")), arrays
+        return grouped_call((a, b, offsets), alpha, beta, bias, operands, *fixed, problem.layout[2] == "c")
 
     return call

@@ -9,9 +9,11 @@ from ...dtypes import DTYPES, ITEMSIZE, dtype_name
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, Operand
-from ..buffers import Buffer
+from ...weights import Storage
+from ..buffers import Buffer, weight_buffers
 from ..gemm.problem import GemmProblem
 from ..problem import DERIVED, Fields, Probes, Problem, problem_record
+from ..weight_call import weight_operands
 
 FORMS = ("rows", "weights")
 MOST_GROUPS = 2**16
@@ -39,6 +41,7 @@ class GroupedGemmProblem(Problem):
         Buffer("offsets", "i32", ("batch",), "vector"),
         Buffer("out", "out_dtype", ("batch", "m", "n"), "output"),
         Buffer("bias", "bias_dtype", ("batch", "n"), "vector", optional=True),
+        *weight_buffers(["b"], ordered=["b"]),
     )
     scalars: ClassVar[tuple[str, ...]] = GemmProblem.scalars
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = GemmProblem.operand_axes
@@ -53,6 +56,10 @@ class GroupedGemmProblem(Problem):
     out_dtype: str = DERIVED
     direction: str = FORMS[0]
     layout: str = DERIVED
+    weight: str = ""
+    group: int = 0
+    zeros: bool = False
+    act_order: bool = False
     lda: int = DERIVED
     ldb: int = DERIVED
     ldc: int = DERIVED
@@ -85,6 +92,10 @@ class GroupedGemmProblem(Problem):
         values.update(self.shared_keys(product))
         values["group_stride"] = self._dense_group_stride if stride is None or self.groups <= 1 else stride
         limited("m" if self.by_rows else "k", self.rows, MOST_ROWS)
+        if self.weight and not self.by_rows:
+            raise ArgumentError(f"a quantised b is (G, K, N), with a matrix for each group, not ({self.k}, {self.n})")
+        if self.weight and self.group_stride != self._dense_group_stride:
+            raise ArgumentError("a quantised weight has no strides to give")
         if product.is_gated and not self.by_rows:
             raise ArgumentError("a gate is for the form rows, (T, K) x (G, K, N)")
         self._settle_operands()
@@ -134,7 +145,7 @@ class GroupedGemmProblem(Problem):
 
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on the formula, and by rows on B. An instance that takes any other arrays comes first."""
-        keys = ("m", "n", "k", "groups", "dtype", "out_dtype", "direction", "epilogue", "gating")
+        keys = ("m", "n", "k", "groups", "dtype", "out_dtype", "direction", "epilogue", "gating", *Storage._fields)
         kept = {key: getattr(self, key) for key in keys}
         kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
         awkward = {"inca": 3, "incc": 3, "align_a": 1, "align_c": 1}
@@ -158,6 +169,7 @@ class GroupedGemmProblem(Problem):
     def _own_operands(self) -> dict[str, Operand]:
         """Matrices have the axes (groups, rows, columns), the first of length 1 where all groups share one."""
         whole = self.product._own_operands()
+        whole |= self.product._matrices() if self.weight else {}
         found = {"a": whole["a"], "b": whole["b"], "offsets": Operand((self.groups,), (1,), "i32", ITEMSIZE["i32"])}
         for name in ("a", "b", "out"):
             is_stacked = name == ("b" if self.by_rows else "out")
@@ -166,6 +178,9 @@ class GroupedGemmProblem(Problem):
             found[name] = matrix._replace(shape=(count, *matrix.shape[1:]), strides=(stride, *matrix.strides[1:]))
         if self.bias:
             found["bias"] = whole["bias"]._replace(shape=(self.groups, self.n), strides=(self.n, 1))
+        if self.weight:
+            stored = weight_operands(self.storage, self.groups, {"b": (self.k, self.n)})
+            return {"a": found["a"], **stored, **found} | stored
         return found
 
     def _own_fields(self) -> Fields:
