@@ -136,3 +136,11 @@ def test_a_large_convolution_tile_is_traced_to_its_end(build_library):
          specializations: odd_c, tiles: [{m: 320, n: 64, k: 32}]}
     """)
     assert describe(library, library.instances()[0]).bank_conflicts["epilogue writes"] == 0
+
+
+def test_a_kernel_from_before_the_check_of_barriers_is_shown_with_a_warning(one_instance, monkeypatch):
+    lib, instance = one_instance("gfx942", "{m: 64, n: 64, k: 32}", "rrr", "mnk_padding")
+    older = re.sub(rb"    (await_shared|__builtin_amdgcn_fence)\(.*\n", b"", lib.manifest.read(instance.source))
+    monkeypatch.setattr(lib.manifest, "read", lambda _: older)
+    with pytest.warns(tilewright.TilewrightWarning, match="build the library again"):
+        assert describe(lib, instance).main_loop.count("matrix")

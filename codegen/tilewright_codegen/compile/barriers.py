@@ -25,6 +25,10 @@ _VECTOR_LOAD = re.compile(r"(t?buffer|global|scratch)_load")
 _IN_FLIGHT = re.compile(r"(\d+) loads to LDS stay in flight")
 
 
+class BarrierError(CompileError):
+    """A kernel compiled, and failed this check."""
+
+
 class _Access(NamedTuple):
     age: int
     instruction: Instruction
@@ -128,7 +132,7 @@ def unordered_accesses(assembly: str) -> Iterator[tuple[Instruction, Instruction
 
 def check_barriers(assembly: str) -> None:
     for barrier, access in unordered_accesses(assembly):
-        raise CompileError(
+        raise BarrierError(
             f"an LDS access can be outstanding at a barrier: `{access.opcode} {access.operands}` on line "
             f"{access.line} of the assembly reaches `{barrier.opcode}` on line {barrier.line} with no wait that covers "
             "it. Use block_barrier(), which waits for reads and writes, and await loads to LDS before it"

@@ -115,10 +115,15 @@ class HipCompiler:
         return repr((self.version, _COMMON_FLAGS, _HIP_FLAGS, self.flags, self.architecture, CHECK_VERSION))
 
     def compile(self, source: str) -> Binary:
+        binary = self.unchecked(source)
+        check_barriers(binary.assembly)
+        return binary
+
+    def unchecked(self, source: str) -> Binary:
+        """For reading only: it must reach no library and no cache."""
         machine = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self.architecture}", "-mcode-object-version=5"]
         flags = [*_HIP_FLAGS, *_COMMON_FLAGS, *self.flags]
         data, assembly = self.clang.build(source, flags, machine, ["--no-undefined"])
-        check_barriers(assembly)
         return Binary(data, assembly, read_code_object(data))
 
 

@@ -2,15 +2,18 @@
 
 import math
 import re
+import warnings
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tilewright import Library, LibraryError, Problem, UnservedError, parse_problem
+from tilewright import Library, LibraryError, Problem, TilewrightWarning, UnservedError, parse_problem
 from tilewright.manifest import Instance
 from tilewright.select.selector import Choice
 
-from ..compile import Resources, compile_source
+from ..compile import Binary, Resources, Toolchain, compile_source
+from ..compile.barriers import BarrierError
+from ..compile.clang import HipCompiler
 from ..emulator import NotEmulated
 from ..ops import lowering_of
 from ..targets import Target, all_targets, find_target
@@ -70,7 +73,7 @@ def describe(library: Library, name: str | Instance) -> Description:
     if instance.source is None:
         raise LibraryError(f"{library.manifest.folder} has no sources; use the folder that `tilewright build` wrote")
     target, source = find_target(instance.target), library.manifest.read(instance.source).decode()
-    binary = compile_source(source, target)
+    binary = _compiled(source, target, instance)
     choice = _sample(library, instance)
     launch = next(each for each in choice.solution.launches if each.symbol in binary.kernels)
     resources = binary.kernels[launch.symbol].resources
@@ -83,6 +86,18 @@ def describe(library: Library, name: str | Instance) -> Description:
     main_loop = find_main_loop(binary.assembly, target.kind)
     parameters = library.launch_parameters(instance)
     return Description(instance, parameters, _rules(library, choice), resources, occupancy, main_loop, conflicts)
+
+
+def _compiled(source: str, target: Target, instance: Instance) -> Binary:
+    """A library that was built before barriers were checked may fail that check, and is still shown."""
+    try:
+        return compile_source(source, target)
+    except BarrierError:
+        message = f"{instance.name} can reach a barrier with an LDS access outstanding; build the library again"
+        warnings.warn(message, TilewrightWarning, stacklevel=1)
+    compiler = Toolchain().compiler(target)
+    assert isinstance(compiler, HipCompiler)
+    return compiler.unchecked(source)
 
 
 def _from_the_manifest(library: Library, instance: Instance) -> Description:
