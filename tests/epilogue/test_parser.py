@@ -131,6 +131,7 @@ def test_lines_read_back(line):
         "epilogue='acc+r' operands=r:FULL",
         "EPILOGUE = \u201cacc + r\u201d, operands=r:full:fp32;",
         "operands=r:full epilogue=(acc)+r",
+        "operands=r:full epilogue='\u00a0acc\u00a0+\u2009r'",
         "epilogue=\u2018acc + r\u2019 operands=r:full",
     ],
 )

@@ -48,6 +48,7 @@ TUNED = "gfx,cu_num,M,N,K,kernelId,splitK,us,kernelName,tflops,bw,errRatio\ngfx9
         ("shapes.csv", "m,n,k,dtype,epilogue\n32,96,64,f32,none", GEMM, []),
         ("lines.csv", f'"{GEMM} epilogue=""acc * 2"""', f"{GEMM} epilogue=acc*2", []),
         ("lines.json", f'"{GEMM} epilogue=\\"acc * 2\\" bias=1",', f"{GEMM} epilogue=acc*2 bias=1", []),
+        ("shapes.csv", "# m,n,k\n3.200000000000000000e+01,9.6E+01,6.40e1", GEMM, ["f32 is assumed"]),
         ("shapes.csv", "# m,n,k,dtype\n32,96,64,f32", GEMM, []),
         ("shapes.md", "| m | n | k | dtype |\n| 32 | 96 | 64 | f32 |", GEMM, []),
         (
@@ -82,6 +83,8 @@ def test_what_a_row_means(check, name, text, meaning, notes):
         ("shapes.csv", "cu_num,M,N,K\n304,32,,64", "has no N"),
         ("shapes.csv", "cu_num,M,N,K,us,bw\n304,32,96,6", "4 cells"),
         ("shapes.csv", "m,n,k\n#N/A,96,64", "'#n/a'"),
+        ("shapes.csv", "m,n,k\n1.05E+06,96,64", "plain digits"),
+        ("shapes.csv", "m,n,k\n1.05E+01,96,64", "plain digits"),
         ("shapes.csv", "m,n,k\n#32,96,64", "commented out"),
         ("shapes.csv", "name,m,n,k\n# up,32,96,64", "commented out"),
         *(

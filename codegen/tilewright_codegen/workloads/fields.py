@@ -5,6 +5,7 @@ A reader takes the fields that it understands and ends with `Fields.call`, which
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
 from functools import lru_cache
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from .unknown_fields import may_change_the_problem
 T = TypeVar("T")
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,19}(\.00?)?|[1-9]\d{0,2}([,\xa0\u202f]\d{3}){1,5}")
+_SCIENTIFIC = re.compile(r"\d(?:\.(\d{1,20}))?e\+?(\d\d?)")
 _OFF = re.compile(r"|-?0+(\.0*)?|false|no|n|off|none|null")
 _ON = re.compile(r"[1-9]\d*(\.0*)?|true|yes|y|on")
 
@@ -34,6 +36,10 @@ def whole_number(name: str, text: str) -> int:
     """Reads 1024, 1024.0 or 1,024; refuses 1.024, which may be either 1,024 or a fraction."""
     if text.isdecimal() and len(text) < 20:
         return int(text)
+    if (scientific := _SCIENTIFIC.fullmatch(text)) and len(scientific[1] or "") >= int(scientific[2]):
+        number = Decimal(text)  # all its digits are there, as from `numpy.savetxt`; 1.05e+06 may have been rounded
+        if number == int(number):
+            return int(number)
     if not _WHOLE_NUMBER.fullmatch(text):
         raise MalformedError(f"{name} is {text[:40]!r}; write a whole number in plain digits")
     return int(re.sub(r"[,\s]|\..*", "", text))

@@ -15,7 +15,7 @@ DELIMITERS = ",;\t|"
 HASH_CELL = r"#(?:\d+|N/A|[A-Z/0]+[!?]|#+)?"
 
 _LOG_PREFIX = re.compile(r"\s*(?:\[[^\]]*\]:?\s*)+")  # as in `[0]:transA`, where hipblaslt-bench numbers its results
-_NUMBER = re.compile(r"[-+]?\d[\d\s.,x]*")
+_NUMBER = re.compile(r"[-+]?\d[\d\s.,x]*(?:[eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _SIZE_COLUMNS = names("m n k rocblas_Gflops")
 _SIGN_OF_A_HEADER = re.compile(r"(?<!\w)(?:size)?[nk](?!\w)|model_dim|gflops")

@@ -17,7 +17,7 @@ LONGEST_FORMULA, MOST_OPERANDS, MOST_LEVELS = 1000, 8, 32
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _OTHER_NAMES = {"min": "minimum", "max": "maximum", "clip": "clamp", "swish": "silu", "fabs": "abs"}
-_FOREIGN = re.compile(r"[^\w\s.,()+\-*/<>=!]|[^\x00-\x7f]|(?<![\w.])[\d.][\w.]*?(?:and|or|if|in|is|else|for|not)")
+_FOREIGN = re.compile(r"[^\w\s.,()+\-*/<>=!]|[^\x00-\x7f\s]|(?<![\w.])[\d.][\w.]*?(?:and|or|if|in|is|else|for|not)")
 _GRAMMAR = "a formula has only names, numbers, + - * /, comparisons and calls such as relu(x)"
 _TOO_DEEP = f"it is nested past the limit of {MOST_LEVELS} levels"
 
