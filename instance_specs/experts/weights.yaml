@@ -31,7 +31,7 @@ name: experts_gpu_quantised
 kernel: block_mma
 targets: [amd, nvidia]
 tiles:
-  - {m: 16, n: 128, k: 128, repack: false}
+  - {m: 16, n: 128, k: 128, threads: 256, repack: false}
   - {m: 64, n: 128, k: 64}
 ---
 name: experts_gpu_mxfp4
@@ -43,5 +43,5 @@ epilogues:
     operands: {limit: scalar, alpha: scalar}
     gating: pairs
 tiles:
-  - {m: 16, n: 128, k: 128, repack: false}
+  - {m: 16, n: 128, k: 128, threads: 256, repack: false}
   - {m: 64, n: 128, k: 64}

@@ -17,5 +17,5 @@ name: grouped_gpu_quantised
 kernel: block_mma
 targets: [amd, nvidia]
 tiles:
-  - {m: 16, n: 128, k: 128, repack: false}
+  - {m: 16, n: 128, k: 128, threads: 256, repack: false}
   - {m: 64, n: 128, k: 64}
