@@ -14,17 +14,19 @@ _MODULE_OF = {
     "check": ".spec",
     "emulate": ".emulator",
     "generate": ".library",
+    "link": ".native",
     "on_demand": ".library",
     "pack": ".library",
     "seal": ".library",
     "tune": ".measure",
 }
-__all__ = ["build", "check", "emulate", "generate", "on_demand", "pack", "seal", "tune"]
+__all__ = ["build", "check", "emulate", "generate", "link", "on_demand", "pack", "seal", "tune"]
 
 if TYPE_CHECKING:
     from .emulator import emulate
     from .library import build, generate, on_demand, pack, seal
     from .measure import tune
+    from .native import link
     from .spec import check
 
 

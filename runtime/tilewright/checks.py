@@ -8,7 +8,7 @@ from typing import Any
 from .errors import ArgumentError, ArgumentTypeError
 from .operand import MOST_ELEMENTS
 
-_F32_OVERFLOW = 3.4028235e38
+F32_OVERFLOW = 3.4028235e38
 
 
 def whole_number(name: str, value: Any, least: int = -MOST_ELEMENTS) -> int:
@@ -28,7 +28,7 @@ def finite_number(name: str, value: Any) -> float:
         value = value.item()
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a real number, not {type(value).__name__}")
-    if not (value < _F32_OVERFLOW and -value < _F32_OVERFLOW):  # type: ignore[operator]  # a negated Real is a Real
+    if not (value < F32_OVERFLOW and -value < F32_OVERFLOW):  # type: ignore[operator]  # a negated Real is a Real
         raise ArgumentError(f"{name} must be a finite number that fits f32, not {value}")
     return float(value) + 0.0
 

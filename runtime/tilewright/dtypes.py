@@ -64,7 +64,7 @@ ITEMSIZE = {name: each.size for name, each in DTYPES.items()}
 ARRAY_NAMES = {name: each.array_name for name, each in DTYPES.items()}
 OUTPUTS = {name: each.outputs for name, each in DTYPES.items() if each.outputs}
 
-_SPELLINGS = {
+SPELLINGS = {
     spelling: name
     for name, each in DTYPES.items()
     for spelling in (name, each.array_name.replace("_", ""), *each.spellings)
@@ -74,7 +74,7 @@ _SPELLINGS = {
 def dtype_name(dtype: object) -> str:
     """The canonical name of a type given as text, or as a NumPy, PyTorch or CuPy type."""
     text = np.dtype(dtype).name if isinstance(dtype, type) else str(getattr(dtype, "name", dtype))
-    name = _SPELLINGS.get(text.lower().removeprefix("torch.").replace("_", ""))
+    name = SPELLINGS.get(text.lower().removeprefix("torch.").replace("_", ""))
     if name is None:
         raise ArgumentError(f"unknown data type {text!r:.60}; the types are {', '.join(ITEMSIZE)}")
     return name

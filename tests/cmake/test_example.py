@@ -7,8 +7,22 @@ import pytest
 
 import tilewright
 
+USER = """
+    cmake_minimum_required(VERSION 3.18)
+    project(user C)
+    find_package(kernels CONFIG REQUIRED)
+    find_package(PkgConfig REQUIRED)
+    pkg_check_modules(found REQUIRED IMPORTED_TARGET kernels)
+    set(programs shared static by_pkg_config)
+    set(libraries kernels::kernels kernels::static PkgConfig::found)
+    foreach(each IN ZIP_LISTS programs libraries)
+      add_executable(${{each_0}} "{main}")
+      target_link_libraries(${{each_0}} PRIVATE ${{each_1}})
+    endforeach()
+"""
 
-@pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("c++")), reason="needs CMake and a C++ compiler")
+
+@pytest.mark.skipif(not all(map(shutil.which, ("cmake", "cc", "pkg-config"))), reason="needs CMake, cc and pkg-config")
 def test_the_example_builds_and_regenerates_only_when_its_spec_changes(root, tmp_path, run_cli, cli_command):
     def run(*command):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -17,8 +31,20 @@ def test_the_example_builds_and_regenerates_only_when_its_spec_changes(root, tmp
     found = f"-Dtilewright_DIR={run_cli('cmake-dir').stdout.strip()}", f"-DTILEWRIGHT_COMMAND={';'.join(cli_command)}"
     run("cmake", "-S", source, "-B", binary, *found)
     assert "Building the kernel library" in run("cmake", "--build", binary)
-    assert run(binary / "multiply") == "0 of 3072 elements are wrong\n"
-    assert "Building" not in run("cmake", "--build", binary)
+    (instance,) = tilewright.load(binary / "kernels_library").instances()
+    for batch in (1, 37):
+        printed = run(binary / "engine", str(batch)).splitlines()
+        assert (printed[0], printed[-1]) == (instance.name, f"0 of {batch * 10} outputs are wrong")
+    assert "kernel library" not in run("cmake", "--build", binary)
+
+    # Where it is installed, CMake and pkg-config find it with no Python.
+    run("cmake", "--install", binary, "--prefix", tmp_path / "installed")
+    (user := tmp_path / "user").mkdir()
+    (user / "CMakeLists.txt").write_text(USER.format(main=source / "main.c"))
+    run("cmake", "-S", user, "-B", user, f"-DCMAKE_PREFIX_PATH={(tmp_path / 'installed').rename(tmp_path / 'moved')}")
+    run("cmake", "--build", user)
+    for program in ("shared", "static", "by_pkg_config"):
+        assert run(user / program, "3").endswith("0 of 30 outputs are wrong\n")
 
     spec = source / "kernels.yaml"
     spec.write_text(spec.read_text().replace("m: 96", "m: 48"))

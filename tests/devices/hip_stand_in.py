@@ -47,7 +47,7 @@ class StandIn:
     def __init__(self, path, folder):
         self.manifest = Manifest(folder)
         self.memories = [EmulatedDevice(find_target(arch.partition(":")[0])) for _, arch, _ in GPUS]
-        self.current, self.last_error = 0, 0
+        self.current, self.last_error, self.capture_mode = 0, 0, 0
         self.version = 60443482  # ROCm 6.4
         self.failures = {}  # function -> status
         self.capacity = math.inf  # of each GPU's memory
@@ -92,7 +92,7 @@ class StandIn:
     def _destroy(self, handle):
         del self.objects[handle]
 
-    hipStreamDestroy = hipEventDestroy = hipGraphDestroy = hipGraphExecDestroy = _destroy
+    hipStreamDestroy = hipEventDestroy = hipGraphDestroy = hipGraphExecDestroy = hipModuleUnload = _destroy
 
     def hipGetLastError(self):
         self.last_error = 0
@@ -182,6 +182,10 @@ class StandIn:
 
     def hipStreamIsCapturing(self, stream, status):
         store(status, "i", stream in self.capturing)
+
+    def hipThreadExchangeStreamCaptureMode(self, mode):
+        wanted = ctypes.c_int.from_address(mode)
+        self.capture_mode, wanted.value = wanted.value, self.capture_mode
 
     def hipStreamWaitEvent(self, stream, event, flags):
         self.waits.append((stream, self._own(event)[-1][0]))

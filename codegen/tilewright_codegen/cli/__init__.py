@@ -12,7 +12,7 @@ import typer
 
 import tilewright
 
-from . import building, doctor, measuring, querying, report, shipping, show, tuning, workload
+from . import building, doctor, linking, measuring, querying, report, shipping, show, tuning, workload
 from .output import BAD_INPUT, FAILED, warn
 
 app = typer.Typer(
@@ -37,6 +37,7 @@ app.command()(tuning.cover)
 app.command()(tuning.tune)
 app.command()(building.seal)
 app.command()(shipping.pack)
+app.command()(linking.link)
 app.command()(shipping.export)
 app.command()(report.report)
 app.command()(doctor.doctor)

@@ -1,8 +1,13 @@
 # tilewright_add_library(<name> SPECS <file or folder>... [TARGETS <target>...] [WORKLOADS <file>...]
-#                        [DTYPE <type>] [TUNING_DB <file>] [STATIC_SHAPES] [OUTPUT_DIRECTORY <dir>] [JOBS <count>])
+#                        [DTYPE <type>] [TUNING_DB <file>] [STATIC_SHAPES] [BLAS] [OUTPUT_DIRECTORY <dir>]
+#                        [JOBS <count>])
 #
 # Adds the target <name>, which builds a kernel library. It runs again only when a spec, a workload or the
 # tuning file changes, or a spec joins or leaves a folder. Sets <name>_DIR to the library's folder.
+#
+# A program that links against <name>, <name>::<name> or <name>::static gets <name>.h and the library's C interface.
+# The target <name>_linked makes those files, in the folder <name>_LINKED_DIR, once a program needs them.
+#
 # TILEWRIGHT_COMMAND says how to start tilewright.
 
 if(NOT TILEWRIGHT_COMMAND)
@@ -26,8 +31,36 @@ function(_tilewright_input_files result)
   set(${result} "${files}" PARENT_SCOPE)
 endfunction()
 
+# Adds <name>_linked, which runs `tilewright link` with the further arguments, and the targets to link against.
+function(_tilewright_link name library folder inputs)
+  string(MAKE_C_IDENTIFIER "${name}" c_name)
+  set(shared "${folder}/lib/lib${c_name}.so")
+  set(static "${folder}/lib/lib${c_name}.a")
+  add_custom_command(
+    OUTPUT "${shared}" "${static}"
+    BYPRODUCTS "${folder}/include/${c_name}.h" "${folder}/include/tilewright.h"
+    COMMAND ${TILEWRIGHT_COMMAND} link "--library=${library}" "--name=${c_name}" "--out=${folder}" ${ARGN}
+    COMMAND "${CMAKE_COMMAND}" -E touch "${shared}" "${static}"
+    DEPENDS "${library}/manifest.json" ${inputs}
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    COMMENT "Linking the kernel library ${name}"
+    VERBATIM)
+  add_custom_target(${name}_linked DEPENDS "${shared}" "${static}")
+  add_dependencies(${name}_linked ${name})
+
+  file(MAKE_DIRECTORY "${folder}/include")
+  add_library(${name}::${name} SHARED IMPORTED GLOBAL)
+  set_target_properties(${name}::${name} PROPERTIES IMPORTED_LOCATION "${shared}" IMPORTED_SONAME "lib${c_name}.so")
+  add_library(${name}::static STATIC IMPORTED GLOBAL)
+  set_target_properties(${name}::static PROPERTIES IMPORTED_LOCATION "${static}" INTERFACE_LINK_LIBRARIES "m;dl;pthread")
+  foreach(imported ${name}::${name} ${name}::static)
+    set_target_properties(${imported} PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "${folder}/include")
+    add_dependencies(${imported} ${name}_linked)
+  endforeach()
+endfunction()
+
 function(tilewright_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC_SHAPES" "OUTPUT_DIRECTORY;JOBS;TUNING_DB;DTYPE"
+  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC_SHAPES;BLAS" "OUTPUT_DIRECTORY;JOBS;TUNING_DB;DTYPE"
                         "SPECS;TARGETS;WORKLOADS")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tilewright_add_library(${name}) does not take: ${arg_UNPARSED_ARGUMENTS}")
@@ -48,9 +81,17 @@ function(tilewright_add_library name)
     list(APPEND options --static)
   endif()
 
+  set(link_options ${arg_TUNING_DB})
+  if(arg_BLAS)
+    list(APPEND link_options --blas)
+  endif()
+  if(CMAKE_CROSSCOMPILING)
+    list(APPEND link_options "--arch=${CMAKE_SYSTEM_PROCESSOR}")
+  endif()
+
   # Times alone miss a spec that has gone, or that came with an old date. This list is rewritten only when it changes.
   set(listing "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${name}_inputs.txt")
-  file(WRITE "${listing}.new" "${inputs}\n${options}\n")
+  file(WRITE "${listing}.new" "${inputs}\n${options}\n${link_options}\n")
   configure_file("${listing}.new" "${listing}" COPYONLY)
 
   # A build leaves an unchanged manifest alone, so the touch is what tells the build tool that it ran.
@@ -62,6 +103,14 @@ function(tilewright_add_library name)
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Building the kernel library ${name}"
     VERBATIM)
-  add_custom_target(${name} ALL DEPENDS "${folder}/manifest.json")
+  if(CMAKE_VERSION VERSION_LESS 3.19)  # an interface library cannot yet be built
+    add_custom_target(${name} ALL DEPENDS "${folder}/manifest.json")
+  else()
+    add_library(${name} INTERFACE "${folder}/manifest.json")
+    target_link_libraries(${name} INTERFACE ${name}::${name})
+  endif()
+  set(linked "${CMAKE_CURRENT_BINARY_DIR}/${name}_linked_files")
+  _tilewright_link(${name} "${folder}" "${linked}" "${inputs}" ${link_options})
+  set(${name}_LINKED_DIR "${linked}" PARENT_SCOPE)
   set(${name}_DIR "${folder}" PARENT_SCOPE)
 endfunction()

@@ -34,16 +34,16 @@ class Clang:
         with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
             folder = Path(name)
             (folder / "kernel.cpp").write_text(source, encoding="utf-8")
-            _run([*self.compiler, *flags, "-S", "kernel.cpp", "-o", "kernel.s"], folder)
-            _run([*self.compiler, *assembler_flags, "-c", "kernel.s", "-o", "kernel.o"], folder)
-            _run([*self.linker, "-shared", *linker_flags, "kernel.o", "-o", "kernel.so"], folder)
+            run_tool([*self.compiler, *flags, "-S", "kernel.cpp", "-o", "kernel.s"], folder)
+            run_tool([*self.compiler, *assembler_flags, "-c", "kernel.s", "-o", "kernel.o"], folder)
+            run_tool([*self.linker, "-shared", *linker_flags, "kernel.o", "-o", "kernel.so"], folder)
             return (folder / "kernel.so").read_bytes(), (folder / "kernel.s").read_text(encoding="utf-8")
 
     def intermediate(self, source: str, flags: Sequence[str]) -> str:
         """The source as LLVM text."""
         with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
             Path(name, "kernel.cpp").write_text(source, encoding="utf-8")
-            return _run([*self.compiler, *flags, "-S", "-emit-llvm", "kernel.cpp", "-o", "-"], Path(name))
+            return run_tool([*self.compiler, *flags, "-S", "-emit-llvm", "kernel.cpp", "-o", "-"], Path(name))
 
 
 @functools.cache
@@ -51,8 +51,8 @@ def find_clang(command: str | None) -> Clang:
     """The clang that this command starts; with None, ziglang's."""
     if command:
         program = str(Path(command).absolute()) if "/" in command else command
-        linker = _run([program, "-print-prog-name=ld.lld"]).strip()
-        return Clang((program,), (linker,), _run([program, "--version"]).partition("\n")[0])
+        linker = run_tool([program, "-print-prog-name=ld.lld"]).strip()
+        return Clang((program,), (linker,), run_tool([program, "--version"]).partition("\n")[0])
     package = util.find_spec("ziglang")
     if package is None or package.origin is None:
         raise CompileError("no compiler for CPUs and AMD GPUs: reinstall tilewright, or name a clang with --clang")
@@ -60,7 +60,7 @@ def find_clang(command: str | None) -> Clang:
     return Clang((zig, "clang"), (zig, "ld.lld"), f"clang of ziglang {metadata.version('ziglang')}")
 
 
-def _run(command: Sequence[str], folder: Path | None = None) -> str:
+def run_tool(command: Sequence[str], folder: Path | None = None) -> str:
     try:
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:

@@ -24,7 +24,8 @@ _OTHERS = """
     uint ulong ushort u_int u_long u_char u_short fd_set timeval timespec min max rsqrt rsqrtf norm half dim3
     threadIdx blockIdx blockDim gridDim warpSize Address Shape at run launch encode
 """
-_TAKEN = {*_KEYWORDS.split(), *_HEADERS.split(), *_OTHERS.split()}
+SYSTEM_HEADERS = frozenset(_HEADERS.split())
+_TAKEN = {*_KEYWORDS.split(), *SYSTEM_HEADERS, *_OTHERS.split()}
 # Types, error numbers, limits, the GPUs' vector types, and the functions of their runtimes and of OpenMP.
 _RESERVED = re.compile(
     r"(u?int\w*|[a-z]*size|ptrdiff|w?char\d*|l*div|time|clock|off|pid|mode|key|id|dev|max_align)_t"

@@ -89,7 +89,7 @@ class Catalog:
         if instance.kind != query.kind:
             raise Refusal(f"it is for {describe_kind(instance.kind)}, not for {describe_kind(query.kind)}")
         try:
-            for name, field in self._fields_lacked[instance.op]:
+            for name, field in self.fields_lacked[instance.op]:
                 if query.fields[name] != field.usual:
                     raise Refusal(f"it was built by a tilewright that could not serve {field.feature}; build it again")
             recipe = self.recipes[instance.recipe]
@@ -104,7 +104,7 @@ class Catalog:
             optional = OPERATIONS[query.problem.op].optional_fields
             usual = tuple([name for name, field in optional.items() if query.fields[name] == field.usual])
             known = self._rankings.get((query.kind, disabled, usual))
-            instances, ranking, preferences = known or self._ranking(query.kind, disabled, usual)
+            instances, ranking, preferences = known or self.ranking(query.kind, disabled, usual)
             costs = ranking(scope := self._scope(query))
             return Estimates(instances, costs, preferences.ranks(costs, scope))
         except SIGNS_OF_DAMAGE as error:
@@ -123,7 +123,7 @@ class Catalog:
                 continue
 
     @cached_property
-    def _fields_lacked(self) -> dict[str, list[tuple[str, OptionalField]]]:
+    def fields_lacked(self) -> dict[str, list[tuple[str, OptionalField]]]:
         """For each operation, the optional fields that the library's kernels know nothing of."""
         return {
             op: [each for each in operation.optional_fields.items() if each[0] not in self._optional_fields(op)]
@@ -149,7 +149,7 @@ class Catalog:
         later = self._later_fields[query.problem.op]
         return later | query.scope if later else query.scope
 
-    def _ranking(
+    def ranking(
         self, kind: tuple[str, ...], disabled: tuple[str, ...], usual: tuple[str, ...]
     ) -> tuple[list[Instance], Ranking, Preferences]:
         """For problems in which these optional fields have their usual values. They then pay nothing for them."""

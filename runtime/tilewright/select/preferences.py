@@ -22,14 +22,14 @@ class Preferences:
             ({"parameters": [], "rules": [], "cost": recipe.get("preference", 0)}, instances)
             for recipe, instances in runs
         ]
-        self._values = Ranking(as_costs, compiler) if opinionated else None
+        self.values = Ranking(as_costs, compiler) if opinionated else None
 
     def ranks(self, costs: "np.ndarray[Any, Any]", scope: Scope) -> "np.ndarray[Any, Any]":
         """The costs, with that of each instance raised just above those of the preferred ones of its family."""
         contested = [members for members in self._families if costs[members].min() < math.inf]
-        if not contested or not self._values:
+        if not contested or not self.values:
             return costs
-        values, ranks = self._values(scope), costs.copy()
+        values, ranks = self.values(scope), costs.copy()
         for members in contested:
             accepted = members[costs[members] < math.inf]
             floor = 0.0

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,17 @@ class _Node:
     height: int = 0
     waiting: int = 0  # for so many operands
     users: list["_Node"] = field(default_factory=list)
+
+
+class Program(NamedTuple):
+    """A ranking as data. Its vector holds the `fields`, the `known` numbers, and then each step's results."""
+
+    size: int
+    fields: Sequence[str]
+    known: "np.ndarray[Any, Any]"
+    #: Each has an operator, and a row of places for each operand.
+    steps: Sequence[tuple[str, "np.ndarray[Any, Any]"]]
+    results: "np.ndarray[Any, Any]"
 
 
 def _truth(node: _Node) -> bool | None:
@@ -77,6 +88,10 @@ class Ranking:
         estimates: np.ndarray[Any, Any] = np.fmin(vector[self._results], math.inf)
         self._idle.append((vector, program))
         return estimates
+
+    def program(self) -> Program:
+        steps = [(operator, operands) for steps in self._rounds for operator, operands, _ in steps]
+        return Program(self._size, self._fields, self._known, steps, self._results)
 
     def _workbench(self) -> tuple[Any, list[Step]]:
         """A vector, and the calls on it. The steps of a round need none of each other, so they share one gather."""

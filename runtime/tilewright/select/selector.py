@@ -16,12 +16,12 @@ from ..manifest.launches import Solution
 from ..manifest.reader import without_epilogue
 from ..manifest.recipes import Refusal
 from ..problems import Problem
-from ..settings import Steering, steering, user_path
+from ..settings import steering, user_path
 from .catalog import Catalog, Estimates, Query, Site, describe_kind, is_disabled
 from .tuning import Record, Table, parse_records, read_tuning_file
 
 #: A nearby tuned instance is taken unless, by the model, it fits the new problem this much worse than its own.
-_NEARBY_SLACK = 1.1
+NEARBY_SLACK = 1.1
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Selector:
             return choice
         if query.batch_invariant:
             return self._invariant(query, settings.disabled)
-        tables = self._tables_for(query, settings)
+        tables = self.tables(query.site, query.kind, settings.tuning_file)
         # Where a problem with a formula has not been tuned, the same product without it may have been.
         likes = [query, Query(query.problem.without_formula(), query.site)] if query.problem.epilogue else [query]
         for like, (reason, table) in product(likes, tables.items()):
@@ -171,7 +171,7 @@ class Selector:
 
     def _is_within_reach(self, estimate: float, best: float, record: Record, site: Site) -> bool:
         """The model's error is at least 1, and takes a ranking of its own to work out."""
-        return estimate <= best * _NEARBY_SLACK or estimate <= best * self._model_error(record, site) * _NEARBY_SLACK
+        return estimate <= best * NEARBY_SLACK or estimate <= best * self._model_error(record, site) * NEARBY_SLACK
 
     def _model_error(self, record: Record, site: Site) -> float:
         """By how much the model underrates a tuned winner at its own problem."""
@@ -235,21 +235,26 @@ class Selector:
             "A spec with `mnk_padding` and `repack: true` takes any size and layout"
         )
 
-    def _tables_for(self, query: Query, settings: Steering) -> dict[str, Table]:
-        site = query.site
-        key = site, query.kind, settings.tuning_file
+    def tables(self, site: Site, kind: tuple[str, ...], tuning_file: str = "") -> dict[str, Table]:
+        """The tuned and the shipped records for a kind. The selector's own tuning file stands over this one."""
+        key = site, kind, tuning_file
         if key not in self._tables:
-            path = self._tuning_file or (user_path(settings.tuning_file) if settings.tuning_file else None)
+            path = self._tuning_file or (user_path(tuning_file) if tuning_file else None)
             if path and path not in self._records:
                 self._records[path] = self._read_tuning_file(path)
-            names = self._record_names(self.catalog.kinds.get(query.kind, ()))
-            names = {without_epilogue(name): own for name, own in names.items() if query.problem.epilogue} | names
+            names = self._record_names(self.catalog.kinds.get(kind, ()))
+            has_formula = bool(kind[5])
+            names = {without_epilogue(name): own for name, own in names.items() if has_formula} | names
             records = self._records[path] if path else []
             tuned = (each for each in records if site.device in (None, each.device) and each.instance in names)
             contents = map(self._manifest.read, self._manifest.tables)
             shipped = (each for content in contents for _, each in parse_records(content, names)[0])
             self._tables[key] = {"tuned": _table(tuned, names), "shipped": _table(shipped, names)}
         return self._tables[key]
+
+    def tuned_devices(self) -> list[str]:
+        """Those of the tuning files that `tables` has read."""
+        return sorted({each.device for records in self._records.values() for each in records})
 
     def _record_names(self, instances: Iterable[Instance]) -> dict[str, str]:
         """Each name under which a record may stand, to the instance's own: a base's records apply too."""

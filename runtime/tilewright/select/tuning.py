@@ -134,6 +134,10 @@ class Table:
             for key, members in alike.items()
         }
 
+    @property
+    def records(self) -> list[Record]:
+        return list(self._exact.values())
+
     def exact(self, problem: Problem, fields: Fields) -> Record | None:
         return self._exact.get(problem_key(problem, fields)) if self._exact else None
 

@@ -1,0 +1,203 @@
+// The C side of the matrix product. It follows tilewright/ops/gemm/problem.py.
+
+static const char* const GEMM_LAYOUTS[] = {"rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc", NULL};
+static const char* const GEMM_SCALES[] = {"none", "scalar", "vector", NULL};
+static const char* const PART_NAMES[] = {"b", "b1", "b2"};
+enum { MATRIX_A, MATRIX_B, MATRIX_C };  // the keys and the fields of these three stand in this order
+
+static bool is_row_major(int layout, int matrix) { return GEMM_LAYOUTS[layout][matrix] == 'r'; }
+
+static void dense_matrix(const int64_t* shape, bool is_by_rows, int64_t* strides) {
+    dense_strides(shape, is_by_rows ? (const int[]){0, 1, 2} : (const int[]){0, 2, 1}, 3, strides);
+}
+
+static tw_status settle_gate(Problem* problem, int64_t n, int* gating) {
+    TRY(one_of(problem, GEMM_GATING, GATINGS, gating));
+    if (!problem->is_gated) return *gating ? invalid("gating=%s needs an epilogue that uses gate and up", GATINGS[*gating]) : TW_OK;
+    if (n % 2) return invalid("a gate splits the columns in two, so n must be even, not %" PRId64, n);
+    return problem->fields[FIELD_BETA] != 0 ? invalid("with a gate, beta must be 0; pass out as an operand of the formula") : TW_OK;
+}
+
+static tw_status settle_parts(Problem* problem, int64_t n, int64_t* widths, int* count) {
+    int64_t sum = 0;
+    *count = problem->given.values[GEMM_PARTS].count;
+    for (int i = 0; i < *count && i < COUNT(PART_NAMES); ++i) {
+        TRY(whole_number(problem, GEMM_PARTS, i, 0, 0, &widths[i]));
+        sum += widths[i];
+    }
+    if (*count && (*count > COUNT(PART_NAMES) || sum != n)) return invalid("parts are up to 3 widths that add up to n = %" PRId64, n);
+    for (int part = 1; part < COUNT(PART_NAMES); ++part) {
+        const int given = problem->given.values[GEMM_B1_STRIDES + part - 1].count;
+        if (given && (part >= *count || given != 3))
+            return invalid("%s_strides needs %d parts, and has 3 values: for the batch, k and n", PART_NAMES[part], part + 1);
+    }
+    if (!*count) widths[(*count)++] = n;
+    return TW_OK;
+}
+
+// Keys that make no difference are dropped.
+static tw_status settle_matrix(Problem* problem, int matrix, bool is_by_rows, Array* array) {
+    const int64_t lines = array->shape[is_by_rows ? 1 : 2], length = array->shape[is_by_rows ? 2 : 1];
+    int64_t inc, ld, stride, align;
+    TRY(whole_number(problem, GEMM_INCA + matrix, 0, -MOST_ELEMENTS, 1, &inc));
+    TRY(whole_number(problem, GEMM_LDA + matrix, 0, -MOST_ELEMENTS, 0, &ld));
+    TRY(whole_number(problem, GEMM_STRIDE_A + matrix, 0, -MOST_ELEMENTS, 0, &stride));
+    if (length <= 1) unset(&problem->given, GEMM_INCA + matrix), inc = 1;
+    if (lines <= 1) unset(&problem->given, GEMM_LDA + matrix);
+    if (array->shape[0] <= 1) unset(&problem->given, GEMM_STRIDE_A + matrix);
+    if (!is_given(problem, GEMM_LDA + matrix)) ld = times(length, llabs(inc));
+    if (!is_given(problem, GEMM_STRIDE_A + matrix)) stride = times(lines, llabs(ld));
+    const int align_key = is_given(problem, GEMM_ALIGN_A + matrix) ? GEMM_ALIGN_A + matrix : GEMM_ALIGN;
+    TRY(whole_number(problem, align_key, 0, 1, FULL_ALIGNMENT, &align));
+    TRY(alignment(key_name(problem, align_key), align, array->dtype, &array->align));
+    memcpy(array->strides, (int64_t[]){stride, is_by_rows ? ld : inc, is_by_rows ? inc : ld}, 3 * sizeof(int64_t));
+    TRY(add_array(problem, array));
+    set_fields(problem, GEMM_FIELD_A_STRIDE_BATCH + 3 * matrix, array->strides, 3);
+    problem->fields[GEMM_FIELD_A_ALIGN + matrix] = array->align;
+    return TW_OK;
+}
+
+static tw_status settle_later_part(Problem* problem, int part, int64_t width, bool is_by_rows, Array array) {
+    const int key = GEMM_B1_STRIDES + part - 1;
+    int64_t dense[3];
+    array.name = PART_NAMES[part];
+    array.shape[2] = width;
+    dense_matrix(array.shape, is_by_rows, dense);
+    for (int axis = 0; axis < 3; ++axis) TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, dense[axis], &array.strides[axis]));
+    TRY(add_array(problem, &array));
+    if (is_empty(&array)) unset(&problem->given, key);
+    set_fields(problem, GEMM_FIELD_B1_STRIDE_BATCH + 3 * (part - 1), array.strides, 3);
+    problem->fields[GEMM_FIELD_B_COLUMNS + part] = (double)width;
+    return TW_OK;
+}
+
+static tw_status settle_scale(Problem* problem, int matrix, int64_t length) {
+    const char* name = key_name(problem, GEMM_SCALE_A + matrix);
+    int kind;
+    TRY(one_of(problem, GEMM_SCALE_A + matrix, GEMM_SCALES, &kind));
+    problem->fields[GEMM_FIELD_SCALE_A_KIND + matrix] = kind;
+    if (kind && !DTYPES[problem->dtype].has_scales)
+        return invalid("%s is for 8-bit inputs, not %s; use alpha", name, DTYPES[problem->dtype].name);
+    return kind ? add_vector(problem, name, kind == 1 ? 1 : length, DTYPE_F32) : TW_OK;
+}
+
+static tw_status settle_gemm(Problem* problem) {
+    int64_t sizes[4], widths[COUNT(PART_NAMES)];
+    int layout, gating, parts;
+    for (int i = 0; i < 4; ++i) TRY(whole_number(problem, GEMM_M + i, 0, 0, 1, &sizes[i]));
+    const int64_t m = sizes[0], n = sizes[1], k = sizes[2], batch = sizes[3];
+    set_fields(problem, GEMM_FIELD_M, sizes, 4);
+    TRY(settle_types(problem));
+    TRY(one_of(problem, GEMM_LAYOUT, GEMM_LAYOUTS, &layout));
+    TRY(finite_number(problem, GEMM_ALPHA, 1, &problem->fields[FIELD_ALPHA]));
+    TRY(finite_number(problem, GEMM_BETA, 0, &problem->fields[FIELD_BETA]));
+    TRY(settle_epilogue(problem, true));
+    TRY(settle_gate(problem, n, &gating));
+    TRY(settle_parts(problem, n, widths, &parts));
+    problem->fields[GEMM_FIELD_PARTS] = parts;
+    problem->fields[GEMM_FIELD_B_COLUMNS] = (double)widths[0];
+
+    Array matrices[] = {
+        {.name = "a", .rank = 3, .dtype = problem->dtype, .shape = {batch, m, k}},
+        {.name = "b", .rank = 3, .dtype = problem->dtype, .shape = {batch, k, widths[0]}},
+        {.name = "out", .rank = 3, .dtype = problem->out_dtype, .shape = {batch, m, problem->is_gated ? n / 2 : n}},
+    };
+    for (int i = 0; i < COUNT(matrices); ++i) TRY(settle_matrix(problem, i, is_row_major(layout, i), &matrices[i]));
+    for (int i = 1; i < parts; ++i) TRY(settle_later_part(problem, i, widths[i], is_row_major(layout, MATRIX_B), matrices[MATRIX_B]));
+    if (has_bias(problem)) TRY(add_vector(problem, "bias", n, problem->bias_dtype));
+    TRY(settle_scale(problem, MATRIX_A, m));
+    TRY(settle_scale(problem, MATRIX_B, n));
+
+    memcpy(problem->gemm_sizes, (double[]){(double)batch, (double)m, (double)n, (double)k}, sizeof problem->gemm_sizes);
+    problem->neighbourhood[0] = layout;
+    OperandRules rules = {
+        .axes = {[COLUMN] = 5, [ROW] = 3, [FULL] = 7}, .strides = {[COLUMN] = {0, 0, 1}, [ROW] = {0, 1, 0}}, .fields = {0, 1, 2},
+    };
+    dense_matrix(matrices[MATRIX_C].shape, is_row_major(layout, MATRIX_C), rules.strides[FULL]);
+    return finish_problem(problem, &rules, k, GATINGS[gating]);
+}
+
+static void drop_gate(const Problem* problem, Statement* plain) {
+    if (!problem->is_gated) return;
+    unset(plain, GEMM_GATING);
+    unset(plain, GEMM_LDC);
+    unset(plain, GEMM_STRIDE_C);
+    if (problem->fields[GEMM_FIELD_PARTS] == 1) return;
+    // A gate's two halves run alike whether they are one matrix or two.
+    static const int OF_PARTS[] = {GEMM_LDB, GEMM_STRIDE_B, GEMM_PARTS, GEMM_B1_STRIDES, GEMM_B2_STRIDES};
+    for (int i = 0; i < COUNT(OF_PARTS); ++i) unset(plain, OF_PARTS[i]);
+}
+
+// They depend on B and the formula alone. The first round asks for an instance that takes any A and any output.
+static bool gemm_probes(const Problem* problem, int round, Probes* probes) {
+    static const int KEPT[] = {GEMM_N, GEMM_K, KEY_DTYPE, KEY_OUT_DTYPE, GEMM_LDB, GEMM_INCB, GEMM_PARTS, GEMM_B1_STRIDES,
+                               GEMM_B2_STRIDES, KEY_EPILOGUE, GEMM_GATING};
+    static const int64_t ROWS[] = {67, 1, 100003, 67};
+    static const int LAYOUTS[] = {0, 0, 4, 1, 5};  // of a and c: rr twice, cr, rc and cc
+    if (round == COUNT(LAYOUTS)) return false;
+    const int64_t lda = 6 * (int64_t)problem->fields[GEMM_FIELD_K] + 3, ldc = 6 * (int64_t)problem->fields[GEMM_FIELD_N] + 3;
+    probes->is_general = round == 0;
+    probes->count = probes->is_general ? 4 : 3;
+    for (int i = 0; i < probes->count; ++i) {
+        Statement* probe = &probes->problems[i];
+        start_statement(probe, problem->given.operation);
+        for (int key = 0; key < COUNT(KEPT); ++key) probe->values[KEPT[key]] = problem->given.values[KEPT[key]];
+        for (; probe->operand_count < problem->given.operand_count; ++probe->operand_count) {
+            Operand* operand = &probe->operands[probe->operand_count];
+            *operand = problem->given.operands[probe->operand_count];
+            operand->stride_count = 0;
+            operand->align = FULL_ALIGNMENT;
+        }
+        set_integer(probe, GEMM_M, smaller(ROWS[i], larger(MOST_ELEMENTS / larger(lda, ldc), 1)));
+        set_integer(probe, GEMM_ALIGN_B, (int64_t)problem->fields[GEMM_FIELD_B_ALIGN]);
+        set_text(probe, GEMM_LAYOUT, GEMM_LAYOUTS[LAYOUTS[round] | (problem->neighbourhood[0] & 2)]);
+    }
+    for (int matrix = MATRIX_A; probes->is_general && matrix <= MATRIX_C; matrix += 2) {
+        set_integer(&probes->problems[3], GEMM_INCA + matrix, 3);
+        set_integer(&probes->problems[3], GEMM_LDA + matrix, matrix == MATRIX_A ? lda : ldc);
+        set_integer(&probes->problems[3], GEMM_ALIGN_A + matrix, 1);
+    }
+    return true;
+}
+
+static tw_status read_gemm_call(const void* arguments, Call* call) {
+    tw_gemm_args args;
+    TRY(copy_struct(arguments, &args, sizeof args, offsetof(tw_gemm_args, b2_strides) + sizeof args.b2_strides));
+    if (args.part_count > COUNT(PART_NAMES)) return invalid("B has at most 3 parts, not %zu", args.part_count);
+    call->options = args.options;
+    give_size(call, GEMM_M, args.m);
+    give_size(call, GEMM_N, args.n);
+    give_size(call, GEMM_K, args.k);
+    give_integer(call, GEMM_BATCH, args.batch, 1);
+    give_text(call, KEY_DTYPE, args.dtype);
+    give_text(call, KEY_OUT_DTYPE, args.out_dtype);
+    give_text(call, GEMM_LAYOUT, args.layout);
+    const int64_t ld[] = {args.lda, args.ldb, args.ldc}, inc[] = {args.inca, args.incb, args.incc};
+    const int64_t stride[] = {args.stride_a, args.stride_b, args.stride_c};
+    const int later_align = (int)smaller(give_buffer(call, "b1", args.b1), give_buffer(call, "b2", args.b2));
+    const int64_t align[] = {give_buffer(call, "a", args.a), smaller(give_buffer(call, "b", args.b), later_align),
+                             give_buffer(call, "out", args.out)};
+    for (int matrix = MATRIX_A; matrix <= MATRIX_C; ++matrix) {
+        give_integer(call, GEMM_LDA + matrix, ld[matrix], TW_DEFAULT);
+        give_integer(call, GEMM_INCA + matrix, inc[matrix], 1);
+        give_integer(call, GEMM_STRIDE_A + matrix, stride[matrix], TW_DEFAULT);
+        give_integer(call, GEMM_ALIGN_A + matrix, align[matrix], FULL_ALIGNMENT);
+    }
+    give_real(call, GEMM_ALPHA, args.alpha, 1);
+    give_real(call, GEMM_BETA, args.beta, 0);
+    give_bias(call, args.bias, args.bias_dtype);
+    give_text(call, KEY_ACTIVATION, args.activation);
+    give_buffer(call, "scale_a", args.scale_a);
+    give_buffer(call, "scale_b", args.scale_b);
+    give_text(call, GEMM_SCALE_A, args.scale_a_kind);
+    give_text(call, GEMM_SCALE_B, args.scale_b_kind);
+    give_sizes(call, GEMM_PARTS, args.parts, (int)args.part_count);
+    give_sizes(call, GEMM_B1_STRIDES, args.b1_strides, 3);
+    give_sizes(call, GEMM_B2_STRIDES, args.b2_strides, 3);
+    give_text(call, GEMM_GATING, args.gating);
+    return give_formula(call, args.epilogue, args.operands, args.operand_count, 3);
+}
+
+static const OperationCode gemm_code = {settle_gemm, drop_gate, gemm_probes, read_gemm_call};
+
+tw_status tw_gemm(const tw_library* library, const tw_gemm_args* args) { return forward_call(library, "gemm", args); }

@@ -1,0 +1,136 @@
+"""`driver_scenarios.py NAME STAND_IN LIBRARY PROGRAM` runs a linked library on a stand-in driver, in its own process."""
+
+import contextlib
+import ctypes
+import json
+import os
+import runpy
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import tilewright
+from tilewright.manifest.launches import FORMATS
+
+name, stand_in, folder, program = sys.argv[1:]
+c = ctypes.CDLL(program)
+c.kernels_library.restype, c.tw_last_error.restype = ctypes.c_void_p, ctypes.c_char_p
+STREAM, DEVICE_ERROR, OUT_OF_MEMORY = 0x77000, 3, 4
+
+
+def gemm(target, m, n, k, *handles):
+    return c.gpu_gemm(target.encode(), m, n, k, *map(ctypes.c_void_p, handles))
+
+
+def hip():
+    stand_ins = runpy.run_path(Path(__file__).parents[1] / "devices/hip_stand_in.py")
+    driver = stand_ins["StandIn"](stand_in, folder)
+    memory = driver.memories[1]
+    driver.objects[STREAM] = 1, "stream"
+    a, b = (np.random.default_rng(0).integers(-5, 6, shape).astype(np.float16) for shape in ((40, 35), (35, 33)))
+    out = np.empty((40, 33), np.float16)
+    addresses = [memory.allocate(each.nbytes, 0) for each in (a, b, out)]
+
+    def multiply(expected=0):
+        out[...] = np.nan
+        for address, array in zip(addresses, (a, b, out), strict=True):
+            memory.upload(address, array.ctypes.data, array.nbytes, 0)
+        assert gemm("gfx942", 40, 33, 35, *addresses, STREAM) == expected, c.tw_last_error()
+        assert (driver.current, driver.last_error, driver.capture_mode) == (0, 0, 0)
+
+    def is_right():
+        memory.download(out.ctypes.data, addresses[2], out.nbytes, 0)
+        return (out == a.astype(np.float32) @ b).all()
+
+    driver.failures = {"hipModuleLoadData": stand_ins["INVALID_IMAGE"]}
+    multiply(DEVICE_ERROR)
+    driver.failures, driver.capacity = {}, 0
+    multiply(OUT_OF_MEMORY)
+    assert not driver.launches
+    driver.capacity, driver.capturing[STREAM] = 1 << 30, []
+    multiply()
+    assert not is_right()
+    for work in driver.capturing.pop(STREAM):
+        work()
+    assert is_right()
+    assert len(driver.launches) > 1  # these sizes need repacking
+    assert {launch[:2] for launch in driver.launches} == {(1, STREAM)}
+    driver.calls.clear()
+    for _ in range(2):
+        multiply()
+        assert is_right()
+    assert [driver.calls[each] for each in ("hipModuleLoadData", "hipMalloc", "hipStreamWaitEvent")] == [0, 1, 1]
+    if not (child := os.fork()):
+        os._exit(gemm("gfx942", 40, 33, 35, *addresses, STREAM) != DEVICE_ERROR or b"forked" not in c.tw_last_error())
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@contextlib.contextmanager
+def printed():
+    lines = []
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 1)
+        yield lines
+        file.seek(0)
+        lines += map(json.loads, file)
+
+
+def cuda():
+    driver, lib = ctypes.CDLL(stand_in), tilewright.load(folder)
+    counts = (ctypes.c_int * 16).in_dll(driver, "parameter_counts")
+    launches, pushed, relaxed, allocated, result = (
+        ctypes.c_int.in_dll(driver, each) for each in ("launches", "pushed", "relaxed", "allocated", "launch_result")
+    )
+    seen = set()
+    for line in (
+        "gemm m=4096 n=4096 k=512 dtype=f16 bias=1 alpha=0.3",
+        "gemm m=64 n=64 k=16384 dtype=f16",
+        "gemm m=61 n=67 k=71 dtype=f16",
+        "conv n=4 c=64 k=64 image=14x14 filter=3 pad=1 stride=2 dtype=f16 layout=nhwc",
+    ):
+        solution, plan = lib.choose(line).solution, ctypes.c_void_p()
+        addresses = {
+            name: at << 40 for at, name in enumerate((*tilewright.parse_problem(line).operands, "workspace"), 1)
+        }
+        names = [ctypes.create_string_buffer(name.encode()) for name in addresses][:-1]
+        pairs = zip(map(ctypes.addressof, names), addresses.values(), strict=False)
+        buffers = b"".join(struct.pack("2Q", *pair) for pair in pairs)
+        launches.value, counts[: len(solution.launches)] = 0, [len(each.arguments) for each in solution.launches]
+        assert not c.tw_plan_create(ctypes.c_void_p(c.kernels_library()), line.encode(), None, ctypes.byref(plan))
+        with printed() as calls:
+            handles = map(ctypes.c_void_p, (addresses["workspace"], STREAM))
+            assert not c.tw_plan_launch(plan, buffers, ctypes.c_size_t(len(names)), *handles), c.tw_last_error()
+        maps = {each.pop("map"): each for each in calls if "map" in each}
+        for wanted, made in zip(solution.launches, (each for each in calls if "symbol" in each), strict=True):
+            check_launch(wanted, made, maps, addresses)
+            seen |= {"cluster"} if made["cluster"] != [1, 1, 1] else set()
+        seen |= {each["mode"] for each in maps.values()}
+    assert seen == {"cluster", "tiled", "im2col"}
+    counts[:] = [0] * 16
+    with printed():
+        for result.value, status in ((0, 0), (719, DEVICE_ERROR)):
+            assert gemm("h100", 61, 67, 71, 1 << 40, 2 << 40, 3 << 40, STREAM) == status
+            assert (pushed.value, relaxed.value, allocated.value) == (0, 0, 0)
+    assert b"failed with CUDA_ERROR_STAND_IN" in c.tw_last_error()
+
+
+def check_launch(wanted, made, maps, addresses):
+    keys = ("symbol", "grid", "block", "cluster", "shared_bytes")
+    assert {key: made[key] for key in keys} == {key: wanted.to_json()[key] for key in keys}
+    assert (made["stream"], made["dependent"]) == (STREAM, wanted.attributes.get("dependent_launch", 0))
+    for at, argument in enumerate(wanted.arguments):
+        content = bytes(made[str(at)])
+        address = 0 if argument.slot is None else addresses[argument.buffer] + argument.byte_offset
+        if argument.type != "tensor_map":
+            value = address if argument.type == "pointer" else argument.value
+            assert content.startswith(struct.pack(FORMATS[argument.type], value)), argument
+        elif address:
+            assert maps[content[0]] == json.loads(json.dumps({**argument.value, "address": address}))
+        else:
+            assert not any(content)
+
+
+globals()[name]()
