@@ -28,6 +28,9 @@ def test_the_example_builds_and_regenerates_only_when_its_spec_changes(root, tmp
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     source, binary = shutil.copytree(root / "examples/cmake", tmp_path / "my project"), tmp_path / "my build"
+    (source / "tuned.jsonl").write_text("")
+    project = source / "CMakeLists.txt"
+    project.write_text(project.read_text().replace("TARGETS cpu", "TARGETS cpu TUNING_DB tuned.jsonl"))
     found = f"-Dtilewright_DIR={run_cli('cmake-dir').stdout.strip()}", f"-DTILEWRIGHT_COMMAND={';'.join(cli_command)}"
     run("cmake", "-S", source, "-B", binary, *found)
     assert "Building the kernel library" in run("cmake", "--build", binary)
@@ -36,6 +39,9 @@ def test_the_example_builds_and_regenerates_only_when_its_spec_changes(root, tmp
         printed = run(binary / "engine", str(batch)).splitlines()
         assert (printed[0], printed[-1]) == (instance.name, f"0 of {batch * 10} outputs are wrong")
     assert "kernel library" not in run("cmake", "--build", binary)
+
+    (source / "tuned.jsonl").write_text("# changed\n")
+    assert "Linking the kernel library" in run("cmake", "--build", binary)
 
     # Where it is installed, CMake and pkg-config find it with no Python.
     run("cmake", "--install", binary, "--prefix", tmp_path / "installed")

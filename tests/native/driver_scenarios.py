@@ -1,4 +1,4 @@
-"""`driver_scenarios.py NAME STAND_IN LIBRARY PROGRAM` runs a linked library on a stand-in driver, in its own process."""
+"""`driver_scenarios.py NAME STAND_IN LIBRARY PROGRAM` runs a linked library on a stand-in for a driver."""
 
 import contextlib
 import ctypes

@@ -18,7 +18,7 @@ FORMULA = 'epilogue="where(0 < gate <= 16, -up, s) * 0.5 + out" operands=s:scala
         "gemm m=33 n=20 k=9 batch=3 layout=ccc inca=-2 incc=3 stride_b=0 align=4",
         "gemm m=5 n=7 k=0 beta=2",
         f"gemm m=40 n=66 k=19 parts=30x30x6 {FORMULA}column",
-        'conv n=2 c=6 k=10 groups=2 image=9x7 filter=3x2 pad=1 stride=2x1 bias=1 epilogue="relu(r + acc)" operands=r:full',
+        'conv n=2 c=6 k=10 groups=2 image=9x7 filter=3x2 pad=1 stride=2 bias=1 epilogue="relu(r+acc)" operands=r:full',
     ],
 )
 def test_plans_are_right(cpu_folder, link_once, c_plan, line):

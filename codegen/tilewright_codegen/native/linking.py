@@ -45,7 +45,7 @@ def link(
     """Writes `lib/libNAME.so` and `.a`, `include/NAME.h` and `tilewright.h`, and files for CMake and pkg-config.
 
     `db` is a tuning file to build in, and `blas` adds the BLAS names. `cc` starts a C compiler to use in place of
-    ziglang's. Without `binaries`, the result chooses instances but launches none, and the library need only be generated.
+    ziglang's. Without `binaries`, the result chooses instances but launches none, and needs no built library.
     """
     _check_name(name)
     manifest, out, tuning_file = Manifest(library), user_path(out), None if db is None else user_path(db)

@@ -110,9 +110,10 @@ class Tables:
                 entries = ",\n".join(map(_initializer, rows))
                 lines.append(f"static const {ROW_TYPES[table]} {table}[] = {{\n{entries}\n}};")
         members |= {f"{table.removesuffix('s')}_count": str(len(self.rows[table])) for table in _COUNTED}
+        designated = ", ".join(f".{key} = {value}" for key, value in members.items())
         lines += [
             "static LibraryState state;",
-            f"static const tw_library library = {{{', '.join(f'.{key} = {value}' for key, value in members.items())}}};",
+            f"static const tw_library library = {{{designated}}};",
             f'__attribute__((visibility("default"))) const tw_library* {name}_library(void) {{ return &library; }}\n',
         ]
         return "\n".join(lines), {f"{table}.bin": content for table, (_, content) in embedded.items()}
