@@ -24,7 +24,7 @@ from .problems import Operand, Problem, as_problem
 from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
 from .select.sites import Sites, target_name
-from .settings import steering_key, user_path
+from .settings import selection_key, user_path
 from .weights import Weight, import_weight
 
 PathLike = str | os.PathLike[str]
@@ -101,7 +101,7 @@ class Library:
         batch_invariant: bool = False,
     ) -> Instance:
         """The instance that a call would run. Needs no device; raises `UnservedError` where none applies."""
-        key = problem, target, deterministic, batch_invariant, steering_key()
+        key = problem, target, deterministic, batch_invariant, selection_key()
         try:
             return self._selected[key]
         except (KeyError, TypeError):
@@ -194,7 +194,7 @@ class Library:
         options, arrays = gemm_call(
             a, b, alpha, beta, bias, scale_a, scale_b, operands, epilogue, gating, activation, out_dtype
         )
-        settings = instance, target, deterministic, batch_invariant, steering_key()
+        settings = instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def grouped_gemm(
@@ -225,7 +225,7 @@ class Library:
         options, arrays = grouped_call(
             (a, b, offsets), alpha, beta, bias, operands, epilogue, gating, activation, out_dtype
         )
-        settings = instance, target, deterministic, batch_invariant, steering_key()
+        settings = instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def experts(
@@ -255,7 +255,7 @@ class Library:
         """
         inputs = x, ids, weights, gate_up, down
         options, arrays = experts_call(inputs, bias, down_bias, operands, epilogue, gating, out_dtype)
-        settings = instance, target, deterministic, batch_invariant, steering_key()
+        settings = instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def import_weight(self, format: str, /, *, group: int | None = None, **tensors: Any) -> Weight:
@@ -326,7 +326,7 @@ class Library:
             raise ArgumentTypeError(f"a convolution takes no {', '.join(unknown)}")
         rest = *hashable(window), layout, hashable(shape), activation, out_dtype, None
         options, arrays = conv_call(direction, inputs, bias, operands, epilogue, rest)
-        settings = instance, target, deterministic, False, steering_key()
+        settings = instance, target, deterministic, False, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def _resolve(

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from .errors import ArgumentError, TilewrightWarning
 
 MOST_THREADS = 1024
-_NEVER_LOGS = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".py")
+_NEVER_LOGS = re.compile(
+    r"\.(jsonl?|trials|ya?ml|toml|[ct]sv|py|ipynb|sh|md|svg|cmake|[ch](pp)?|cu|hip)", re.IGNORECASE
+)
 
 # The dictionary behind os.environ, whose own `get` takes a microsecond for each variable that is not set.
 _variable = os.environ._data.get  # type: ignore[attr-defined]
@@ -22,25 +24,25 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  # Path.expanduser raises there
 
 
-class Steering(NamedTuple):
+class SelectionSettings(NamedTuple):
     instance: str
     disabled: tuple[str, ...]
     tuning_file: str
 
 
-def steering_key() -> tuple[bytes | None, ...]:
-    """Changes whenever `steering` does, and costs far less."""
+def selection_key() -> tuple[bytes | None, ...]:
+    """Changes whenever `selection_settings` does, and costs far less."""
     return _variable(b"TILEWRIGHT_INSTANCE"), _variable(b"TILEWRIGHT_DISABLE"), _variable(b"TILEWRIGHT_TUNING_DB")
 
 
-def steering() -> Steering:
-    return _steering(steering_key())
+def selection_settings() -> SelectionSettings:
+    return _selection_settings(selection_key())
 
 
 @lru_cache(maxsize=1)
-def _steering(key: tuple[bytes | None, ...]) -> Steering:
+def _selection_settings(key: tuple[bytes | None, ...]) -> SelectionSettings:
     instance, disabled, tuning_file = (os.fsdecode(value or b"").strip() for value in key)
-    return Steering(instance, tuple(re.findall(r"[^\s,;]+", disabled)), tuning_file)
+    return SelectionSettings(instance, tuple(re.findall(r"[^\s,;]+", disabled)), tuning_file)
 
 
 omp_setting = partial(_variable, b"OMP_NUM_THREADS")
@@ -95,7 +97,7 @@ def _prepare_log(path: Path) -> None:
         return
     with path.open("r+b") as file:
         start = file.read(4096)
-        is_other = b"\0" in start or start.startswith(b'{"version"') or path.suffix.lower() in _NEVER_LOGS
+        is_other = b"\0" in start or start.startswith(b'{"version"') or _NEVER_LOGS.fullmatch(path.suffix)
         if is_other and not re.match(rb"\w+ \w+=\d", start):
             raise OSError(f"{path} exists and is not a log; name another file")
         file.seek(-1, os.SEEK_END)

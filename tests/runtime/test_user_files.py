@@ -40,8 +40,9 @@ def test_records_are_read_with_any_line_ending_and_utf16_is_named():
     assert "UTF-16" in parse_records(line.encode("utf-16"))[1][0][1]
 
 
-def test_the_log_damages_no_other_file(build_library, tmp_path, monkeypatch):
-    spec, workload = tmp_path / "spec.yaml", tmp_path / "calls.txt"
+@pytest.mark.parametrize("name", ["spec.yaml", "kernel.CPP", "tuned.jsonl.trials"])
+def test_the_log_damages_no_other_file(build_library, tmp_path, monkeypatch, name):
+    spec, workload = tmp_path / name, tmp_path / "calls.txt"
     spec.write_text(SPEC)
     workload.write_text("gemm m=1 n=1 k=1")
     library = build_library(SPEC)

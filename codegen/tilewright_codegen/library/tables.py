@@ -6,7 +6,7 @@ from pathlib import Path
 from tilewright.manifest.reader import without_epilogue
 from tilewright.select.tuning import Record, parse_records, problem_key
 
-from ..spec.errors import Mistake, Place, SpecError
+from ..spec.errors import Mistake, SourceLine, SpecError
 from ..spec.reader import shipped_folder
 from ..targets import all_targets
 
@@ -23,12 +23,14 @@ def shipped_tables(instances: Iterable[str]) -> dict[str, bytes]:
     """The tables by name, cut down to these instances. Raises where one is damaged or has two answers for a key."""
     names = {name for instance in instances for name in (instance, without_epilogue(instance))}
     tables, mistakes = {}, []
-    answers: dict[Hashable, tuple[Place, Record]] = {}
+    answers: dict[Hashable, tuple[SourceLine, Record]] = {}
     for path in table_paths():
         records, damaged = parse_records(path.read_bytes())
-        mistakes += [Mistake(Place(str(path), line), f"this record cannot be used: {why}.") for line, why in damaged]
+        mistakes += [
+            Mistake(SourceLine(str(path), line), f"this record cannot be used: {why}.") for line, why in damaged
+        ]
         for line, record in records:
-            place, target = Place(str(path), line), record.instance.partition(".")[0]
+            place, target = SourceLine(str(path), line), record.instance.partition(".")[0]
             first_place, first = answers.setdefault((target, problem_key(record.problem)), (place, record))
             if (first.instance, first.parameters) != (record.instance, record.parameters):
                 mistakes.append(Mistake(place, f"`{record.problem}` has another answer at {first_place}; keep one."))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
-from .errors import Mistake, Place, SpecError, add_mistakes
+from .errors import Mistake, SourceLine, SpecError, add_mistakes
 
 MAX_BYTES = 1 << 20
 # Each alias counts in full, and so do a file's defaults for each spec that follows them.
@@ -26,15 +26,15 @@ _WHOLE_NUMBER = re.compile(r"([-+]?[0-9][0-9_]{0,17}(?<!_))(?:\.0*)?")
 
 
 class Items(list[Any]):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: SourceLine) -> None:
         self.place = place
-        self.places: dict[int, Place] = {}
+        self.places: dict[int, SourceLine] = {}
 
 
 class Fields(dict[str, Any]):
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: SourceLine) -> None:
         self.place = place
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, SourceLine] = {}
 
     def inherit(self, base: "Fields") -> None:
         """Takes the keys that it lacks."""
@@ -52,7 +52,7 @@ class _Size(NamedTuple):
 
 def read_documents(path: Path, mistakes: list[Mistake]) -> list[Any]:
     """The documents in a file. Repeated keys go to `mistakes`; what stops the reading raises a SpecError."""
-    start = Place(str(path), 1)
+    start = SourceLine(str(path), 1)
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -66,9 +66,9 @@ def read_documents(path: Path, mistakes: list[Mistake]) -> list[Any]:
         line = error.problem_mark.line if error.problem_mark else 0
         context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         message = f"this is not YAML: {error.problem}{context}.{_hidden_cause(data, line)}"
-        _refuse(Place(start.file, line + 1), message)
+        _refuse(SourceLine(start.file, line + 1), message)
     except yaml.reader.ReaderError as error:
-        place = Place(start.file, data.count(b"\n", 0, error.position) + 1)
+        place = SourceLine(start.file, data.count(b"\n", 0, error.position) + 1)
         _refuse(place, f"this is not UTF-8 text: {error.reason}. Save the file as UTF-8.")
 
 
@@ -80,7 +80,7 @@ def _hidden_cause(data: bytes, line: int) -> str:
     return " A no-break space stands here or just above." if "\N{NO-BREAK SPACE}".encode() in near else ""
 
 
-def _refuse(place: Place, message: str) -> NoReturn:
+def _refuse(place: SourceLine, message: str) -> NoReturn:
     raise SpecError([Mistake(place, message)]) from None
 
 
@@ -101,8 +101,8 @@ class _Reader:
                     self._count(defaults, event)
                 yield document
 
-    def _place(self, event: Any) -> Place:
-        return Place(self._file, event.start_mark.line + 1)
+    def _place(self, event: Any) -> SourceLine:
+        return SourceLine(self._file, event.start_mark.line + 1)
 
     def _count(self, size: _Size, event: Any) -> None:
         self._size = _Size(self._size.values + size.values, self._size.characters + size.characters)

@@ -10,7 +10,7 @@ import tilewright
 MAX_MISTAKES = 200
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     line: int
 
@@ -20,7 +20,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Mistake:
-    place: Place
+    place: SourceLine
     message: str
 
     def __str__(self) -> str:

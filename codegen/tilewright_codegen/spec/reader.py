@@ -20,7 +20,7 @@ from ..ops import lowering_of
 from ..targets import GROUPS
 from .defaults import with_defaults
 from .document import Fields, Items, read_documents
-from .errors import Mistake, Place, SpecError, add_mistakes, suggest
+from .errors import Mistake, SourceLine, SpecError, add_mistakes, suggest
 from .schema import QUOTE_THE_FORMULA, is_cut_at_a_comma, violations
 from .target_names import canonical_entry, included_names
 
@@ -36,7 +36,7 @@ Value = TypeVar("Value")
 class Row:
     """One entry under `tiles`: the values that each of its keys sweeps."""
 
-    place: Place
+    place: SourceLine
     sweeps: Mapping[str, tuple[TileValue, ...]]
     repacks: tuple[bool, ...]
 
@@ -72,7 +72,7 @@ def read_specs(paths: Sequence[Path], mistakes: list[Mistake]) -> list[Spec]:
     for path in paths or [shipped_folder()]:
         files = sorted({*path.rglob("[!.]*.yaml"), *path.rglob("[!.]*.yml")}) if path.is_dir() else [path]
         if not files:
-            mistakes.append(Mistake(Place(str(path), 1), "this folder holds no .yaml file."))
+            mistakes.append(Mistake(SourceLine(str(path), 1), "this folder holds no .yaml file."))
         for file in files:
             try:
                 documents += _mappings(file, mistakes)
@@ -87,7 +87,7 @@ def _mappings(file: Path, mistakes: list[Mistake]) -> list[Fields]:
     documents = read_documents(file, mistakes)
     if not documents or not all(isinstance(document, Fields) for document in documents):
         raise SpecError(
-            [Mistake(Place(str(file), 1), "a spec is a mapping with version, op, kernel, dtypes and tiles.")]
+            [Mistake(SourceLine(str(file), 1), "a spec is a mapping with version, op, kernel, dtypes and tiles.")]
         )
     for document in documents:
         _lower_names(document)
@@ -147,7 +147,7 @@ class _SpecReader:
             return None
         return Spec(op, family, targets, dtypes, layouts, specializations, directions, self._rows(), forms, weights)
 
-    def _entries(self, key: str) -> list[tuple[Place, Any]]:
+    def _entries(self, key: str) -> list[tuple[SourceLine, Any]]:
         """The values under a key that the schema has accepted."""
         if key not in self._document or (key,) in self._faulty:
             return []

@@ -16,7 +16,7 @@ from ..manifest.launches import Solution
 from ..manifest.reader import without_epilogue
 from ..manifest.recipes import Refusal
 from ..problems import Problem
-from ..settings import steering, user_path
+from ..settings import selection_settings, user_path
 from .catalog import Catalog, Estimates, Query, Site, describe_kind, is_disabled
 from .tuning import Record, Table, parse_records, read_tuning_file
 
@@ -75,7 +75,7 @@ class Selector:
             raise UnservedError(f"{instance.name} does not accept `{query.problem}`: {refusal}") from None
 
     def choose(self, query: Query) -> Choice:
-        settings = steering()
+        settings = selection_settings()
         choice = self._override(query, settings.instance) if settings.instance else None
         if choice:
             return choice
@@ -97,12 +97,12 @@ class Selector:
             first = self.choose(query)
         except UnservedError:
             return []
-        ranked = self.catalog.ranked(query, steering().disabled)
+        ranked = self.catalog.ranked(query, selection_settings().disabled)
         return [first, *(Choice(*each, "model", query) for each in ranked if each[0] is not first.instance)]
 
     def rejections(self, query: Query, winner: Choice | None) -> list[tuple[Instance, str]]:
         """Why each other instance of the target and operation lost."""
-        disabled, found = steering().disabled, []
+        disabled, found = selection_settings().disabled, []
         for instance in self._manifest.instances:
             if (instance.target, instance.op) != query.kind[:2] or (winner and instance is winner.instance):
                 continue

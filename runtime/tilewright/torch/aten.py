@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
-from ..settings import steering_key
+from ..settings import selection_key
 from . import convolutions, products
 from .tensors import Runner
 
@@ -15,12 +15,12 @@ class Replacement(NamedTuple):
     name: str
     prepare: Callable[..., Runner]
     #: All that a runner depends on, beside the arguments.
-    settings: Callable[[], Hashable] = steering_key
+    settings: Callable[[], Hashable] = selection_key
     is_gradient: bool = False
 
 
 def _convolution_settings() -> Hashable:
-    return steering_key(), convolutions.backend_settings()
+    return selection_key(), convolutions.backend_settings()
 
 
 def _replacements() -> dict[str, Replacement]:
