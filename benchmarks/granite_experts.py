@@ -65,7 +65,8 @@ def main() -> None:
     library = on_demand(targets=options.target)
     tilewright.torch.set_library(library)
     tokens = AutoTokenizer.from_pretrained(options.model)(PROMPT, return_tensors="pt").input_ids
-    print(f"{library.targets[0]}, PyTorch with {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads")
+    capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    print(f"{library.targets[0]}, PyTorch with {capability}, {threads} threads")
     clock = time.process_time if options.cpu_time else time.perf_counter
     with torch.inference_mode():
         exact = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)(tokens).logits

@@ -13,7 +13,17 @@ from tilewright_codegen.kernels import family_names, find_family
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 #: The pages whose every `sh` and `python` block runs here, in order.
-RUNNABLE = ["tutorial.md", "python.md", "epilogues.md", "specs.md", "cli.md", "shipping.md", "c.md", "pytorch.md"]
+RUNNABLE = [
+    "tutorial.md",
+    "python.md",
+    "epilogues.md",
+    "specs.md",
+    "cli.md",
+    "shipping.md",
+    "c.md",
+    "pytorch.md",
+    "experts.md",
+]
 
 
 def blocks(page):

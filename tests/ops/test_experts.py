@@ -7,6 +7,7 @@ from ml_dtypes import bfloat16
 import tilewright
 import tilewright_codegen
 from tilewright import ArgumentError, ArgumentTypeError, ExpertsProblem
+from tilewright_codegen.inspect import describe
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 TOKENS, EXPERTS, TOP, HIDDEN, INTERMEDIATE = 37, 7, 3, 40, 24
@@ -141,6 +142,10 @@ def test_a_bad_call_is_named(shipped, name, change, error, message):
     usual = dict(zip(("x", "weights", "gate_up", "down"), arrays(), strict=True), ids=ids_among([0]))
     with pytest.raises(error, match=message):
         shipped.experts(**usual | {name: change(usual[name])})
+
+
+def test_show_traces_a_block_that_has_rows(emulated):
+    assert "main loop reads" in describe(emulated, emulated.select(LAYER, "gfx942")).bank_conflicts
 
 
 def test_weights_as_a_model_stores_them_get_a_hint(shipped):

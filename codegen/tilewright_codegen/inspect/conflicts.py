@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.manifest import Manifest
 from tilewright.manifest.launches import ArgumentPacker, Launch
 from tilewright.manifest.recipes import buffer_slots
 from tilewright.select.selector import Choice
@@ -10,12 +11,13 @@ from tilewright.select.selector import Choice
 from ..emulator.device import EmulatedDevice
 from ..emulator.kernel import EVENTS, EmulatedKernel
 from ..kernels.block_mma.banks import Swizzles, Traffic
+from ..ops import lowering_of
 from ..targets import Target
 
 
-def bank_conflicts(choice: Choice, launch: Launch, source: str, target: Target) -> dict[str, int]:
+def bank_conflicts(manifest: Manifest, choice: Choice, launch: Launch, source: str, target: Target) -> dict[str, int]:
     """The extra cycles of the worst read and write of shared memory, in the main loop and after it. 0 is none."""
-    trace = trace_block(choice, launch, EmulatedKernel(source, launch.symbol, target, optimized=False))
+    trace = trace_block(choice, launch, EmulatedKernel(source, launch.symbol, target, optimized=False), manifest)
     # With several steps, only the main loop's code has run by the last matrix step. Where there is none, the last load
     # from global memory stands in, though a formula's operand would come later.
     steps, loads = (np.flatnonzero(trace["event"] == EVENTS.index(event)) for event in ("matrix step", "global read"))
@@ -29,7 +31,10 @@ def bank_conflicts(choice: Choice, launch: Launch, source: str, target: Target) 
     return worst
 
 
-def trace_block(choice: Choice, launch: Launch, kernel: EmulatedKernel) -> NDArray[np.void]:
+def trace_block(
+    choice: Choice, launch: Launch, kernel: EmulatedKernel, manifest: Manifest | None = None
+) -> NDArray[np.void]:
+    """Where data decide what a block does, as offsets do, the launches before it run first, from the `manifest`."""
     device, problem = EmulatedDevice(kernel.target), choice.query.problem
     spans = {name: operand.span() for name, operand in problem.operands.items()}
     spans["workspace"] = 0, choice.solution.workspace_bytes
@@ -37,7 +42,13 @@ def trace_block(choice: Choice, launch: Launch, kernel: EmulatedKernel) -> NDArr
         slot: device.allocate(spans[name][1] - spans[name][0], 0) - spans[name][0]
         for name, slot in buffer_slots(problem).items()
     }
-    arguments = ArgumentPacker(launch)(tuple(addresses.get(slot, 0) for slot in range(len(addresses))))
+    ordered = tuple(addresses.get(slot, 0) for slot in range(len(addresses)))
+    if manifest and (chosen := lowering_of(problem.op).definition.chosen_arrays(problem, True, 0)):
+        for name, values in chosen.items():
+            problem.operands[name].host_view(ordered[buffer_slots(problem)[name]])[...] = values
+        for earlier in choice.solution.launches[: choice.solution.launches.index(launch)]:
+            device.launcher(manifest, kernel.target.name, earlier)(ordered, 0)
+    arguments = ArgumentPacker(launch)(ordered)
     return kernel.trace(launch.grid, launch.block, launch.shared_bytes, arguments, device.buffers)
 
 

@@ -82,7 +82,7 @@ def describe(library: Library, name: str | Instance) -> Description:
         resources = Resources(**asdict(resources) | {"shared_bytes": resources.shared_bytes + launch.shared_bytes})
         occupancy = _occupancy(target, math.prod(launch.block), resources)
         with suppress(NotEmulated):
-            conflicts = bank_conflicts(choice, launch, source, target)
+            conflicts = bank_conflicts(library.manifest, choice, launch, source, target)
     main_loop = find_main_loop(binary.assembly, target.kind)
     parameters = library.launch_parameters(instance)
     return Description(instance, parameters, _rules(library, choice), resources, occupancy, main_loop, conflicts)
