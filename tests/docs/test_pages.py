@@ -17,6 +17,7 @@ RUNNABLE = [
     "tutorial.md",
     "python.md",
     "epilogues.md",
+    "quantisation.md",
     "specs.md",
     "cli.md",
     "shipping.md",

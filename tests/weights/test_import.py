@@ -121,6 +121,15 @@ def test_a_tensor_that_does_not_fit_is_named(checkpoint, format, name, change, m
         import_weight(format, **tensors | {name: change(tensors.get(name))})
 
 
+def test_groups_of_96_are_not_taken_for_a_short_last_group(checkpoint):
+    with pytest.raises(ArgumentError, match=r"k is 192, and the scales have 2 groups; .* not 96"):
+        import_weight("awq", **checkpoint("awq", 192, 8, group=96)[0])
+    with pytest.raises(ArgumentError, match="g_idx must name each of the groups"):
+        import_weight("gptq", **checkpoint("gptq", 192, 8, group=96)[0])
+    tensors, dense = checkpoint("awq", 192, 8, group=128)
+    np.testing.assert_array_equal(import_weight("awq", group=128, **tensors).dequantize(), dense)
+
+
 def test_unknown_formats_and_devices_are_refused(checkpoint, monkeypatch):
     with pytest.raises(ArgumentError, match="format must be one of gptq, gptq_v2, awq"):
         import_weight("gguf")

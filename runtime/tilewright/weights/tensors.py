@@ -14,6 +14,7 @@ from .storage import LEAST_GROUP
 WORDS = ("int32", "uint32")
 REALS = ("float16", "bfloat16", "float32")
 INDICES = ("int32", "int64")
+_USUAL_MULTIPLE = 16  # of the groups that tools write
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class Tensors:
 
     def group_size(self, name: str, k: int, count: int, n: int, axis: int) -> int:
         """From the `count` of groups along an `axis` of the scales. The last group may be short."""
+        # Two groups in 192 may be 128 and 64, or both 96. Of the formats, only GPTQ is written with a short one.
+        if not self.group and not self.format.startswith("gptq") and count and k % (count * _USUAL_MULTIPLE) == 0:
+            return k // count
         sizes = [self.group] if self.group else [k, *(LEAST_GROUP << step for step in range(k.bit_length()))]
         for size in sizes:
             if -(-k // (size := size if size > 0 else k)) == count:

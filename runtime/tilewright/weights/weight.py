@@ -104,7 +104,12 @@ def import_weight(format: str, /, *, group: int | None = None, **given: Any) -> 
     if any(each.k != k for each in matrices):
         raise ArgumentError(f"{name}: the experts differ in k, so they cannot be one weight")
     act_order = any(map(_is_out_of_order, matrices))
-    storage = Storage(matrices[0].code.name, matrices[0].group, matrices[0].zeros is not None, act_order).settled(k)
+    try:
+        storage = Storage(matrices[0].code.name, matrices[0].group, matrices[0].zeros is not None, act_order).settled(k)
+    except ArgumentError as error:
+        raise ArgumentError(
+            f"{name}: k is {k}, and the scales have {len(matrices[0].scales)} groups; {error}"
+        ) from None
     operands = storage.operands(len(matrices), k, n)
     packed = {ending: aligned_zeros(each.shape, numpy_dtype(each.dtype)) for ending, each in operands.items()}
     for index, matrix in enumerate(matrices):
