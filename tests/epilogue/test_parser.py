@@ -162,3 +162,18 @@ def test_a_space_may_follow_the_comma_between_operands():
 def test_bad_lines(keys, reason):
     with pytest.raises(tilewright.ArgumentError, match=reason):
         tilewright.parse_problem(f"gemm m=2 n=2 k=2 {keys}")
+
+
+def doubled(text, times):
+    return doubled(f"({text}+{text})", times - 1) if times else text
+
+
+@pytest.mark.parametrize(
+    ("formula", "operands"),
+    [("gelu(acc)", ""), (f"acc+{doubled('s*t', 7)}", "s:column,t:full"), (doubled("acc*1e9/.5-12e-9+0", 5), "")],
+    ids=["activation alone", "short names", "short numbers"],
+)
+def test_the_example_of_a_form_is_a_problem_of_that_form(formula, operands):
+    sizes = {"n": 1, "c": 2, "k": 2, "image": 3, "filter": 1, "direction": "backward_data"}
+    form = tilewright.ConvProblem(**sizes, epilogue=formula, operands=operands).form
+    assert tilewright.ConvProblem(**sizes, **form.example_keys()).form == form

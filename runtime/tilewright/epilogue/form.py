@@ -3,15 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from .formula import Formula, Node
 from .functions import ACTIVATIONS
+from .parser import LONGEST_FORMULA
 
 GATINGS = ("halves", "pairs")
 #: The field that holds each run-time activation of a shared form, by its letter.
 ACTIVATION_FIELDS = {"f": "activation", "g": "outer_activation"}
+_LETTERS = "pqrstuvz"  # the shortest names for operands
 
 
 def _name(name: str) -> Node:
@@ -91,6 +94,17 @@ def example_keys(text: str | None, kinds: Sequence[str], gating: str | None, **a
     """The keywords of a problem that has the form of this text. `f=` and `g=` choose a shared form's activations."""
     if not text:
         return {}
+    if text == str(SHARED_FORMS["plain"]) and activations.get("f", ACTIVATIONS[0]) == ACTIVATIONS[0]:
+        activations["f"] = ACTIVATIONS[1]  # or no formula would be left
     formula = re.sub(r"\b[fg](?=\()", lambda letter: activations.get(letter[0], "").removeprefix(ACTIVATIONS[0]), text)
-    keys = {"epilogue": formula, "operands": ",".join(f"x{index}:{kind}" for index, kind in enumerate(kinds))}
+    names = [f"x{index}" for index in range(len(kinds))]
+    if len(formula) > LONGEST_FORMULA:  # its user's own spelling was within the limit, and this one is no longer
+        formula = re.sub(r"\b\d[\d.]*(e[-+]\d+)?", _shortest_number, formula).replace(" ", "")
+        formula, names = re.sub(r"\bx(\d)", lambda name: _LETTERS[int(name[1])], formula), list(_LETTERS)
+    keys = {"epilogue": formula, "operands": ",".join(map(":".join, zip(names, kinds, strict=False)))}
     return keys | {"gating": gating} if gating else keys
+
+
+def _shortest_number(number: re.Match[str]) -> str:
+    _, digits, exponent = Decimal(number[0]).normalize().as_tuple()
+    return min(re.sub(r"^0\.", ".", number[0]), f"{''.join(map(str, digits))}e{exponent}", key=len)

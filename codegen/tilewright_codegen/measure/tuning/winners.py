@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from tilewright.epilogue import Form
+from tilewright.epilogue.operands import formula_operands
 
 from ...contract import Request
 from ...outputs import check_output, write_output
@@ -65,5 +66,6 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
 
 
 def _epilogue_entry(form: Form) -> dict[str, Any]:
-    entry = {"operands": {f"x{index}": kind for index, kind in enumerate(form.kinds)}, "gating": form.gating}
-    return {"formula": form.example_keys()["epilogue"]} | {key: value for key, value in entry.items() if value}
+    keys = form.example_keys()
+    entry = {"operands": {each.name: each.kind for each in formula_operands(keys["operands"])}, "gating": form.gating}
+    return {"formula": keys["epilogue"]} | {key: value for key, value in entry.items() if value}
