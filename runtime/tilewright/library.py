@@ -385,4 +385,5 @@ def _layout_of_any_operation(layout: str) -> str:
     for operation in OPERATIONS.values():
         with suppress(ArgumentError):
             return operation.layout_name(layout)
-    return one_of("layout", layout, {name: 0 for each in OPERATIONS.values() for name in each.layouts})
+    names = [name for operation in OPERATIONS.values() for name in operation.layouts]
+    return one_of("layout", layout, sorted(set(names), key=names.index))

@@ -43,7 +43,8 @@ def experts_forward(layer: Any, hidden_states: Tensor, top_k_index: Tensor, top_
     if isinstance(reason, Gate):
         arguments = *_converted(*inputs, parameters[0].dtype), *parameters, layer.is_transposed
         try:
-            result = (_operator if is_watched() else _run)(*arguments, *_flattened(reason), handle_of(library))
+            call: Callable[..., Tensor] = _operator if is_watched() else _run
+            result = call(*arguments, *_flattened(reason), handle_of(library))
         except runtime_of(library).UnservedError as error:
             reason = str(error)
         else:
