@@ -8,7 +8,7 @@ from typing import Any
 from .errors import ArgumentError, ArgumentTypeError
 from .operand import MOST_ELEMENTS
 
-F32_OVERFLOW = 3.4028235e38
+F32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 
 def whole_number(name: str, value: Any, least: int = -MOST_ELEMENTS) -> int:

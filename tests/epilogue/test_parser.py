@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -177,3 +178,10 @@ def test_the_example_of_a_form_is_a_problem_of_that_form(formula, operands):
     sizes = {"n": 1, "c": 2, "k": 2, "image": 3, "filter": 1, "direction": "backward_data"}
     form = tilewright.ConvProblem(**sizes, epilogue=formula, operands=operands).form
     assert tilewright.ConvProblem(**sizes, **form.example_keys()).form == form
+
+
+def test_the_largest_f32_is_taken_as_it_is_usually_printed():
+    problem = tilewright.parse_problem(
+        "gemm m=1 n=1 k=1 epilogue=clamp(acc,s,3.4028235e38) operands=s:scalar:-3.4028235e38"
+    )
+    assert np.float32(problem.fields()["operand_0_value"]) == np.finfo(np.float32).min

@@ -4,6 +4,6 @@ from . import conv, experts, gemm, grouped_gemm
 from .buffers import Buffer
 from .operation import Operation
 
-OPERATIONS = {each.OPERATION.name: each.OPERATION for each in (gemm, conv, grouped_gemm, experts)}
+OPERATIONS: dict[str, Operation] = {each.OPERATION.name: each.OPERATION for each in (gemm, conv, grouped_gemm, experts)}
 
 __all__ = ["OPERATIONS", "Buffer", "Operation"]

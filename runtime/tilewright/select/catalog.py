@@ -153,7 +153,8 @@ class Catalog:
         self, kind: tuple[str, ...], disabled: tuple[str, ...], usual: tuple[str, ...]
     ) -> tuple[list[Instance], Ranking, Preferences]:
         """For problems in which these optional fields have their usual values. They then pay nothing for them."""
-        runs, settled = defaultdict(list), {}
+        runs = defaultdict(list)
+        settled: dict[str, int] = {}
         for name in usual:
             field = OPERATIONS[kind[1]].optional_fields[name]
             settled |= {name: field.usual, **dict.fromkeys(field.zeros, 0)}
