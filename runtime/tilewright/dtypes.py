@@ -57,6 +57,7 @@ DTYPES = {
         DType("i64", 64, "int64", ("s64", "long"), is_integer=True, is_index=True),
         DType("f8e4m3", 8, "float8_e4m3fn", _E4M3_SPELLINGS, _FROM_FP8, has_scales=True),
         DType("f8e4m3fnuz", 8, "float8_e4m3fnuz", ("fp8e4m3fnuz", "e4m3fnuz"), _FROM_FP8, has_scales=True),
+        DType("f64", 64, "float64", ("fp64", "double"), ("f64",), sum_type="f64", real_type="f64"),
     )
 }  # fmt: skip
 

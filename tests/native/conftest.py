@@ -21,6 +21,8 @@ CPU_SPEC = """
       - {formula: "where(0 < gate <= 0x10, -up, s) * 0.5 + skip", operands: {s: scalar, skip: full}}
     tiles: [{m: 96, n: 64, k: 64}]
     ---
+    {name: doubles, op: gemm, dtypes: [f64], specializations: [mnk_padding], tiles: [{m: 96, n: 64, k: 64}]}
+    ---
     name: convolution
     op: conv
     layouts: [nhwc]

@@ -13,7 +13,7 @@ import tilewright
 import tilewright_codegen
 
 TESTERS = next(Path("/usr/lib").glob("*/blas/xblat3s"), Path("/missing/xblat3s")).parent
-TYPES = {"s": "f32"}
+TYPES = {"s": "f32", "d": "f64"}
 NUMPY_PROGRAM = """
 import sys
 import numpy as np

@@ -111,7 +111,7 @@ def test_files_as_people_save_them(read, content):
     ("line", "reason", "malformed"),
     [
         ("rocblas-bench -f axpy -n 4", "axpy is not a GEMM", False),
-        ("rocblas-bench -f gemm -r d", "type d is not supported", False),
+        ("rocblas-bench -f gemm -r z", "type z is not supported", False),
         ("hipblaslt-bench -m 4 --gradient", "gradient", False),
         ("Validator,PT_VERSION,2.4", "version", False),
         ("epoch 3: loss 0.5", "any known format", False),

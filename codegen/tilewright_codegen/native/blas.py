@@ -8,7 +8,7 @@ from tilewright.manifest import Manifest
 from .runtime import c_file, public_header
 
 #: For each type: its C type, and its letter in the routines' names.
-_ROUTINES = {"f32": ("float", "s")}
+_ROUTINES = {"f32": ("float", "s"), "f64": ("double", "d")}
 
 
 def blas_source(manifest: Manifest, name: str) -> str:

@@ -18,6 +18,7 @@ from .base import Description, Framework, address_alignment
 _KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 10: "hip", 11: "cpu", 13: "cuda"}
 #: By DLDataTypeCode and bits.
 _DTYPES = {
+    (2, 64): "f64",
     (2, 32): "f32",
     (2, 16): "f16",
     (4, 16): "bf16",

@@ -60,6 +60,8 @@ class CpuPacked:
             raise Impossible("not a CPU", f"cpu_packed is for CPUs, and {target.name} is a GPU")
         if request.dtype not in target.dtypes:
             raise Impossible("no such type", f"{target.name} has {', '.join(target.dtypes)}, not {request.dtype}")
+        if request.dtype == "f64" and (request.op != "gemm" or request.weight):
+            raise Impossible("no such type", "f64 is for GEMM with a dense B")
         for key, largest in _LARGEST.items():
             if tile.get(key, 0) > largest:
                 raise Impossible("tile too large", f"{key} = {tile[key]:,} is past the limit of {largest:,}", (key,))

@@ -45,6 +45,12 @@ _MULTIPLY_ADDS = (
         condition="defined(__clang__)",
         portable="for (int i = 0; i < LANES; ++i) sum[i] = __builtin_fmaf(a[i], b[i], sum[i]);\nreturn sum;",
     ),
+    MultiplyAdd(
+        "f64",
+        "__builtin_elementwise_fma(a, b, sum)",
+        condition="defined(__clang__)",
+        portable="for (int i = 0; i < LANES; ++i) sum[i] = __builtin_fma(a[i], b[i], sum[i]);\nreturn sum;",
+    ),
 )
 
 

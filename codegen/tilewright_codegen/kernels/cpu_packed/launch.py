@@ -11,7 +11,7 @@ from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import Argument, Kernel, Launch, Signature, Value, where
 from ...source import render
 from ...support.weights import weights_definition
-from .vectors import WORD_BYTES, VectorUnit
+from .vectors import VectorUnit
 
 #: Products are added in chains of this length, and then the chains are. Equal chains give equal bits.
 CHAIN = 256
@@ -72,5 +72,5 @@ def launch(
         tuple(arguments),
         grid=(blocks, 1, 1),
         cost=unit.prices.rates["call_us"] + cycles * unit.cycle_us,
-        shared_bytes=scratch_words * WORD_BYTES,
+        shared_bytes=scratch_words * VectorUnit(request.target, request.dtype).word_bytes,
     )

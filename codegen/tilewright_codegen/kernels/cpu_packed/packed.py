@@ -11,7 +11,7 @@ from .launch import ExactDesign, depth_for, halves_of, launch, sizes
 from .panels import Panels, offset_function
 from .parts import b_of
 from .sharing import PieceLimits, Sharing, matrix_cycles, share
-from .vectors import WORD_BYTES, VectorUnit
+from .vectors import VectorUnit
 
 _B_SHARE_OF_L2 = 0.4  # the rest is for what passes through: A, the sums, and B's source
 
@@ -28,7 +28,7 @@ def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Pane
         raise Impossible("too many registers", message, ("register_tile",))
     depth, halves = depth_for(request), halves_of(request)
     columns = round_up(tile["n"], nr * halves)
-    fitting = int(_B_SHARE_OF_L2 * request.target.l2_bytes) // (ceil_div(depth, unit.k_pack) * WORD_BYTES * nr)
+    fitting = int(_B_SHARE_OF_L2 * request.target.l2_bytes) // (ceil_div(depth, unit.k_pack) * unit.word_bytes * nr)
     group_n = tile.get("group_n", min(max(fitting, 1) * nr, columns))
     if group_n % nr or group_n > columns:
         message = f"group_n = {group_n} must be a multiple of the register tile's {nr} columns, up to {columns}"

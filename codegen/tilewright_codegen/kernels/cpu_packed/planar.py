@@ -9,7 +9,7 @@ from ...ops.conv.terms import SPATIAL, ConvTerms
 from ...ops.conv.view import ConvView
 from ...recipe import Rule, Solution, Value, ceil_div, maximum, minimum, round_up, where
 from .launch import ExactDesign, launch, sizes
-from .vectors import LINE_WORDS, WORD_BYTES, VectorUnit
+from .vectors import LINE_WORDS, VectorUnit
 
 _IMAGE_SHARE_OF_L2 = 0.25
 _MOST_IMAGE_WORDS = 2**20
@@ -125,7 +125,7 @@ class PlanarConv(ExactDesign):
         dilation_h, dilation_w = (given[f"{'image_step' if phased else 'dilation'}_{axis}"] for axis in "hw")
         reach_h, reach_w = (given["taps_h"] - 1) * dilation_h, (given["taps_w"] - 1) // step_w * dilation_w
         copies = given["channels"] * given["taps_d"] * minimum(step_w, given["taps_w"])
-        words = int(_IMAGE_SHARE_OF_L2 * self.unit.target.l2_bytes) // WORD_BYTES // maximum(copies, 1)
+        words = int(_IMAGE_SHARE_OF_L2 * self.unit.target.l2_bytes) // self.unit.word_bytes // maximum(copies, 1)
         across = ceil_div(width, minimum(self.pixels, round_up(words // (reach_h + 1) + 1, lanes)))
         columns = minimum(width, round_up(ceil_div(width, across), lanes))
         pitch = round_up(columns + reach_w, lanes)

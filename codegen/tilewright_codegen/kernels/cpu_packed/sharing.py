@@ -8,7 +8,6 @@ from tilewright.dtypes import DTYPES
 from ...recipe import Argument, Value, ceil_div, floor, maximum, minimum, round_up, where
 from ...source import Fragment
 from .panels import Panels
-from .vectors import WORD_BYTES
 
 
 class PieceLimits(NamedTuple):
@@ -76,7 +75,7 @@ def matrix_cycles(panels: Panels, m: Value, n: Value, k: Value, bands: Value, la
     a_vectors = bands * strips * panels.a[0].size * words / lanes
     b_vectors = layers * vectors * words
     itemsize = DTYPES[unit.dtype].size
-    far = unit.prices.far_share((m + n) * k * itemsize + m * n * WORD_BYTES)
+    far = unit.prices.far_share((m + n) * k * itemsize + m * n * unit.word_bytes)
     return unit.prices.cycles(
         multiply_add=rows * vectors * words,
         narrow_multiply_add=rows * narrow * words,

@@ -10,8 +10,8 @@ from ...targets import Target
 from .instructions import MultiplyAdd, multiply_add_for
 from .prices import Prices
 
-WORD_BYTES = 4
-LINE_WORDS = 16  # in a cache line
+LINE_BYTES = 64
+LINE_WORDS = 16  # of 32 bits, in a cache line
 _QUAD = 4  # x86 shuffles are cheapest inside each four lanes
 
 
@@ -29,8 +29,16 @@ class VectorUnit:
     dtype: str
 
     @property
+    def word_bytes(self) -> int:
+        return DTYPES[self.dtype].sum_size
+
+    @property
+    def line_words(self) -> int:
+        return LINE_BYTES // self.word_bytes
+
+    @property
     def lanes(self) -> int:
-        return self.target.vector_bytes // WORD_BYTES
+        return self.target.vector_bytes // self.word_bytes
 
     @cached_property
     def prices(self) -> Prices:
@@ -51,8 +59,8 @@ class VectorUnit:
 
     @property
     def register_tile(self) -> tuple[int, int]:
-        """Rows and columns of sums that fill three quarters of the registers, at least 16 columns wide."""
-        columns = max(2 * self.lanes, LINE_WORDS)
+        """Rows and columns of sums that fill three quarters of the registers, at least a cache line wide."""
+        columns = max(2 * self.lanes, self.line_words)
         return self.target.vector_registers * 3 // 4 // (columns // self.lanes), columns
 
     def registers_for(self, rows: int, columns: int) -> int:
@@ -62,7 +70,7 @@ class VectorUnit:
     @property
     def cycle_us(self) -> float:
         """A core's cycle, in which it does two multiply-adds on whole vectors."""
-        return 1e6 * 4 * self.lanes * self.target.units / self.target.peak["f32"]
+        return 1e6 * self.target.vector_bytes * self.target.units / self.target.peak["f32"]
 
     @property
     def transposition(self) -> list[Exchange]:
@@ -70,7 +78,8 @@ class VectorUnit:
         lanes = range(self.lanes)
         zipped = tuple(lane // _QUAD * _QUAD + lane % _QUAD // 2 + lane % 2 * self.lanes for lane in lanes)
         steps = [Exchange(distance, zipped, tuple(lane + 2 for lane in zipped)) for distance in (2, 1)]
-        for distance in self._distances[2:]:
+        steps = steps if self.word_bytes == 4 else []  # wider words take every step as whole quads do
+        for distance in self._distances[len(steps) :]:
             low = tuple(lane + self.lanes - distance if lane & distance else lane for lane in lanes)
             steps.append(Exchange(distance, low, tuple(lane + distance for lane in low)))
         return steps

@@ -29,7 +29,7 @@ def values_for(role: str, dtype: str, integers: bool) -> Array:
     else:
         values = random.standard_normal(_PERIOD)
         values[abs(values) < 2.0**-14] = 0  # gfx90a's matrix cores flush f16 subnormals
-    return values.astype(np.float32).astype(numpy_dtype(dtype))
+    return values if dtype == "f64" else values.astype(np.float32).astype(numpy_dtype(dtype))
 
 
 def role_of(buffer: str, weight: str = "") -> str:

@@ -18,9 +18,10 @@ from . import reference
 from .intervals import Interval, evaluate
 
 _UNIT = 2.0**-24
+_F64_UNIT = 2.0**-52  # twice its own, since the reference rounds as much as the kernel
 #: The `c` of the bound `c * sqrt(k) * 2^-24 * (|a| @ |b|)`. Matrix cores truncate their sums, where FMA rounds;
 #: some keep only 14 bits of a sum of fp8 products.
-ERROR_FACTOR = {"f32": 2, "f16": 4, "bf16": 4, "i8": 0, "f8e4m3": 2048, "f8e4m3fnuz": 2048}
+ERROR_FACTOR = {"f32": 2, "f16": 4, "bf16": 4, "i8": 0, "f8e4m3": 2048, "f8e4m3fnuz": 2048, "f64": 4}
 _EPILOGUE_ROUNDINGS = 6
 _ACTIVATION_ERROR = 16  # in units of 2^-24 of the argument
 _STEEPEST_SLOPE = 1.13  # GELU's
@@ -196,4 +197,4 @@ def _slack(problem: Problem, result: reference.Accumulator) -> Array:
     units += _EPILOGUE_ROUNDINGS * result.terms
     if problem.activation not in ("none", "relu"):
         units = _STEEPEST_SLOPE * units + _ACTIVATION_ERROR * result.terms
-    return np.asarray(np.nan_to_num(_UNIT * units, posinf=0))
+    return np.asarray(np.nan_to_num((_F64_UNIT if problem.dtype == "f64" else _UNIT) * units, posinf=0))

@@ -200,7 +200,7 @@ class GroupedGemmProblem(Problem):
 
 def grouped_type(op: str, dtype: object) -> str:
     name = dtype_name(dtype)
-    allowed = [each.name for each in DTYPES.values() if each.outputs and not each.has_scales]
+    allowed = [each.name for each in DTYPES.values() if each.outputs and not each.has_scales and each.bits <= 32]
     if name not in allowed:
         raise ArgumentTypeError(f"{op} takes {', '.join(allowed)}, not {name}")
     return name
