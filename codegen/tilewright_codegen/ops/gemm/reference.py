@@ -20,13 +20,14 @@ def _accumulated(problem: GemmProblem, tensors: Mapping[str, Tensor], picks: Pic
         inside = (start <= columns) & (columns < start + width)
         b[..., inside] = matrix_of(problem, tensors, name).take(*np.ix_(batches, along_k, columns[inside] - start))
         start += width
-    scale: Array = np.array(np.float32(problem.alpha), np.float64)
+    held = np.float64 if problem.dtype == "f64" else np.float32
+    scale: Array = np.array(held(problem.alpha), np.float64)
     for name, index in (("scale_a", at[1]), ("scale_b", at[2])):
         if name in tensors:
             scale = scale * tensors[name].take(index % max(tensors[name].operand.shape[0], 1))
     terms = [scale * (a @ b)]
     if problem.beta:
-        terms.append(float(np.float32(problem.beta)) * tensors["out"].take(*at))
+        terms.append(float(held(problem.beta)) * tensors["out"].take(*at))
     if problem.bias:
         terms.append(tensors["bias"].take(at[2]))
     return Accumulated(terms, abs(scale) * (abs(a) @ abs(b)))
