@@ -71,3 +71,14 @@ def test_an_export_takes_operands_whatever_their_names(build_folder, run_cli, tm
     addresses = (ctypes.c_void_p(each.ctypes.data) for each in (a, b, out, scale, out, workspace))
     assert ctypes.CDLL(tmp_path / "fused.so").fused(*addresses) == 0
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize("number", ["-inf", "nan"])
+def test_a_number_that_is_not_finite_is_written_as_cxx_and_json_allow(build_folder, run_cli, tmp_path, number):
+    problem, folder = f'{SIZES} epilogue="relu(acc * s + r)" operands=s:scalar:{number},r:full', build_folder(FUSED)
+    (launch,) = json.loads(run_cli("select", problem, "--library", folder, "--json").stdout)["launches"]
+    assert {each["name"]: each.get("value") for each in launch["arguments"]}["operand_0_value"] == number
+    run_cli("export", problem, "--library", folder, "--name", "fused", "--out", tmp_path)
+    command = re.search("Compile with: (.*)", (tmp_path / "fused.h").read_text())[1].split()
+    subprocess.run([*command, "-fsyntax-only"], cwd=tmp_path, check=True)

@@ -22,6 +22,7 @@ from ..targets import Target, find_target
 from .names import check_function_name, suits_a_parameter
 
 _LITERAL_TYPES = {"i32": "int32_t", "u32": "uint32_t", "i64": "int64_t", "f32": "float"}
+_NOT_FINITE = {"inf": "__builtin_inff()", "-inf": "-__builtin_inff()", "nan": '__builtin_nanf("")'}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
     undefined=jinja2.StrictUndefined,
@@ -145,8 +146,6 @@ def _passed(variables: Mapping[str, str], argument: Argument) -> str:
     """The C++ expression of an argument."""
     if argument.type == "tensor_map":
         return f"encoded_{argument.name}" if argument.buffer else "CUtensorMap{}"
-    return (
-        _address(variables, argument)
-        if argument.type == "pointer"
-        else f"{_LITERAL_TYPES[argument.type]}({argument.value})"
-    )
+    if argument.type == "pointer":
+        return _address(variables, argument)
+    return _NOT_FINITE.get(str(argument.value)) or f"{_LITERAL_TYPES[argument.type]}({argument.value})"

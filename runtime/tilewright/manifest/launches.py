@@ -1,5 +1,6 @@
 """A solution for one problem, as plain numbers: all that a host needs in order to launch it."""
 
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ class Argument(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         head = {"name": self.name, "offset": self.offset, "type": self.type}
         if self.type not in ("pointer", "tensor_map"):
-            return {**head, "value": self.value}
+            return {**head, "value": self.value if math.isfinite(self.value) else str(self.value)}
         return {**head, "buffer": self.buffer, "byte_offset": self.byte_offset, **(self.value or {})}
 
 
