@@ -11,6 +11,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 
@@ -59,13 +60,13 @@ def packed(codes: torch.Tensor) -> torch.Tensor:
     return (codes.unflatten(1, (-1, 8)) << torch.arange(0, 32, 4, dtype=torch.int32)).sum(-1, dtype=torch.int32)
 
 
-def on_cpu(call: Call, _copies: int) -> Callable[[], float]:
+def on_cpu(clock: Callable[[], float], call: Call, _copies: int) -> Callable[[], float]:
     def microseconds() -> float:
         time.sleep(0.02)  # the other side's threads spin for a while
         call(0)
-        start = time.perf_counter()
+        start = clock()
         call(0)
-        return 1e6 * (time.perf_counter() - start)
+        return 1e6 * (clock() - start)
 
     return microseconds
 
@@ -103,9 +104,11 @@ def main() -> None:
     parser.add_argument("--layers", nargs="+", default=LAYERS, metavar="NxK")
     parser.add_argument("--rows", nargs="+", type=int, default=[1, 16])
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--cpu-time", action="store_true", help="on a busy machine, with OMP_NUM_THREADS=1")
     arguments = parser.parse_args()
     library = tilewright.load(arguments.library) if arguments.library else on_demand()
-    stopwatch = on_cpu if arguments.device == "cpu" else on_gpu
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
+    stopwatch = partial(on_cpu, clock) if arguments.device == "cpu" else on_gpu
     torch.manual_seed(0)
     ratios: dict[tuple[int, str], list[float]] = {}
     print("Each ratio is the other side's time over ours: the median of the rounds, and their quartiles.")

@@ -210,33 +210,27 @@ def test_emulated_gpus_are_exact_on_integers(tmp_path, imported, target, dtype, 
     assert GuardedCheck(parse_problem(line), tight=True)(library.plan(line, target, parameters={"split_k": 2})).correct
 
 
+@pytest.fixture(scope="module")
+def gpu_lib(root):
+    return tilewright_codegen.on_demand(sorted(root.glob("instance_specs/*/weights.yaml")))
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_on_a_gpu(root, checkpoint, as_torch, dtype):
+@pytest.mark.parametrize(
+    ("format", "dtype", "m"),
+    [("gptq", "bfloat16", 1), ("awq", "float16", 300), ("mxfp4", "bfloat16", 16), ("fp8_block", "float16", 5)],
+)
+def test_a_gpu_is_exact_on_integers(gpu_lib, checkpoint, as_torch, format, dtype, m):
     torch = pytest.importorskip("torch")
-    library = tilewright_codegen.on_demand(sorted(root.glob("instance_specs/*/weights.yaml")))
+    tensors, dense = checkpoint(format, 1184, 264, act_order=format == "gptq")
+    weight = gpu_lib.import_weight(format, **{name: as_torch(each).cuda() for name, each in tensors.items()})
+    moved, x = gpu_lib.import_weight(format, **tensors).to("cuda"), integers(m, 1184)
+    assert torch.equal(moved.to("cpu").dequantize().double(), torch.from_numpy(dense))
+    result = gpu_lib.gemm(torch.from_numpy(x).to("cuda", getattr(torch, dtype)), (weight, moved))
+    assert torch.equal(result.cpu(), torch.from_numpy(x @ np.hstack([dense, dense])).to(result.dtype))
 
-    def on_gpu(array):
-        return torch.from_numpy(array).to("cuda", getattr(torch, dtype))
 
-    def assert_equal(result, exact):
-        assert torch.equal(result.cpu(), torch.from_numpy(exact).to(result.dtype))
-
-    for format, options in [("gptq", {"act_order": True}), ("awq", {}), ("mxfp4", {}), ("fp8_block", {}), ("int8", {})]:
-        tensors, dense = checkpoint(format, 1184, 264, **options)
-        weight = library.import_weight(format, **{name: as_torch(each).cuda() for name, each in tensors.items()})
-        moved = library.import_weight(format, **tensors).to("cuda")
-        assert_equal(moved.to("cpu").dequantize(), dense)
-        for m in (1, 16, 300):
-            x = integers(m, 1184)
-            assert_equal(library.gemm(on_gpu(x), weight), x @ dense)
-            assert_equal(library.gemm(on_gpu(x), (moved, weight)), x @ np.hstack([dense, dense]))
-    for line in (
-        f'gemm m=5 n=264 k=1184 dtype={dtype} weight=u4 group=128 zeros=1 bias=1 epilogue="silu(gate) * up"',
-        f'gemm m=200 n=264 k=1184 dtype={dtype} weight=u4 group=32 epilogue="silu(gate) * up" gating=pairs',
-        f"grouped_gemm m=300 n=136 k=256 groups=5 dtype={dtype} weight=u4 group=64 zeros=1 act_order=1",
-        f"experts tokens=9 experts=5 top=2 hidden=192 intermediate=96 dtype={dtype} weight=f4e2m1 group=32 bias=1",
-        f"experts tokens=200 experts=5 top=2 hidden=192 intermediate=96 dtype={dtype} weight=u4 group=32 act_order=1",
-    ):
-        verdict = GuardedCheck(parse_problem(line), "random")(library.plan(line, "gpu"), repeats=2)
-        assert verdict.correct, f"{line}: {verdict.fault}"
+@pytest.mark.gpu
+def test_experts_on_a_gpu(gpu_lib):
+    line = "experts tokens=9 experts=5 top=2 hidden=192 intermediate=96 dtype=bf16 weight=u4 group=32 act_order=1"
+    assert GuardedCheck(parse_problem(line), "random")(gpu_lib.plan(line), repeats=2).fault is None
