@@ -150,6 +150,13 @@ def test_what_would_load_wrongly_is_refused(saved, lib, settings, change, messag
         from_pretrained(folder, lib)
 
 
+def test_scales_are_not_dropped_when_the_config_says_nothing_of_them(saved, lib):
+    folder = saved("llama", "fp8_block")[0]
+    (folder / "config.json").write_bytes((folder.parent / "config.json").read_bytes())
+    with pytest.raises(ArgumentError, match=r"unknown tensor .*weight_scale_inv"):
+        from_pretrained(folder, lib)
+
+
 def test_missing_and_damaged_files_are_named(saved, lib):
     folder = saved("llama", "awq")[0]
     with pytest.raises(ArgumentError, match=r"has no config\.json"):

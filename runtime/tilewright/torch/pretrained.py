@@ -93,7 +93,8 @@ def _named_class(transformers: Any, config: Any, path: Path) -> Any:
 
 def _whole(path: Path, model: nn.Module, report: Mapping[str, Any], strictly: bool = False) -> nn.Module:
     """transformers would only warn, and leave a missing weight random. An unknown tensor may be a further scale."""
-    faults = {"lacks": report["missing_keys"], "has the unknown tensor": report["unexpected_keys"] if strictly else ()}
+    unknown = [name for name in report["unexpected_keys"] if strictly or ".weight_scale" in name]
+    faults = {"lacks": report["missing_keys"], "has the unknown tensor": unknown}
     for fault, names in faults.items():
         if names:
             more = f" and {len(names) - 1} more" * (len(names) > 1)
