@@ -24,7 +24,8 @@ import numpy as np
 import tilewright
 import tilewright_codegen
 from tilewright.epilogue.form import example_keys
-from tilewright.problems import ACTIVATIONS, GEMM_LAYOUTS
+from tilewright.ops.problem import line_keys
+from tilewright.problems import ACTIVATIONS, GEMM_LAYOUTS, GroupedGemmProblem
 from tilewright.select.tuning import parse_records
 
 STATUSES = {1: "invalid", 2: "unserved"}
@@ -108,7 +109,7 @@ def sometimes(rng, chance, **keys):
 
 
 def epilogue_keys(rng, instance, rank):
-    keys = sometimes(rng, 0.2 if instance.direction == "forward" else 0.01, bias=[1])
+    keys = sometimes(rng, 0.2 if "backward" not in instance.direction else 0.01, bias=[1])
     keys |= sometimes(rng, 0.3 * len(keys), bias_dtype=["f32", instance.dtype, instance.out_dtype, "f16"])
     if not instance.epilogue:
         return keys | sometimes(rng, 0.1, activation=ACTIVATIONS) | sometimes(rng, 0.02, epilogue=["relu(acc)", "acc"])
@@ -170,17 +171,44 @@ def conv_keys(rng, instance):
     return keys | epilogue_keys(rng, instance, 3 + rank)
 
 
-KEYS = {"gemm": gemm_keys, "conv": conv_keys}
+def grouped_gemm_keys(rng, instance):
+    keys = {key: value for key, value in gemm_keys(rng, instance).items() if key in line_keys(GroupedGemmProblem)}
+    keys |= {"groups": rng.choice([0, 1, 3, 8, 128, 128, 65537]), "form": instance.direction}
+    return keys | sometimes(rng, 0.1, group_stride=[0, 2**30, -(2**29), keys["n"] * keys["k"]])
+
+
+def experts_keys(rng, instance):
+    keys = {"tokens": size(rng, 12), "experts": rng.choice([0, 1, 8, 32, 128]), "top": rng.choice([0, 1, 2, 4, 8, 8])}
+    keys |= {"hidden": size(rng, 12), "intermediate": size(rng, 11), "layout": instance.layout}
+    keys |= sometimes(
+        rng, 0.2, layout=["cc", "rr", "rc"], ids_dtype=["i64"], weights_dtype=[instance.dtype], down_bias=[1]
+    )
+    keys |= sometimes(
+        rng, 0.05, down_bias_dtype=["f32"], align=[4], align_x=[2], align_down=[8], ids_strides=["1x4099"]
+    )
+    keys |= sometimes(
+        rng, 0.05, x_strides=["16384x1", "1x1x1"], out_strides=["-16384x1", "2x1"], down_strides=["0x1x16384"]
+    )
+    return keys | epilogue_keys(rng, instance, 1) | sometimes(rng, 0.02, epilogue=["acc", '""'])
+
+
+def weight_keys(rng, instance):
+    keys = {"weight": instance.weight} if instance.weight else {}
+    chance = 0.4 if keys else 0.003
+    return keys | sometimes(rng, chance, group=[32, 128, 128, 128, -1, 48], zeros=[1, 0], act_order=[1])
+
+
+KEYS = {"gemm": gemm_keys, "conv": conv_keys, "grouped_gemm": grouped_gemm_keys, "experts": experts_keys}
 
 
 def random_cases(lib, count, seed):
     """Each is a line, the options of its call, and environment variables. Some are at or near tuned problems."""
-    rng, instances = random.Random(seed), [each for each in lib.instances() if each.op in KEYS and not each.weight]
+    rng, instances = random.Random(seed), [each for each in lib.instances() if each.op in KEYS]
     tables = [*map(lib.manifest.read, lib.manifest.tables), *([lib.db.read_bytes()] if lib.db else [])]
     tuned = [str(record.problem) for table in tables for _, record in parse_records(table)[0]]
     for _ in range(count):
         like = rng.choice(instances)
-        keys = {"dtype": like.dtype, "out_dtype": like.out_dtype, **KEYS[like.op](rng, like)}
+        keys = {"dtype": like.dtype, "out_dtype": like.out_dtype, **KEYS[like.op](rng, like), **weight_keys(rng, like)}
         line = " ".join([like.op, *(f"{key}={value}" for key, value in keys.items())])
         if tuned and rng.random() < 0.2:
             factor = rng.choice([1, 1, 0.6, 0.9, 1.25, 1.9])

@@ -23,6 +23,17 @@ CPU_SPEC = """
     ---
     {name: doubles, op: gemm, dtypes: [f64], specializations: [mnk_padding], tiles: [{m: 96, n: 64, k: 64}]}
     ---
+    name: groups
+    op: grouped_gemm
+    layouts: [rrr]
+    specializations: [mnk_padding]
+    weights: [u4]
+    tiles: [{m: 4, n: 64, k: 64}]
+    ---
+    {name: experts, op: experts, layouts: [rr], specializations: [mnk_padding], weights: [u4], tiles: [{m: 4, n: 64, k: 64}]}
+    ---
+    {name: weights, op: gemm, specializations: [mnk_padding], weights: [u4], tiles: [{m: 4, n: 64, k: 64}]}
+    ---
     name: convolution
     op: conv
     layouts: [nhwc]

@@ -9,7 +9,7 @@ import tilewright_codegen
 from tilewright.select.tuning import Record, append_record
 
 SPECS = {
-    "cpu-avx2": ["gemm/cpu.yaml"],
+    "cpu-avx2": ["grouped_gemm/cpu.yaml", "experts/cpu.yaml", "gemm/weights.yaml"],
     "gfx942": ["conv/direct3x3.yaml", "conv/gpu_general.yaml"],
     "sm_90a": ["gemm/hopper.yaml"],
 }

@@ -77,8 +77,6 @@ class _Entry:
     def _enter_recipes(self, instances: Sequence[Instance]) -> None:
         if (op := instances[0].op) not in self._recipes:
             raise NoCSide(op)
-        if instances[0].weight and "weight" in self._recipes[op].fixed:
-            raise NoCSide(f"{op} with quantised weights")
         for each in instances:
             self._recipes[op].recipe(each.recipe)
 
@@ -99,19 +97,14 @@ class _Entry:
         first, tables = self._catalog.kinds[kind][0], self.tables
         native, lacked = native_operations()[first.op], dict(self._catalog.fields_lacked[first.op])
         fields, optional = native.operation.optional_fields, []
-        for name in (name for name in fields if name in native.field_places):
+        # Whether there is a weight is a part of the kind. Other features come and go with the problem.
+        of_kind, varying = () if first.weight else ("weight",), [name for name in fields if name != "weight"]
+        for name in (name for name in varying if name in native.field_places):
             sentence = f"it was built by a tilewright that could not serve {fields[name].feature}; build it again"
-            optional += [
-                native.field_places[name],
-                fields[name].usual,
-                tables.text(sentence) if name in lacked else NONE,
-            ]
-        # Where no instance of the kind has a weight, that field is as good as usual.
-        usual = tuple(name for name in fields if name != "weight" or not first.weight)
-        instances, costs, preferences = self._catalog.ranking(
-            kind, (), tuple(name for name in usual if name == "weight")
-        )
-        usual_costs = self._catalog.ranking(kind, (), usual)[1] if len(instances) > 1 else costs
+            refusal = tables.text(sentence) if name in lacked else NONE
+            optional += [native.field_places[name], fields[name].usual, refusal]
+        instances, costs, preferences = self._catalog.ranking(kind, (), of_kind)
+        usual_costs = self._catalog.ranking(kind, (), (*of_kind, *varying))[1] if len(instances) > 1 else costs
         key = form_key(first), first.gating, first.op, first.direction, first.dtype, first.out_dtype, first.weight
         return (
             [*self._manifest.targets].index(first.target),

@@ -16,6 +16,8 @@ from tilewright.problems.parse import LONGEST_LINE, MOST_CALLS, TEXT_KEYS
 from tilewright.select.selector import NEARBY_SLACK
 from tilewright.select.tuning import NEARBY_FACTOR
 from tilewright.settings import MOST_THREADS
+from tilewright.weights import CODES, WIDENED_TYPES
+from tilewright.weights.storage import LEAST_GROUP, PANEL, WHOLE_SHIFT
 
 from ..compile.cache import digest
 from .operations import (
@@ -31,8 +33,8 @@ from .tables import LIMITS, NODE_OPERATIONS, c_text
 
 #: Each uses only those before it.
 _FILES = """
-    base text arrays formula problem line numbers settings recipes devices threads cpu cuda hip sites ranking tuning
-    selection plans json calls
+    base text arrays formula problem weights line numbers settings recipes devices threads cpu cuda hip sites ranking
+    tuning selection plans json calls checkpoints repacking
 """
 _KEY_TYPES = {int: "INTEGER", float: "REAL", bool: "SWITCH", str: "WORD", tuple[int, ...]: "SIZES"}
 _OPERATIONS_MARK = "/* The operations. */\n"
@@ -86,6 +88,10 @@ def _constants(operations: Iterable[NativeOperation]) -> Iterator[str]:
         "MOST_CALLS": MOST_CALLS,
         "LONGEST_FORMULA": LONGEST_FORMULA,
         "LONGEST_LINE": LONGEST_LINE,
+        "LEAST_GROUP": LEAST_GROUP,
+        "PANEL": PANEL,
+        "WHOLE_SHIFT": WHOLE_SHIFT,
+        "CODE_NAMES": c_text(", ".join(CODES)),
         "F32_OVERFLOW": F32_OVERFLOW,
         "NEARBY_FACTOR": NEARBY_FACTOR,
         "NEARBY_SLACK": NEARBY_SLACK,
@@ -105,6 +111,17 @@ def _constants(operations: Iterable[NativeOperation]) -> Iterator[str]:
     arities = (str(len(each.parameters)) for each in FUNCTIONS.values())
     yield f"static const int FUNCTION_ARITIES[] = {{{', '.join(arities)}}};"
     yield from _types()
+    yield from _codes()
+
+
+def _codes() -> Iterator[str]:
+    yield _words("WIDENED_TYPES", WIDENED_TYPES)
+    yield from (_words(f"NAMES_OF_{name}", (name, *each.spellings)) for name, each in CODES.items())
+    yield "typedef struct { const char* const* names; int bits, usual_zero, has_byte_scales; } Code;"
+    rows = (
+        f"{{NAMES_OF_{name}, {each.bits}, {each.usual_zero}, {each.has_byte_scales:d}}}" for name, each in CODES.items()
+    )
+    yield f"static const Code CODES[] = {{{', '.join(rows)}}};"
 
 
 def _types() -> Iterator[str]:

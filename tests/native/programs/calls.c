@@ -76,6 +76,57 @@ static void convolve(void) {
     free(x), free(w), free(skip), free(y);
 }
 
+/* Imports random AWQ tensors, and gives the numbers that they stand for too. */
+static tw_weight* quantised(int experts, int k, int n, unsigned seed, float* dense) {
+    static const int PLACES[] = {0, 4, 1, 5, 2, 6, 3, 7};
+    uint32_t codes[2048], zeros[256];
+    float* scales = numbers(experts * k / 32 * n, seed);
+    for (int i = 0; i < 2048; ++i) zeros[i / 8] = codes[i] = seed = seed * 1103515245 + 12345;
+    for (int at = 0; at < experts * k * n; ++at) {
+        const int group = at / n / 32 * n + at % n, shift = 4 * PLACES[at % 8];
+        dense[at] = ((int)(codes[at / 8] >> shift & 15) - (int)(zeros[group / 8] >> shift & 15)) * (scales[group] /= at / n % 32 ? 1 : 16);
+    }
+    const tw_tensor tensors[] = {{"qweight", "I32", codes, 3, {experts, k, n / 8}}, {"scales", "F32", scales, 3, {experts, k / 32, n}},
+                                 {"qzeros", "I32", zeros, 3, {experts, k / 32, n / 8}}};
+    tw_weight* weight;
+    REFUSED(tw_weight_import(kernels_library(), "awq", tensors, 2, 0, &weight), TW_INVALID_ARGUMENT, "qzeros");
+    CHECK(tw_weight_import(kernels_library(), "awq", tensors, 3, 0, &weight) == TW_OK);
+    free(scales);
+    return weight;
+}
+
+static void use_weights(void) {
+    enum { T = 3, E = 2, H = 64, I = 32 };
+    float *x = numbers(T * H, 1), *out = numbers(T * H, 2), gate_up[E][H][2 * I], down[E][I][H], single[H * H];
+    tw_weight *first = quantised(E, H, 2 * I, 3, (float*)gate_up), *second = quantised(E, I, H, 4, (float*)down), *one = quantised(1, H, H, 5, single);
+    tw_gemm_args plain = product(T, H, H, x, NULL, out);
+    plain.weights[0] = one;
+    CHECK(tw_gemm(kernels_library(), &plain) == TW_OK);
+    for (int at = 0; at < T * H; ++at) CHECK(out[at] == dot(x + at / H * H, 1, single + at % H, H, H));
+    plain.k = 32;
+    REFUSED(tw_gemm(kernels_library(), &plain), TW_INVALID_ARGUMENT, "(1, 64, 64), but the call needs (1, 32, 64)");
+
+    const int32_t ends[] = {1, T}, ids[] = {0, 1, 1};
+    tw_grouped_gemm_args grouped = tw_grouped_gemm_defaults();
+    grouped.m = T, grouped.n = 2 * I, grouped.k = H, grouped.groups = E;
+    grouped.a = x, grouped.weight = first, grouped.offsets = ends, grouped.out = out;
+    CHECK(tw_grouped_gemm(kernels_library(), &grouped) == TW_OK);
+    float inner[T][I];
+    for (int at = 0; at < T * H; ++at) CHECK(out[at] == dot(x + at / H * H, 1, (float*)gate_up[ids[at / H]] + at % H, H, H));
+    for (int at = 0; at < T * I; ++at) inner[at / I][at % I] = fmaxf(out[at / I * H + at % I], 0) * out[at / I * H + I + at % I];
+
+    const float shares[] = {1, 0.5f, 2};
+    tw_experts_args layer = tw_experts_defaults();
+    layer.tokens = T, layer.experts = E, layer.top = 1, layer.hidden = H, layer.intermediate = I, layer.epilogue = "relu(gate) * up";
+    layer.x = x, layer.ids = ids, layer.weights = shares, layer.gate_up_weight = first, layer.down_weight = second, layer.out = out;
+    CHECK(tw_experts(kernels_library(), &layer) == TW_OK);
+    for (int at = 0; at < T * H; ++at)
+        CHECK(fabsf(out[at] - shares[at / H] * dot(inner[at / H], 1, (float*)down[ids[at / H]] + at % H, H, I)) < 0.01f);
+    layer.down_weight = NULL;
+    REFUSED(tw_experts(kernels_library(), &layer), TW_INVALID_ARGUMENT, "all must be");
+    tw_weight_destroy(first), tw_weight_destroy(second), tw_weight_destroy(one), free(x), free(out);
+}
+
 static void refuse_calls(void) {
     const tw_library* library = kernels_library();
     float* memory = numbers(1024, 1);
@@ -142,6 +193,7 @@ static void* work(void* shared_plan) {
     for (int i = 0; i < 20; ++i) multiply(1 + 7 * i, 40 - i, i, 0.5f), gate(3, 8 + i % 2, 5, (float)i);
     multiply(200, 130, 70, -1);
     convolve();
+    use_weights();
     free(a), free(out);
     return NULL;
 }

@@ -102,3 +102,9 @@ static uint64_t hash_words(const uint64_t* words, size_t count) {
     hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93u;
     return hash ^ hash >> 32;
 }
+
+static uint64_t hash_bytes(const void* bytes, size_t count) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; ++i) hash = (hash ^ ((const unsigned char*)bytes)[i]) * 0x100000001b3u;
+    return hash;
+}

@@ -7,7 +7,7 @@ enum { MOST_KEY_WORDS = 512, CACHE_SETS = 256, CACHE_WAYS = 4 };
 typedef struct Call {
     Statement* given;  // null at the first reading
     tw_options options;
-    struct { const char* name; uintptr_t address; bool is_operand; } buffers[MOST_ARRAYS];
+    struct { const char* name; uintptr_t address; size_t bytes; bool is_operand; } buffers[2 * MOST_ARRAYS];
     int buffer_count;
     size_t key_length;  // also counts the words that did not fit
     uint64_t key[MOST_KEY_WORDS];
@@ -70,6 +70,7 @@ static void add_buffer(Call* call, const char* name, const void* address, bool i
     if (!address) return;
     call->buffers[call->buffer_count].name = name;
     call->buffers[call->buffer_count].address = (uintptr_t)address;
+    call->buffers[call->buffer_count].bytes = 0;  // unknown
     call->buffers[call->buffer_count++].is_operand = is_operand;
 }
 
@@ -114,6 +115,29 @@ static void give_bias(Call* call, const void* bias, const char* dtype) {
     give_buffer(call, "bias", bias);
     give_size(call, KEY_BIAS, 1);
     give_text(call, KEY_BIAS_DTYPE, dtype);
+}
+
+// Gives a weight's arrays. The call's weights must all be stored as `like` is, which has the most rows of them.
+static tw_status give_weight(Call* call, const char* const names[WEIGHT_ARRAYS], const tw_weight* weight, const tw_weight* like,
+                             int64_t matrices, int64_t k, int64_t n) {
+    if (!weight || !like || !weight->type || !like->type) return invalid("if one matrix is a tw_weight, then all must be");
+    if (weight->matrices != matrices || weight->k != k || weight->n != n)
+        return invalid("the weight %s is (%" PRId64 ", %" PRId64 ", %" PRId64 "), but the call needs (%" PRId64 ", %" PRId64 ", %" PRId64 ")",
+                       *names, weight->matrices, weight->k, weight->n, matrices, k, n);
+    const bool has_same_order = !weight->arrays[ORDER_ARRAY] == !like->arrays[ORDER_ARRAY] && (names[ORDER_ARRAY] || weight->order_digest == like->order_digest);
+    if (strcmp(weight->type, like->type) || weight->group != (like->group < k ? like->group : 0) ||
+        !weight->arrays[ZEROS_ARRAY] != !like->arrays[ZEROS_ARRAY] || !has_same_order)
+        return invalid("the call's weights differ in type, group, zeros or order");
+    for (int which = 0; which < WEIGHT_ARRAYS; ++which) {
+        if (!names[which] || !weight->arrays[which]) continue;
+        give_buffer(call, names[which], weight->arrays[which]);
+        call->buffers[call->buffer_count - 1].bytes = weight->bytes[which];
+    }
+    give_text(call, KEY_WEIGHT, like->type);
+    give_integer(call, KEY_GROUP, like->group, 0);
+    give_integer(call, KEY_ZEROS, like->arrays[ZEROS_ARRAY] != NULL, 0);
+    give_integer(call, KEY_ACT_ORDER, like->arrays[ORDER_ARRAY] != NULL, 0);
+    return TW_OK;
 }
 
 // Copies the caller's struct, which may be an earlier or a later release's. Its first member is its size.
@@ -223,6 +247,9 @@ static tw_status run_call(const tw_plan* plan, const Call* call, const Settings*
         while (slot < plan->array_count && !is_buffer_of(&plan->arrays[slot], call->buffers[i].name, call->buffers[i].is_operand)) ++slot;
         if (slot == plan->array_count)
             return invalid("%.60s has an address, but `%.*s` does not use it", call->buffers[i].name, (int)strlen(plan->line) - 1, plan->line);
+        if (addresses[slot]) return invalid("%s is given both as an address and as a tw_weight", call->buffers[i].name);
+        if (call->buffers[i].bytes && call->buffers[i].bytes != (size_t)plan->arrays[slot].high)
+            return invalid("%s does not have the size that `%.*s` needs", call->buffers[i].name, (int)strlen(plan->line) - 1, plan->line);
         addresses[slot] = call->buffers[i].address;
     }
     TRY(check_addresses(plan, addresses));

@@ -15,7 +15,7 @@ static const char* instance_name(const tw_library* library, size_t index) {
 // Its name has a digest of this source, so libraries of one release that are linked statically share it.
 __attribute__((weak, visibility("hidden"))) const Runtime THIS_RUNTIME = {
     instance_count, instance_name, create_plan, plan_instance, plan_workspace_bytes, plan_json, launch_plan, destroy_plan,
-    call_operation,
+    call_operation, import_weight, destroy_weight,
 };
 
 const char* tw_last_error(void) { return tw_v1_message(); }
@@ -51,4 +51,15 @@ tw_status tw_plan_launch(const tw_plan* plan, const tw_buffer* buffers, size_t c
 
 void tw_plan_destroy(tw_plan* plan) {
     if (plan) plan->library->runtime->plan_destroy(plan);
+}
+
+tw_status tw_weight_import(const tw_library* library, const char* format, const tw_tensor* tensors, size_t count, int64_t group,
+                           tw_weight** weight) {
+    if (weight) *weight = NULL;
+    if (!library || !format || !tensors || !weight) return invalid("a weight needs a library, a format, tensors and a place to go, not NULL");
+    return library->runtime->weight_import(library, format, tensors, count, group, weight);
+}
+
+void tw_weight_destroy(tw_weight* weight) {
+    if (weight) ((ImportedWeight*)weight)->library->runtime->weight_destroy(weight);
 }

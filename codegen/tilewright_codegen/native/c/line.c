@@ -129,12 +129,6 @@ static tw_status read_pair(Statement* given, const char* name, char* text) {
     return TW_OK;
 }
 
-static void start_statement(Statement* given, const Operation* operation) {
-    given->operation = operation;
-    given->operand_count = 0;
-    for (int key = 0; key < MOST_KEYS; ++key) unset(given, key);
-}
-
 static tw_status read_line(const char* line, LineCopy* copy, Problem* problem) {
     TRY(copy_line(line, copy));
     char *name = (char*)past_spaces(copy->text), *at = cut_word(name);
@@ -180,8 +174,8 @@ static void write_line(Writer* writer, const Statement* given) {
     for (const Key* key = given->operation->keys; key->name; ++key) {
         const Value* value = &given->values[key->place];
         const bool is_operands = key->place == KEY_OPERANDS;
-        if (is_operands ? !given->operand_count : !value->count || (key->type == WORD && !*value->text)) continue;
-        if (key->place == KEY_COUNT) continue;
+        if (is_operands ? !given->operand_count : !value->count || key->place == KEY_COUNT) continue;
+        if (key->type == WORD && !is_operands && key->place != KEY_EPILOGUE && !*value->text) continue;
         write_text(writer, " ");
         write_text(writer, key->name);
         write_text(writer, "=");

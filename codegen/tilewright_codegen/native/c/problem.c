@@ -1,6 +1,6 @@
 // What the problems of all operations share. An operation's own file checks its keys and works out its fields.
 
-enum { MOST_ARRAYS = 12 + MOST_OPERANDS, MOST_TRAITS = 12 };
+enum { MOST_ARRAYS = 16 + MOST_OPERANDS, MOST_TRAITS = 12 };
 enum { INTEGER, REAL, SWITCH, WORD, SIZES, UNREAD };  // the types of keys; the last has no C side
 enum { SCALAR, COLUMN, ROW, FULL };
 static const char* const OPERAND_KINDS[] = {"scalar", "column", "row", "full", NULL};
@@ -34,6 +34,7 @@ typedef struct {
     double fields[MOST_FIELDS];  // whole numbers end at 2^48, so they are exact
     Array arrays[MOST_ARRAYS];   // the output first
     int array_count, dtype, out_dtype, bias_dtype;
+    int epilogue_dtype;  // the type that the epilogue gives
     bool has_formula, is_gated;
     const char *direction, *weight;
     double gemm_sizes[4];
@@ -69,14 +70,16 @@ static const Operation* find_operation(const char* name);
 
 static const char* key_name(const Problem* problem, int place) {
     const Key* key = problem->given.operation->keys;
-    while (key->place != place) ++key;
-    return key->name;
+    while (key->name && key->place != place) ++key;
+    return key->name ? key->name : "a value";
 }
 
 static void set_integer(Statement* given, int key, int64_t value) { given->values[key] = (Value){1, .integers = {value}}; }
 static void set_text(Statement* given, int key, const char* text) { given->values[key] = (Value){1, .text = text}; }
 static void unset(Statement* given, int key) { given->values[key].count = 0; }
 static bool is_given(const Problem* problem, int key) { return problem->given.values[key].count > 0; }
+
+static bool is_on(const Problem* problem, int key) { return is_given(problem, key) && problem->given.values[key].integers[0]; }
 
 static const char* text_or(const Problem* problem, int key, const char* usual) {
     return is_given(problem, key) ? problem->given.values[key].text : usual;
@@ -138,22 +141,23 @@ static tw_status settle_types(Problem* problem) {
     const char* out = text_or(problem, KEY_OUT_DTYPE, "");
     problem->out_dtype = type->usual_output;
     if (*out) TRY(find_dtype(out, &problem->out_dtype));
+    problem->epilogue_dtype = problem->out_dtype;
     if (type->outputs >> problem->out_dtype & 1) return TW_OK;
     return invalid("%s inputs do not give %s", type->name, DTYPES[problem->out_dtype].name);
 }
 
 // The type of a bias or of a formula's array.
 static tw_status epilogue_type(const Problem* problem, const char* name, const char* text, int* dtype) {
-    *dtype = problem->out_dtype;
+    *dtype = problem->epilogue_dtype;
     if (text && *text) TRY(find_dtype(text, dtype));
-    if (*dtype == DTYPE_F32 || *dtype == problem->dtype || *dtype == problem->out_dtype) return TW_OK;
+    if (*dtype == DTYPE_F32 || *dtype == problem->dtype || *dtype == problem->epilogue_dtype) return TW_OK;
     return invalid("%.60s must be f32, the inputs' or the output type, not %s", name, DTYPES[*dtype].name);
 }
 
 enum { AS_NUMBER, AS_F32, AS_OUTPUT, AS_INPUT };
 
 static int type_role(const Problem* problem, int dtype) {
-    return dtype == DTYPE_F32 ? AS_F32 : dtype == problem->out_dtype ? AS_OUTPUT : AS_INPUT;
+    return dtype == DTYPE_F32 ? AS_F32 : dtype == problem->epilogue_dtype ? AS_OUTPUT : AS_INPUT;
 }
 
 static bool has_bias(const Problem* problem) { return problem->fields[FIELD_BIAS_KIND] != 0; }
@@ -187,7 +191,7 @@ static tw_status settle_formula(Problem* problem, bool takes_activation) {
     problem->has_formula = !formula.is_plain || (!takes_activation && formula.activations[0]);
     if (!problem->has_formula) {
         *problem->kind = 0;
-        unset(given, KEY_EPILOGUE);
+        set_text(given, KEY_EPILOGUE, "");
         if (formula.activations[0]) set_text(given, KEY_ACTIVATION, ACTIVATIONS[formula.activations[0]]);
     }
     return TW_OK;
@@ -195,7 +199,7 @@ static tw_status settle_formula(Problem* problem, bool takes_activation) {
 
 // Needs the types.
 static tw_status settle_epilogue(Problem* problem, bool takes_activation) {
-    const bool bias = is_given(problem, KEY_BIAS) && problem->given.values[KEY_BIAS].integers[0];
+    const bool bias = is_on(problem, KEY_BIAS);
     TRY(epilogue_type(problem, "bias", bias ? text_or(problem, KEY_BIAS_DTYPE, "") : "", &problem->bias_dtype));
     const int role = bias ? type_role(problem, problem->bias_dtype) : 0;
     problem->fields[FIELD_BIAS_KIND] = (double)smaller(role, AS_OUTPUT);
@@ -212,6 +216,11 @@ static tw_status settle_epilogue(Problem* problem, bool takes_activation) {
     return settle_formula(problem, takes_activation);
 }
 
+static tw_status settle_gating(const Problem* problem, int key, int* gating) {
+    TRY(one_of(problem, key, GATINGS, gating));
+    return *gating && !problem->is_gated ? invalid("gating=%s needs an epilogue that uses gate and up", GATINGS[*gating]) : TW_OK;
+}
+
 // Adds a buffer, and sets its unused strides to 0. The output is `arrays[0]`, whenever it is added.
 static tw_status add_array(Problem* problem, Array* array) {
     array->operand = -1;
@@ -225,13 +234,21 @@ static tw_status add_vector(Problem* problem, const char* name, int64_t length, 
     return add_array(problem, &vector);
 }
 
+// The place of a buffer that has been added.
+static int slot_of_own(const Problem* problem, const char* name) {
+    int slot = 0;
+    while (strcmp(problem->arrays[slot].name, name)) ++slot;
+    return slot;
+}
+
 static void set_fields(Problem* problem, int first, const int64_t* values, int count) {
     for (int i = 0; i < count; ++i) problem->fields[first + i] = (double)values[i];
 }
 
 // For each kind of a formula's array: the output's axes along which it may vary, as bits, or -1 if the operation does
 // not take it; and its usual strides. `fields` says which of an operand's stride fields each axis goes to.
-typedef struct { int axes[4]; int64_t strides[4][MOST_AXES]; int fields[MOST_AXES]; } OperandRules;
+// `result` is what the arrays broadcast against, if that is not the output.
+typedef struct { int axes[4]; int64_t strides[4][MOST_AXES]; int fields[MOST_AXES]; const Array* result; } OperandRules;
 
 static tw_status settle_operand(Problem* problem, int index, const OperandRules* rules) {
     const Operand* operand = &problem->given.operands[index];
@@ -246,7 +263,7 @@ static tw_status settle_operand(Problem* problem, int index, const OperandRules*
         fields[OPERAND_ALIGN] = FULL_ALIGNMENT;
         return TW_OK;
     }
-    Array array = problem->arrays[0];
+    Array array = rules->result ? *rules->result : problem->arrays[0];
     array.name = name;
     array.operand = index;
     if (operand->stride_count && operand->stride_count != array.rank)
@@ -283,6 +300,27 @@ static tw_status finish_problem(Problem* problem, const OperandRules* rules, int
         write_text(&kind, words[i]);
     }
     return TW_OK;
+}
+
+static void start_statement(Statement* given, const Operation* operation) {
+    given->operation = operation;
+    given->operand_count = 0;
+    for (int key = 0; key < MOST_KEYS; ++key) unset(given, key);
+}
+
+// Starts a probe with the problem's types, weights and formula, and with these of its other keys.
+static void start_probe(const Problem* problem, const int* kept, int count, Statement* probe) {
+    static const int SHARED_KEYS[] = {KEY_DTYPE, KEY_OUT_DTYPE, KEY_EPILOGUE, KEY_WEIGHT, KEY_GROUP, KEY_ZEROS, KEY_ACT_ORDER};
+    const Statement* given = &problem->given;
+    start_statement(probe, given->operation);
+    for (int i = 0; i < COUNT(SHARED_KEYS); ++i) probe->values[SHARED_KEYS[i]] = given->values[SHARED_KEYS[i]];
+    for (int i = 0; i < count; ++i) probe->values[kept[i]] = given->values[kept[i]];
+    for (; probe->operand_count < given->operand_count; ++probe->operand_count) {
+        Operand* operand = &probe->operands[probe->operand_count];
+        *operand = given->operands[probe->operand_count];
+        operand->stride_count = 0;
+        operand->align = FULL_ALIGNMENT;
+    }
 }
 
 static tw_status settle(Problem* problem) {

@@ -42,7 +42,10 @@ static size_t read_start(const char* path, char* text, size_t size) {
 
 // Whether problem lines would damage a file that has some content.
 static bool is_other_file(const char* path) {
-    static const char* const NEVER_LOGS[] = {".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".py", NULL};
+    static const char* const NEVER_LOGS[] = {
+        ".json", ".jsonl", ".trials", ".yaml", ".yml", ".toml", ".csv", ".tsv", ".py", ".ipynb", ".sh", ".md", ".svg",
+        ".cmake", ".c", ".h", ".cpp", ".hpp", ".cu", ".hip", NULL,
+    };
     char start[4096];
     const size_t length = read_start(path, start, sizeof start);
     const char *suffix = strrchr(path, '.'), *at = start;

@@ -63,6 +63,8 @@ typedef struct {
     tw_status (*plan_launch)(const tw_plan*, const tw_buffer*, size_t, void*, void*);
     void (*plan_destroy)(tw_plan*);
     tw_status (*call)(const tw_library*, const char* operation, const void* arguments);
+    tw_status (*weight_import)(const tw_library*, const char*, const tw_tensor*, size_t, int64_t, tw_weight**);
+    void (*weight_destroy)(tw_weight*);
 } Runtime;
 
 // What is loaded or worked out on first use, under the runtime's lock.

@@ -58,6 +58,31 @@ TW_API tw_status tw_plan_launch(const tw_plan* plan, const tw_buffer* buffers, s
                                 void* stream);
 TW_API void tw_plan_destroy(tw_plan* plan);
 
+/* A checkpoint's tensor, dense and in the host's memory. `dtype` is as safetensors or NumPy has it: "I32", "float16". */
+typedef struct tw_tensor {
+    const char *name, *dtype;
+    const void* data;
+    size_t rank;
+    int64_t shape[4];
+} tw_tensor;
+
+/* A quantised weight (matrices, k, n), repacked. For a GPU, copy the struct, and point the copy's arrays to the GPU's
+   copies of them. Their layout may change between releases, so store the checkpoint, and not this. */
+typedef struct tw_weight {
+    const char* type; /* with `group`, as the keys weight and group of a line */
+    int64_t group, matrices, k, n;
+    /* The buffers b, b_scales, b_zeros and b_order. The last two are NULL where the line has no zeros or act_order. */
+    const void* arrays[4];
+    size_t bytes[4];
+    uint64_t order_digest;
+} tw_weight;
+
+/* Repacks a format such as "awq" into the host's memory. With a `group` of 0, its size follows from the scales. */
+TW_API tw_status tw_weight_import(const tw_library* library, const char* format, const tw_tensor* tensors, size_t count,
+                                  int64_t group, tw_weight** weight);
+/* For one that tw_weight_import gave, and not for a copy. */
+TW_API void tw_weight_destroy(tw_weight* weight);
+
 /* Each operation also has a call that takes a struct, caches its choice, and brings its own workspace. Start from
    the struct's defaults. Its members are the keys of the operation's line, and a null text is the key's default.
    Later releases only add members at the end, which are 0 by default. */

@@ -22,8 +22,7 @@ static void alike_fields(const Problem* problem, double fields[MOST_FIELDS]) {
 
 static Tuned locate(const Problem* problem) {
     double fields[MOST_FIELDS];
-    uint64_t words[MOST_FIELDS + 1], traits[MOST_TRAITS + 1] = {0};
-    for (const char* at = problem->kind; *at; ++at) *traits = (*traits ^ (unsigned char)*at) * 0x100000001b3u;
+    uint64_t words[MOST_FIELDS + 1], traits[MOST_TRAITS + 1] = {hash_bytes(problem->kind, strlen(problem->kind))};
     memcpy(traits + 1, problem->neighbourhood, sizeof problem->neighbourhood);
     alike_fields(problem, fields);
     *words = *traits;

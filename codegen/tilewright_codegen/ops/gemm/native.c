@@ -2,7 +2,9 @@
 
 static const char* const GEMM_LAYOUTS[] = {"rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc", NULL};
 static const char* const GEMM_SCALES[] = {"none", "scalar", "vector", NULL};
-static const char* const PART_NAMES[] = {"b", "b1", "b2"};
+static const char* const PART_NAMES[][WEIGHT_ARRAYS] = {  // the parts of a quantised B share one order
+    WEIGHT_NAMES("b"), {"b1", "b1_scales", "b1_zeros"}, {"b2", "b2_scales", "b2_zeros"},
+};
 enum { MATRIX_A, MATRIX_B, MATRIX_C };  // the keys and the fields of these three stand in this order
 
 static bool is_row_major(int layout, int matrix) { return GEMM_LAYOUTS[layout][matrix] == 'r'; }
@@ -12,8 +14,8 @@ static void dense_matrix(const int64_t* shape, bool is_by_rows, int64_t* strides
 }
 
 static tw_status settle_gate(Problem* problem, int64_t n, int* gating) {
-    TRY(one_of(problem, GEMM_GATING, GATINGS, gating));
-    if (!problem->is_gated) return *gating ? invalid("gating=%s needs an epilogue that uses gate and up", GATINGS[*gating]) : TW_OK;
+    TRY(settle_gating(problem, GEMM_GATING, gating));
+    if (!problem->is_gated) return TW_OK;
     if (n % 2) return invalid("a gate splits the columns in two, so n must be even, not %" PRId64, n);
     return problem->fields[FIELD_BETA] != 0 ? invalid("with a gate, beta must be 0; pass out as an operand of the formula") : TW_OK;
 }
@@ -29,14 +31,45 @@ static tw_status settle_parts(Problem* problem, int64_t n, int64_t* widths, int*
     for (int part = 1; part < COUNT(PART_NAMES); ++part) {
         const int given = problem->given.values[GEMM_B1_STRIDES + part - 1].count;
         if (given && (part >= *count || given != 3))
-            return invalid("%s_strides needs %d parts, and has 3 values: for the batch, k and n", PART_NAMES[part], part + 1);
+            return invalid("%s_strides needs %d parts, and has 3 values: for the batch, k and n", *PART_NAMES[part], part + 1);
     }
     if (!*count) widths[(*count)++] = n;
     return TW_OK;
 }
 
-// Keys that make no difference are dropped.
-static tw_status settle_matrix(Problem* problem, int matrix, bool is_by_rows, Array* array) {
+// A quantised matrix only stands for its stored arrays, which are added apart.
+static tw_status add_matrix(Problem* problem, Array* array) {
+    if (!*problem->weight || *array->name != 'b') return add_array(problem, array);
+    keep_used_strides(array->shape, array->rank, array->strides);
+    return TW_OK;
+}
+
+// A quantised B is dense and row-major, and fully aligned.
+static tw_status settle_weight(Problem* problem, int64_t batch, int64_t k, const int64_t* widths, int parts, int* layout) {
+    const int keys[] = {GEMM_LDB, GEMM_INCB, GEMM_STRIDE_B};
+    const int64_t dense[] = {widths[0], 1, times(k, widths[0])};
+    bool is_dense = true;
+    for (int i = 0; i < COUNT(keys); ++i) {
+        const int64_t value = is_given(problem, keys[i]) ? problem->given.values[keys[i]].integers[0] : dense[i];
+        is_dense &= value == dense[i] || (keys[i] == GEMM_STRIDE_B && !value);
+    }
+    for (int part = 1; part < parts; ++part) {
+        const int key = GEMM_B1_STRIDES + part - 1;
+        int64_t shape[] = {batch, k, widths[part]}, usual[3], strides[3];
+        dense_matrix(shape, is_row_major(*layout, MATRIX_B), usual);
+        for (int axis = 0; axis < 3; ++axis) TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, usual[axis], &strides[axis]));
+        keep_used_strides(shape, 3, usual);
+        keep_used_strides(shape, 3, strides);
+        is_dense &= !memcmp(usual, strides, sizeof usual);
+        unset(&problem->given, key);
+    }
+    *layout &= ~2;
+    set_integer(&problem->given, GEMM_ALIGN_B, FULL_ALIGNMENT);
+    return is_dense ? TW_OK : invalid("a quantised weight has no strides to give, except stride_b=0 if a batch shares it");
+}
+
+// Keys that make no difference are dropped. Gives the stride between matrices, used or not.
+static tw_status settle_matrix(Problem* problem, int matrix, bool is_by_rows, Array* array, int64_t* between) {
     const int64_t lines = array->shape[is_by_rows ? 1 : 2], length = array->shape[is_by_rows ? 2 : 1];
     int64_t inc, ld, stride, align;
     TRY(whole_number(problem, GEMM_INCA + matrix, 0, -MOST_ELEMENTS, 1, &inc));
@@ -51,7 +84,8 @@ static tw_status settle_matrix(Problem* problem, int matrix, bool is_by_rows, Ar
     TRY(whole_number(problem, align_key, 0, 1, FULL_ALIGNMENT, &align));
     TRY(alignment(key_name(problem, align_key), align, array->dtype, &array->align));
     memcpy(array->strides, (int64_t[]){stride, is_by_rows ? ld : inc, is_by_rows ? inc : ld}, 3 * sizeof(int64_t));
-    TRY(add_array(problem, array));
+    *between = stride;
+    TRY(add_matrix(problem, array));
     set_fields(problem, GEMM_FIELD_A_STRIDE_BATCH + 3 * matrix, array->strides, 3);
     problem->fields[GEMM_FIELD_A_ALIGN + matrix] = array->align;
     return TW_OK;
@@ -60,19 +94,19 @@ static tw_status settle_matrix(Problem* problem, int matrix, bool is_by_rows, Ar
 static tw_status settle_later_part(Problem* problem, int part, int64_t width, bool is_by_rows, Array array) {
     const int key = GEMM_B1_STRIDES + part - 1;
     int64_t dense[3];
-    array.name = PART_NAMES[part];
+    array.name = *PART_NAMES[part];
     array.shape[2] = width;
     dense_matrix(array.shape, is_by_rows, dense);
     for (int axis = 0; axis < 3; ++axis) TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, dense[axis], &array.strides[axis]));
-    TRY(add_array(problem, &array));
-    if (is_empty(&array)) unset(&problem->given, key);
+    TRY(add_matrix(problem, &array));
+    if (!product_of(array.shape, 3)) unset(&problem->given, key);
     set_fields(problem, GEMM_FIELD_B1_STRIDE_BATCH + 3 * (part - 1), array.strides, 3);
     problem->fields[GEMM_FIELD_B_COLUMNS + part] = (double)width;
     return TW_OK;
 }
 
 static tw_status settle_scale(Problem* problem, int matrix, int64_t length) {
-    const char* name = key_name(problem, GEMM_SCALE_A + matrix);
+    const char* name = matrix == MATRIX_A ? "scale_a" : "scale_b";
     int kind;
     TRY(one_of(problem, GEMM_SCALE_A + matrix, GEMM_SCALES, &kind));
     problem->fields[GEMM_FIELD_SCALE_A_KIND + matrix] = kind;
@@ -81,8 +115,12 @@ static tw_status settle_scale(Problem* problem, int matrix, int64_t length) {
     return kind ? add_vector(problem, name, kind == 1 ? 1 : length, DTYPE_F32) : TW_OK;
 }
 
-static tw_status settle_gemm(Problem* problem) {
-    int64_t sizes[4], widths[COUNT(PART_NAMES)];
+// What `finish_problem` needs, and the stride between B's matrices.
+typedef struct { OperandRules rules; const char* gating; int64_t b_stride; } Product;
+
+// All but the last step. A quantised B has `weight_matrices`, or as many as the batch says if that is -1.
+static tw_status settle_product(Problem* problem, int64_t weight_matrices, Product* product) {
+    int64_t sizes[4], widths[COUNT(PART_NAMES)], between[3];
     int layout, gating, parts;
     for (int i = 0; i < 4; ++i) TRY(whole_number(problem, GEMM_M + i, 0, 0, 1, &sizes[i]));
     const int64_t m = sizes[0], n = sizes[1], k = sizes[2], batch = sizes[3];
@@ -94,6 +132,9 @@ static tw_status settle_gemm(Problem* problem) {
     TRY(settle_epilogue(problem, true));
     TRY(settle_gate(problem, n, &gating));
     TRY(settle_parts(problem, n, widths, &parts));
+    Storage storage;
+    TRY(settle_storage(problem, k, &storage));
+    if (storage.code) TRY(settle_weight(problem, batch, k, widths, parts, &layout));
     problem->fields[GEMM_FIELD_PARTS] = parts;
     problem->fields[GEMM_FIELD_B_COLUMNS] = (double)widths[0];
 
@@ -102,8 +143,10 @@ static tw_status settle_gemm(Problem* problem) {
         {.name = "b", .rank = 3, .dtype = problem->dtype, .shape = {batch, k, widths[0]}},
         {.name = "out", .rank = 3, .dtype = problem->out_dtype, .shape = {batch, m, problem->is_gated ? n / 2 : n}},
     };
-    for (int i = 0; i < COUNT(matrices); ++i) TRY(settle_matrix(problem, i, is_row_major(layout, i), &matrices[i]));
+    for (int i = 0; i < COUNT(matrices); ++i) TRY(settle_matrix(problem, i, is_row_major(layout, i), &matrices[i], &between[i]));
     for (int i = 1; i < parts; ++i) TRY(settle_later_part(problem, i, widths[i], is_row_major(layout, MATRIX_B), matrices[MATRIX_B]));
+    if (weight_matrices < 0) weight_matrices = between[MATRIX_B] ? batch : smaller(batch, 1);
+    for (int i = 0; storage.code && i < parts; ++i) TRY(add_weight(problem, &storage, PART_NAMES[i], weight_matrices, k, widths[i]));
     if (has_bias(problem)) TRY(add_vector(problem, "bias", n, problem->bias_dtype));
     TRY(settle_scale(problem, MATRIX_A, m));
     TRY(settle_scale(problem, MATRIX_B, n));
@@ -114,7 +157,14 @@ static tw_status settle_gemm(Problem* problem) {
         .axes = {[COLUMN] = 5, [ROW] = 3, [FULL] = 7}, .strides = {[COLUMN] = {0, 0, 1}, [ROW] = {0, 1, 0}}, .fields = {0, 1, 2},
     };
     dense_matrix(matrices[MATRIX_C].shape, is_row_major(layout, MATRIX_C), rules.strides[FULL]);
-    return finish_problem(problem, &rules, k, GATINGS[gating]);
+    *product = (Product){rules, GATINGS[gating], between[MATRIX_B]};
+    return TW_OK;
+}
+
+static tw_status settle_gemm(Problem* problem) {
+    Product product;
+    TRY(settle_product(problem, -1, &product));
+    return finish_problem(problem, &product.rules, (int64_t)problem->fields[GEMM_FIELD_K], product.gating);
 }
 
 static void drop_gate(const Problem* problem, Statement* plain) {
@@ -130,8 +180,7 @@ static void drop_gate(const Problem* problem, Statement* plain) {
 
 // They depend on B and the formula alone. The first round asks for an instance that takes any A and any output.
 static bool gemm_probes(const Problem* problem, int round, Probes* probes) {
-    static const int KEPT[] = {GEMM_N, GEMM_K, KEY_DTYPE, KEY_OUT_DTYPE, GEMM_LDB, GEMM_INCB, GEMM_PARTS, GEMM_B1_STRIDES,
-                               GEMM_B2_STRIDES, KEY_EPILOGUE, GEMM_GATING};
+    static const int KEPT[] = {GEMM_N, GEMM_K, GEMM_LDB, GEMM_INCB, GEMM_PARTS, GEMM_B1_STRIDES, GEMM_B2_STRIDES, GEMM_GATING};
     static const int64_t ROWS[] = {67, 1, 100003, 67};
     static const int LAYOUTS[] = {0, 0, 4, 1, 5};  // of a and c: rr twice, cr, rc and cc
     if (round == COUNT(LAYOUTS)) return false;
@@ -140,14 +189,7 @@ static bool gemm_probes(const Problem* problem, int round, Probes* probes) {
     probes->count = probes->is_general ? 4 : 3;
     for (int i = 0; i < probes->count; ++i) {
         Statement* probe = &probes->problems[i];
-        start_statement(probe, problem->given.operation);
-        for (int key = 0; key < COUNT(KEPT); ++key) probe->values[KEPT[key]] = problem->given.values[KEPT[key]];
-        for (; probe->operand_count < problem->given.operand_count; ++probe->operand_count) {
-            Operand* operand = &probe->operands[probe->operand_count];
-            *operand = problem->given.operands[probe->operand_count];
-            operand->stride_count = 0;
-            operand->align = FULL_ALIGNMENT;
-        }
+        start_probe(problem, KEPT, COUNT(KEPT), probe);
         set_integer(probe, GEMM_M, smaller(ROWS[i], larger(MOST_ELEMENTS / larger(lda, ldc), 1)));
         set_integer(probe, GEMM_ALIGN_B, (int64_t)problem->fields[GEMM_FIELD_B_ALIGN]);
         set_text(probe, GEMM_LAYOUT, GEMM_LAYOUTS[LAYOUTS[round] | (problem->neighbourhood[0] & 2)]);
@@ -160,9 +202,15 @@ static bool gemm_probes(const Problem* problem, int round, Probes* probes) {
     return true;
 }
 
+static void give_matrix(Call* call, int matrix, int64_t ld, int64_t inc, int64_t align) {
+    give_integer(call, GEMM_LDA + matrix, ld, TW_DEFAULT);
+    give_integer(call, GEMM_INCA + matrix, inc, 1);
+    give_integer(call, GEMM_ALIGN_A + matrix, align, FULL_ALIGNMENT);
+}
+
 static tw_status read_gemm_call(const void* arguments, Call* call) {
     tw_gemm_args args;
-    TRY(copy_struct(arguments, &args, sizeof args, offsetof(tw_gemm_args, b2_strides) + sizeof args.b2_strides));
+    TRY(copy_struct(arguments, &args, sizeof args, offsetof(tw_gemm_args, weights) + sizeof args.weights));
     if (args.part_count > COUNT(PART_NAMES)) return invalid("B has at most 3 parts, not %zu", args.part_count);
     call->options = args.options;
     give_size(call, GEMM_M, args.m);
@@ -172,17 +220,19 @@ static tw_status read_gemm_call(const void* arguments, Call* call) {
     give_text(call, KEY_DTYPE, args.dtype);
     give_text(call, KEY_OUT_DTYPE, args.out_dtype);
     give_text(call, GEMM_LAYOUT, args.layout);
-    const int64_t ld[] = {args.lda, args.ldb, args.ldc}, inc[] = {args.inca, args.incb, args.incc};
-    const int64_t stride[] = {args.stride_a, args.stride_b, args.stride_c};
     const int later_align = (int)smaller(give_buffer(call, "b1", args.b1), give_buffer(call, "b2", args.b2));
-    const int64_t align[] = {give_buffer(call, "a", args.a), smaller(give_buffer(call, "b", args.b), later_align),
-                             give_buffer(call, "out", args.out)};
-    for (int matrix = MATRIX_A; matrix <= MATRIX_C; ++matrix) {
-        give_integer(call, GEMM_LDA + matrix, ld[matrix], TW_DEFAULT);
-        give_integer(call, GEMM_INCA + matrix, inc[matrix], 1);
-        give_integer(call, GEMM_STRIDE_A + matrix, stride[matrix], TW_DEFAULT);
-        give_integer(call, GEMM_ALIGN_A + matrix, align[matrix], FULL_ALIGNMENT);
+    give_matrix(call, MATRIX_A, args.lda, args.inca, give_buffer(call, "a", args.a));
+    give_matrix(call, MATRIX_B, args.ldb, args.incb, smaller(give_buffer(call, "b", args.b), later_align));
+    give_matrix(call, MATRIX_C, args.ldc, args.incc, give_buffer(call, "out", args.out));
+    if (args.weights[0] && args.weights[0]->matrices == 1 && args.batch != 1 && args.stride_b == TW_DEFAULT) args.stride_b = 0;
+    for (size_t part = 0; part < COUNT(PART_NAMES); ++part) {
+        if (!args.weights[part] && (!args.weights[0] || part >= args.part_count)) continue;
+        const int64_t width = args.part_count ? args.parts[part] : args.n;
+        TRY(give_weight(call, PART_NAMES[part], args.weights[part], args.weights[0], args.stride_b ? args.batch : 1, args.k, width));
     }
+    give_integer(call, GEMM_STRIDE_A, args.stride_a, TW_DEFAULT);
+    give_integer(call, GEMM_STRIDE_B, args.stride_b, TW_DEFAULT);
+    give_integer(call, GEMM_STRIDE_C, args.stride_c, TW_DEFAULT);
     give_real(call, GEMM_ALPHA, args.alpha, 1);
     give_real(call, GEMM_BETA, args.beta, 0);
     give_bias(call, args.bias, args.bias_dtype);

@@ -24,6 +24,8 @@ typedef struct tw_gemm_args {
     int64_t parts[3];
     const void *b1, *b2;
     const int64_t *b1_strides, *b2_strides;
+    /* A quantised B, or each of its parts, in place of b, b1 and b2. */
+    const tw_weight* weights[3];
 } tw_gemm_args;
 
 /* One product of dense, row-major f32 matrices. */
