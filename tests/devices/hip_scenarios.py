@@ -149,7 +149,7 @@ def failures():
     for function, status, message in (
         ("hipGetDeviceCount", hip_stand_in.NO_DEVICE, "sees no AMD GPU .*rocminfo"),
         ("hipModuleLoadData", hip_stand_in.INVALID_IMAGE, r"loading .*\.hsaco on Stand-in Instinct .*InvalidImage"),
-        ("hipMalloc", hip_stand_in.OUT_OF_MEMORY, "allocating 9,380 bytes .*(OutOfMemory|MemoryAllocation)"),
+        ("hipMalloc", hip_stand_in.OUT_OF_MEMORY, "allocating 4,620 bytes .*(OutOfMemory|MemoryAllocation)"),
         ("hipModuleLaunchKernel", hip_stand_in.LAUNCH_FAILURE, "the launch of .*hipErrorLaunchFailure"),
         ("hipStreamSynchronize", hip_stand_in.LAUNCH_FAILURE, "hipStreamSynchronize failed"),
     ):
