@@ -10,6 +10,7 @@ from ..definition import Accumulated, Array, Definition, Picks, Tensor
 from ..weight_reference import StoredWeight, in_order_of, matrix_of
 
 _MOST_ELEMENTS_AT_ONCE = 1 << 21
+_SAMPLE_GROUPS, _SAMPLE_SIDE = 8, 128
 
 
 def _ends_of(shares: Array, rows: int, random: np.random.Generator) -> Array:
@@ -96,10 +97,11 @@ def _untouched(problem: GroupedGemmProblem, tensors: Mapping[str, Tensor], picks
     return np.asarray(np.ix_(*picks)[1] >= last_end)
 
 
-def _sample_shape(problem: GroupedGemmProblem, reads: int) -> tuple[int, ...] | None:
-    """Each picked row may have a matrix of its own."""
+def _sample_shape(problem: GroupedGemmProblem, reads: int) -> tuple[int, ...]:
+    """By rows, each picked row may have a matrix of its own. By weights, a group sums only its share of k."""
     if not problem.by_rows:
-        return None
+        side = min(max(reads // (2 * _SAMPLE_GROUPS * max(problem.gemm_sizes[3], 1)), 2), _SAMPLE_SIDE)
+        return _SAMPLE_GROUPS, side, side
     lines = max(reads // max(problem.k, 1), 4)
     rows = min(lines // 4 + 2, problem.m)
     return 1, rows, max(2 * lines // max(min(rows, problem.groups), 1), 4)
