@@ -11,8 +11,13 @@ from .cases import Sketch, Wishes
 _GROUPS = (32, 0, 64, 32, 128)
 
 
-def weight_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wishes, depth: str = "k") -> list[Sketch]:
-    """The operation's own sketches, each with another kind of weight, and then a few for the weight's own sake."""
+def weight_sketches(
+    instance: Instance, sketches: Sequence[Sketch], ragged: Wishes, depth: str = "k", batches: Sequence[Wishes] = ({},)
+) -> list[Sketch]:
+    """The operation's own sketches, each with another kind of weight, and then a few for the weight's own sake.
+
+    `depth` is the key of the weight's rows. Act-order is tried with each of the `batches`.
+    """
     if not instance.weight:
         return list(sketches)
     varied = []
@@ -25,7 +30,4 @@ def weight_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wish
     )
     varied += [Sketch(wishes, sweep=True) for wishes in grouped]
     reordered: Wishes = {**ragged, "act_order": [True], "group": [32]}
-    if instance.op != "gemm":
-        return [*varied, Sketch(reordered), Sketch(reordered, "random")]
-    batched: Wishes = {**reordered, "batch": [2]}
-    return [*varied, Sketch({**batched, "stride_a": [0]}), Sketch({**batched, "stride_b": [0], "inca": [-2]})]
+    return [*varied, *(Sketch({**reordered, **each}) for each in batches), Sketch(reordered, "random")]

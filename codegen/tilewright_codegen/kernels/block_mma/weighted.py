@@ -69,10 +69,13 @@ class WeightedGroupedView(WeightedView, GroupedView):
     """Groups of rows, each with a quantised B."""
 
 
+_VIEWS = {"gemm": WeightedView, "grouped_gemm": WeightedGroupedView}
+
+
 def weighted_view(request: Request, vector: int, wide: bool) -> WeightedView:
     if request.dtype == "f32":
         raise Impossible("no weights for the type", "on a GPU, quantised weights multiply f16 or bf16, not f32")
     if is_pipelined(request.tile):
         message = f"pipeline: {request.tile['pipeline']} moves B as it lies, and a quantised one must be widened"
         raise Impossible("the pipeline lacks weights", message, ("pipeline",))
-    return (WeightedGroupedView if request.op == "grouped_gemm" else WeightedView)(request, vector, wide)
+    return _VIEWS[request.op](request, vector, wide)

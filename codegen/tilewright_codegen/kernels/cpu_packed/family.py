@@ -23,6 +23,11 @@ _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
     ("conv", "grouped"): derive_depthwise,
     ("conv", "planar"): derive_planar,
 }
+#: The same for a quantised B, on either path.
+_WEIGHTED: Mapping[str, Callable[[Request, str], Design]] = {
+    "gemm": derive_weighted,
+    "grouped_gemm": lambda request, path: over_groups(derive_weighted(request, path)),
+}
 
 
 class CpuPacked:
@@ -75,10 +80,7 @@ class CpuPacked:
         for key in ("register_tile", "group_n"):
             if key in tile and path != "packed":
                 raise Impossible("key of another path", f"{key} belongs to path: packed, and this tile is {path}")
-        if request.weight:
-            design = derive_weighted(request, path)
-            return over_groups(design) if request.op == "grouped_gemm" else design
-        return _DESIGNS[request.op, path](request)
+        return _WEIGHTED[request.op](request, path) if request.weight else _DESIGNS[request.op, path](request)
 
 
 FAMILY = CpuPacked()

@@ -28,6 +28,8 @@ from ..cases import (
 from ..formula_cases import formula_sketches, make_problem
 from ..weight_cases import weight_sketches
 
+_SHARING_BATCHES: list[Wishes] = [{"batch": [2], "stride_a": [0]}, {"batch": [2], "stride_b": [0], "inca": [-2]}]
+
 
 def gemm_book(instance: Instance, units: int) -> CaseBook:
     """`units` is how many blocks the device runs at once."""
@@ -36,7 +38,9 @@ def gemm_book(instance: Instance, units: int) -> CaseBook:
     rows, columns = small_tile(instance.tile)[:2]
     sketches = _sketches(instance, rows, columns, k) + _large_sketches(instance, m, n, k, units)
     ragged: Wishes = {"pitched": [True], "m": just_over(rows), "n": just_over(columns), "k": just_over(k)}
-    sketches = weight_sketches(instance, sketches + _sketches_of_parts(rows, columns, k), ragged)
+    sketches = weight_sketches(
+        instance, sketches + _sketches_of_parts(rows, columns, k), ragged, batches=_SHARING_BATCHES
+    )
     sketches = formula_sketches(instance, sketches, ragged)
     return CaseBook([{"m": rows, "n": columns, "k": k}, *starts], sketches, partial(gemm_problem, instance))
 
