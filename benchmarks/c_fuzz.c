@@ -5,9 +5,45 @@
 #include "kernels.h"
 
 static const char* const PIECES[] = {
-    " ", "=", "x", "-", ",", ":", "\"", "'", "(", ")", "#", "0", "1", "_", ".", "e", "<=", "*", "+", "0x", "\xe2\x80\x9c", "\xe2\x80",
-    "\xc3", "\xff", "281474976710656", "99999999999999999999", "2147483648", "x1x1x1x1x1x1x1", "where(", "acc", "gate", "nan",
-    " epilogue=", " operands=", ":scalar", ":full:f32:", " parts=", " batch=", " count=",
+    " ",
+    "=",
+    "x",
+    "-",
+    ",",
+    ":",
+    "\"",
+    "'",
+    "(",
+    ")",
+    "#",
+    "0",
+    "1",
+    "_",
+    ".",
+    "e",
+    "<=",
+    "*",
+    "+",
+    "0x",
+    "\xe2\x80\x9c",
+    "\xe2\x80",
+    "\xc3",
+    "\xff",
+    "281474976710656",
+    "99999999999999999999",
+    "2147483648",
+    "x1x1x1x1x1x1x1",
+    "where(",
+    "acc",
+    "gate",
+    "nan",
+    " epilogue=",
+    " operands=",
+    ":scalar",
+    ":full:f32:",
+    " parts=",
+    " batch=",
+    " count=",
 };
 static char lines[4096][512];
 
@@ -21,16 +57,19 @@ int main(int argc, char** argv) {
         for (int edits = rand() % 4; edits > 0; --edits) {
             const char *other = lines[rand() % line_count], byte[] = {(char)(1 + rand() % 255), 0};
             const int kind = rand() % 8;
-            const char* piece = kind == 0 ? byte : kind == 1 ? other + rand() % strlen(other) : PIECES[rand() % (sizeof PIECES / sizeof *PIECES)];
+            const char* piece = kind == 0   ? byte
+                                : kind == 1 ? other + rand() % strlen(other)
+                                            : PIECES[rand() % (sizeof PIECES / sizeof *PIECES)];
             char* at = line + rand() % (strlen(line) + 1);
             const size_t cut = rand() % 2 ? 0 : strnlen(at, rand() % 6), length = strlen(piece);
             memmove(at, at + cut, strlen(at + cut) + 1);
-            for (int copies = rand() % 50 ? rand() % 4 > 0 : rand() % 1000; copies > 0 && strlen(line) + length < sizeof line; --copies) {
+            for (int copies = rand() % 50 ? rand() % 4 > 0 : rand() % 1000;
+                 copies > 0 && strlen(line) + length < sizeof line; --copies) {
                 memmove(at + length, at, strlen(at) + 1);
                 memcpy(at, piece, length);
             }
         }
-        char* exact = strdup(line);  /* so that a read past its end is seen */
+        char* exact = strdup(line); /* so that a read past its end is seen */
         tw_plan* plan;
         ++counts[tw_plan_create_with(kernels_library(), exact, NULL, NULL, rand() % 2, rand() % 8 == 0, &plan)];
         free(exact);

@@ -30,7 +30,8 @@ CPU_SPEC = """
     weights: [u4]
     tiles: [{m: 4, n: 64, k: 64}]
     ---
-    {name: experts, op: experts, layouts: [rr], specializations: [mnk_padding], weights: [u4], tiles: [{m: 4, n: 64, k: 64}]}
+    {name: experts, op: experts, layouts: [rr], specializations: [mnk_padding], weights: [u4],
+     tiles: [{m: 4, n: 64, k: 64}]}
     ---
     {name: weights, op: gemm, specializations: [mnk_padding], weights: [u4], tiles: [{m: 4, n: 64, k: 64}]}
     ---

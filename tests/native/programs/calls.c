@@ -32,19 +32,24 @@ static void multiply(int m, int n, int k, float alpha) {
     float *a = numbers(m * k + 1, 1), *b = numbers(k * n, 2), *bias = numbers(n, 3);
     float *out = numbers(m * (n + 1), 4), *before = numbers(m * (n + 1), 4);
     tw_gemm_args args = product(m, n, k, a + 1, b, out);
-    args.layout = "rcr", args.ldc = n + 1, args.alpha = alpha, args.beta = 2, args.bias = bias, args.activation = "relu";
+    args.layout = "rcr", args.ldc = n + 1, args.alpha = alpha, args.beta = 2, args.bias = bias,
+    args.activation = "relu";
     CHECK(tw_gemm(kernels_library(), &args) == TW_OK);
     for (int at = 0; at < m * (n + 1); ++at) {
         const int i = at / (n + 1), j = at % (n + 1);
-        CHECK(out[at] == (j == n ? before[at] : fmaxf(alpha * dot(a + 1 + i * k, 1, b + j * k, 1, k) + 2 * before[at] + bias[j], 0)));
+        CHECK(out[at] == (j == n
+                              ? before[at]
+                              : fmaxf(alpha * dot(a + 1 + i * k, 1, b + j * k, 1, k) + 2 * before[at] + bias[j], 0)));
     }
     free(a), free(b), free(bias), free(out), free(before);
 }
 
 /* B is in two parts, and out is the operand, which has a buffer's name. */
 static void gate(int m, int n, int k, float s) {
-    float *a = numbers(m * k, 1), *b = numbers(k * n, 2), *b1 = numbers(k * n, 3), *out = numbers(m * n, 4), *skip = numbers(m * n, 4);
-    const tw_operand operands[] = {{.name = "bias", .kind = "full", .address = out}, {.name = "s", .kind = "scalar", .value = s}};
+    float *a = numbers(m * k, 1), *b = numbers(k * n, 2), *b1 = numbers(k * n, 3), *out = numbers(m * n, 4),
+          *skip = numbers(m * n, 4);
+    const tw_operand operands[] = {{.name = "bias", .kind = "full", .address = out},
+                                   {.name = "s", .kind = "scalar", .value = s}};
     tw_gemm_args args = product(m, 2 * n, k, a, b, out);
     args.part_count = 2, args.parts[0] = args.parts[1] = n, args.b1 = b1;
     args.epilogue = GATE, args.operands = operands, args.operand_count = 2;
@@ -58,10 +63,12 @@ static void gate(int m, int n, int k, float s) {
 
 static void convolve(void) {
     enum { C = 3, K = 5, WIDTH = 9, TAPS = 3, OUT = 5 };
-    float *x = numbers(WIDTH * C, 1), *w = numbers(K * TAPS * C, 2), *skip = numbers(OUT * K, 3), *y = numbers(OUT * K, 4);
+    float *x = numbers(WIDTH * C, 1), *w = numbers(K * TAPS * C, 2), *skip = numbers(OUT * K, 3),
+          *y = numbers(OUT * K, 4);
     const tw_operand operand = {.name = "r", .kind = "full", .address = skip};
     tw_conv_args args = tw_conv_defaults();
-    args.n = 1, args.c = C, args.k = K, args.rank = 1, args.image[0] = WIDTH, args.filter[0] = TAPS, args.stride[0] = 2, args.pad[0] = 1;
+    args.n = 1, args.c = C, args.k = K, args.rank = 1, args.image[0] = WIDTH, args.filter[0] = TAPS, args.stride[0] = 2,
+    args.pad[0] = 1;
     args.layout = "nhwc", args.x = x, args.w = w, args.out = y;
     args.epilogue = "r + silu(acc)", args.operands = &operand, args.operand_count = 1;
     CHECK(tw_conv(kernels_library(), &args) == TW_OK);
@@ -84,9 +91,11 @@ static tw_weight* quantised(int experts, int k, int n, unsigned seed, float* den
     for (int i = 0; i < 2048; ++i) zeros[i / 8] = codes[i] = seed = seed * 1103515245 + 12345;
     for (int at = 0; at < experts * k * n; ++at) {
         const int group = at / n / 32 * n + at % n, shift = 4 * PLACES[at % 8];
-        dense[at] = ((int)(codes[at / 8] >> shift & 15) - (int)(zeros[group / 8] >> shift & 15)) * (scales[group] /= at / n % 32 ? 1 : 16);
+        dense[at] = ((int)(codes[at / 8] >> shift & 15) - (int)(zeros[group / 8] >> shift & 15)) *
+                    (scales[group] /= at / n % 32 ? 1 : 16);
     }
-    const tw_tensor tensors[] = {{"qweight", "I32", codes, 3, {experts, k, n / 8}}, {"scales", "F32", scales, 3, {experts, k / 32, n}},
+    const tw_tensor tensors[] = {{"qweight", "I32", codes, 3, {experts, k, n / 8}},
+                                 {"scales", "F32", scales, 3, {experts, k / 32, n}},
                                  {"qzeros", "I32", zeros, 3, {experts, k / 32, n / 8}}};
     tw_weight* weight;
     REFUSED(tw_weight_import(kernels_library(), "awq", tensors, 2, 0, &weight), TW_INVALID_ARGUMENT, "qzeros");
@@ -98,7 +107,8 @@ static tw_weight* quantised(int experts, int k, int n, unsigned seed, float* den
 static void use_weights(void) {
     enum { T = 3, E = 2, H = 64, I = 32 };
     float *x = numbers(T * H, 1), *out = numbers(T * H, 2), gate_up[E][H][2 * I], down[E][I][H], single[H * H];
-    tw_weight *first = quantised(E, H, 2 * I, 3, (float*)gate_up), *second = quantised(E, I, H, 4, (float*)down), *one = quantised(1, H, H, 5, single);
+    tw_weight *first = quantised(E, H, 2 * I, 3, (float*)gate_up), *second = quantised(E, I, H, 4, (float*)down),
+              *one = quantised(1, H, H, 5, single);
     tw_gemm_args plain = product(T, H, H, x, NULL, out);
     plain.weights[0] = one;
     CHECK(tw_gemm(kernels_library(), &plain) == TW_OK);
@@ -112,16 +122,21 @@ static void use_weights(void) {
     grouped.a = x, grouped.weight = first, grouped.offsets = ends, grouped.out = out;
     CHECK(tw_grouped_gemm(kernels_library(), &grouped) == TW_OK);
     float inner[T][I];
-    for (int at = 0; at < T * H; ++at) CHECK(out[at] == dot(x + at / H * H, 1, (float*)gate_up[ids[at / H]] + at % H, H, H));
-    for (int at = 0; at < T * I; ++at) inner[at / I][at % I] = fmaxf(out[at / I * H + at % I], 0) * out[at / I * H + I + at % I];
+    for (int at = 0; at < T * H; ++at)
+        CHECK(out[at] == dot(x + at / H * H, 1, (float*)gate_up[ids[at / H]] + at % H, H, H));
+    for (int at = 0; at < T * I; ++at)
+        inner[at / I][at % I] = fmaxf(out[at / I * H + at % I], 0) * out[at / I * H + I + at % I];
 
     const float shares[] = {1, 0.5f, 2};
     tw_experts_args layer = tw_experts_defaults();
-    layer.tokens = T, layer.experts = E, layer.top = 1, layer.hidden = H, layer.intermediate = I, layer.epilogue = "relu(gate) * up";
-    layer.x = x, layer.ids = ids, layer.weights = shares, layer.gate_up_weight = first, layer.down_weight = second, layer.out = out;
+    layer.tokens = T, layer.experts = E, layer.top = 1, layer.hidden = H, layer.intermediate = I,
+    layer.epilogue = "relu(gate) * up";
+    layer.x = x, layer.ids = ids, layer.weights = shares, layer.gate_up_weight = first, layer.down_weight = second,
+    layer.out = out;
     CHECK(tw_experts(kernels_library(), &layer) == TW_OK);
     for (int at = 0; at < T * H; ++at)
-        CHECK(fabsf(out[at] - shares[at / H] * dot(inner[at / H], 1, (float*)down[ids[at / H]] + at % H, H, I)) < 0.01f);
+        CHECK(fabsf(out[at] - shares[at / H] * dot(inner[at / H], 1, (float*)down[ids[at / H]] + at % H, H, I)) <
+              0.01f);
     layer.down_weight = NULL;
     REFUSED(tw_experts(kernels_library(), &layer), TW_INVALID_ARGUMENT, "all must be");
     tw_weight_destroy(first), tw_weight_destroy(second), tw_weight_destroy(one), free(x), free(out);
@@ -136,7 +151,8 @@ static void refuse_calls(void) {
     CHECK(CHANGED(args.b = args.a) == TW_OK);
     CHECK(CHANGED((args.m = 0, args.a = args.out = NULL, args.dtype = "f16")) == TW_OK);
     CHECK(CHANGED((args.lda = args.ldc = 8, args.b = memory + 64, args.out = memory + 4)) == TW_OK);
-    REFUSED(CHANGED((args.lda = args.ldc = 8, args.b = memory + 64, args.out = memory + 5)), TW_INVALID_ARGUMENT, "shares memory with a");
+    REFUSED(CHANGED((args.lda = args.ldc = 8, args.b = memory + 64, args.out = memory + 5)), TW_INVALID_ARGUMENT,
+            "shares memory with a");
     REFUSED(CHANGED(args.out = memory + 31), TW_INVALID_ARGUMENT, "shares memory with b");
     REFUSED(CHANGED(args.ldc = 3), TW_INVALID_ARGUMENT, "with itself");
     REFUSED(CHANGED(args.b = NULL), TW_INVALID_ARGUMENT, "b has a null address");
@@ -151,7 +167,10 @@ static void refuse_calls(void) {
     REFUSED(CHANGED(args.options.target = "gfx942"), TW_UNSERVED, "no target");
     REFUSED(tw_gemm(NULL, &good), TW_INVALID_ARGUMENT, "NULL");
 
-    struct { tw_gemm_args args; int64_t more; } later = {good, 0};
+    struct {
+        tw_gemm_args args;
+        int64_t more;
+    } later = {good, 0};
     later.args.size = sizeof later;
     CHECK(tw_gemm(library, &later.args) == TW_OK);
     later.more = 1;
@@ -170,7 +189,8 @@ static void refuse_launches(void) {
     float* memory = numbers(4096, 1);
     tw_plan* plan;
     REFUSED(tw_plan_create(kernels_library(), "gemm m=4 n=4", NULL, &plan), TW_INVALID_ARGUMENT, "needs k=");
-    CHECK(!plan && !tw_plan_instance(plan) && !tw_instance_name(kernels_library(), tw_instance_count(kernels_library())));
+    CHECK(!plan && !tw_plan_instance(plan) &&
+          !tw_instance_name(kernels_library(), tw_instance_count(kernels_library())));
     CHECK(tw_plan_create(kernels_library(), "gemm m=4 n=4 k=4 inca=2 incb=2 incc=2", NULL, &plan) == TW_OK);
     CHECK(tw_plan_workspace_bytes(plan) > 0 && tw_plan_workspace_bytes(plan) < 8192);
     tw_buffer buffers[] = {{"out", memory}, {"a", memory + 32}, {"b", memory + 64}, {"bias", memory + 96}};

@@ -1,5 +1,6 @@
 /* A stand-in for libcuda.so.1, compiled against the driver's own header. It has one H100, runs nothing, and prints each
-   launch as JSON: its shape, and the first 8 bytes at each parameter. A tensor map holds a number, which it also prints. */
+   launch as JSON: its shape, and the first 8 bytes at each parameter. A tensor map holds a number, which it also
+   prints. */
 #include <assert.h>
 #include <cuda.h>
 #include <stdio.h>
@@ -46,7 +47,9 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleUnload(CUmodule module) { return 0; }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) { return *function = (CUfunction)name, 0; }
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+    return *function = (CUfunction)name, 0;
+}
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
     return assert(attribute == CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES), *value = 48, 0;
@@ -56,29 +59,38 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     return assert(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value == 232400), 0;
 }
 
-#define LIST(key, values, count) { \
-    printf(", \"%s\": [", key); \
-    for (int i = 0; i < (int)(count); ++i) printf("%s%lld", i ? ", " : "", (long long)(values)[i]); \
-    printf("]"); }
-#define START_MAP(mode) \
-    assert(pushed && (size_t)map % 64 == 0); \
-    *(int*)map = ++maps; \
-    printf("{\"map\": %d, \"mode\": \"%s\", \"address\": %zu, \"data_type\": %d, \"rank\": %u, \"interleave\": %d, \"swizzle\": %d, " \
-           "\"l2_promotion\": %d, \"oob_fill\": %d", maps, mode, (size_t)address, type, rank, interleave, swizzle, promotion, fill); \
+#define LIST(key, values, count)                                                                        \
+    {                                                                                                   \
+        printf(", \"%s\": [", key);                                                                     \
+        for (int i = 0; i < (int)(count); ++i) printf("%s%lld", i ? ", " : "", (long long)(values)[i]); \
+        printf("]");                                                                                    \
+    }
+#define START_MAP(mode)                                                                                           \
+    assert(pushed && (size_t)map % 64 == 0);                                                                      \
+    *(int*)map = ++maps;                                                                                          \
+    printf(                                                                                                       \
+        "{\"map\": %d, \"mode\": \"%s\", \"address\": %zu, \"data_type\": %d, \"rank\": %u, \"interleave\": %d, " \
+        "\"swizzle\": %d, "                                                                                       \
+        "\"l2_promotion\": %d, \"oob_fill\": %d",                                                                 \
+        maps, mode, (size_t)address, type, rank, interleave, swizzle, promotion, fill);                           \
     LIST("dims", dims, rank) LIST("strides", strides, rank - 1) LIST("element_strides", steps, rank)
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address, const cuuint64_t* dims,
-        const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t* steps, CUtensorMapInterleave interleave,
-        CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
-    START_MAP("tiled") LIST("box", box, rank)
-    return puts("}"), 0;
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+                                const cuuint64_t* dims, const cuuint64_t* strides, const cuuint32_t* box,
+                                const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+    START_MAP("tiled") LIST("box", box, rank) return puts("}"), 0;
 }
 
-CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address, const cuuint64_t* dims,
-        const cuuint64_t* strides, const int* lower, const int* upper, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
-        CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
-    START_MAP("im2col") LIST("lower_corner", lower, rank - 2) LIST("upper_corner", upper, rank - 2)
-    return printf(", \"channels_per_pixel\": %u, \"pixels_per_column\": %u}\n", channels, pixels), 0;
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+                                 const cuuint64_t* dims, const cuuint64_t* strides, const int* lower, const int* upper,
+                                 cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
+                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+    START_MAP("im2col")
+    LIST("lower_corner", lower, rank - 2) LIST("upper_corner", upper, rank - 2) return printf(
+        ", \"channels_per_pixel\": %u, \"pixels_per_column\": %u}\n", channels, pixels),
+        0;
 }
 
 /* The test lists how many parameters each launch has, as a driver knows from the binary. */
@@ -89,11 +101,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     unsigned cluster[] = {1, 1, 1}, is_dependent = 0;
     for (const CUlaunchAttribute* each = config->attrs; each < config->attrs + config->numAttrs; ++each) {
         if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) memcpy(cluster, &each->value.clusterDim, sizeof cluster);
-        else if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) is_dependent = each->value.programmaticStreamSerializationAllowed;
+        else if (each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            is_dependent = each->value.programmaticStreamSerializationAllowed;
         else abort();
     }
-    printf("{\"symbol\": \"%s\", \"shared_bytes\": %u, \"stream\": %zu, \"dependent\": %u", (char*)function, config->sharedMemBytes,
-           (size_t)config->hStream, is_dependent);
+    printf("{\"symbol\": \"%s\", \"shared_bytes\": %u, \"stream\": %zu, \"dependent\": %u", (char*)function,
+           config->sharedMemBytes, (size_t)config->hStream, is_dependent);
     LIST("grid", ((unsigned[]){config->gridDimX, config->gridDimY, config->gridDimZ}), 3)
     LIST("block", ((unsigned[]){config->blockDimX, config->blockDimY, config->blockDimZ}), 3)
     LIST("cluster", cluster, 3)
@@ -107,7 +120,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
-    const CUmemPoolProps wanted = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    const CUmemPoolProps wanted = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                   .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
     return assert(relaxed && !memcmp(properties, &wanted, sizeof wanted)), *pool = POOL, 0;
 }
 
@@ -119,4 +133,6 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t size, CUmemoryPool
     return assert(pushed && size && pool == POOL && stream), ++allocated, *address = 0x7000000000, 0;
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) { return assert(pushed && address == 0x7000000000 && stream), --allocated, 0; }
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    return assert(pushed && address == 0x7000000000 && stream), --allocated, 0;
+}

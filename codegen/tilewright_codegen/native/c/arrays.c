@@ -8,7 +8,7 @@ typedef struct {
     int operand;  // its place among the formula's operands, or -1
     int rank, dtype, align;
     int64_t shape[MOST_AXES], strides[MOST_AXES];  // strides count elements
-    int64_t low, high;  // the offsets of its lowest byte, and of the byte past its highest
+    int64_t low, high;                             // the offsets of its lowest byte, and of the byte past its highest
 } Array;
 
 static int size_of(int dtype) { return DTYPES[dtype].size; }
@@ -53,8 +53,13 @@ static tw_status measure(Array* array) {
 }
 
 // Each term adds `step` up to `most` times. They are kept in order, the longest step first.
-typedef struct { int64_t step, most; } Term;
-typedef struct { Term terms[2 * MOST_AXES + 1]; int count; } Sum;
+typedef struct {
+    int64_t step, most;
+} Term;
+typedef struct {
+    Term terms[2 * MOST_AXES + 1];
+    int count;
+} Sum;
 
 static void add_term(Sum* sum, int64_t step, int64_t most) {
     if (!step || most <= 0) return;

@@ -1,7 +1,11 @@
 // Failures, the one lock, and each thread's own memory.
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
-#define TRY(call) do { const tw_status status_ = (call); if (status_) return status_; } while (0)
+#define TRY(call)                         \
+    do {                                  \
+        const tw_status status_ = (call); \
+        if (status_) return status_;      \
+    } while (0)
 #define PRINTS(format_at) __attribute__((format(printf, format_at, format_at + 1)))
 #define invalid(...) fail(TW_INVALID_ARGUMENT, __VA_ARGS__)
 
@@ -66,7 +70,8 @@ int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void*);
 
 static void start(void) {
     c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    has_started = c_locale && !pthread_key_create(&thread_key, end_thread) && !pthread_atfork(lock, unlock, start_child);
+    has_started =
+        c_locale && !pthread_key_create(&thread_key, end_thread) && !pthread_atfork(lock, unlock, start_child);
 }
 
 // Every entry to the runtime begins here. Gives NULL when there is no memory.

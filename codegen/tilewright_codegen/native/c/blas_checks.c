@@ -12,9 +12,15 @@ EXPORTED extern int RowMajorStrg, CBLAS_CallFromC;
 enum { ROW_MAJOR = 101, COLUMN_MAJOR = 102, PLAIN = 111, TRANSPOSED = 112, CONJUGATED = 113 };
 
 // As Fortran has it: column-major.
-typedef struct { int a_form, b_form, m, n, k, lda, ldb, ldc; const void *a, *b; void* c; } Product;
+typedef struct {
+    int a_form, b_form, m, n, k, lda, ldb, ldc;
+    const void *a, *b;
+    void* c;
+} Product;
 
-static int form_of(char letter) { return (letter | 32) == 'n' ? PLAIN : (letter | 32) == 't' || (letter | 32) == 'c' ? TRANSPOSED : 0; }
+static int form_of(char letter) {
+    return (letter | 32) == 'n' ? PLAIN : (letter | 32) == 't' || (letter | 32) == 'c' ? TRANSPOSED : 0;
+}
 static int is_form(int form) { return form >= PLAIN && form <= CONJUGATED; }
 static int is_short(int leading, int rows) { return leading < 1 || leading < rows; }
 
@@ -44,8 +50,12 @@ static void mark_call_from_c(int is_from_c, int is_row_major) {
 
 // A row-major product is the column-major one of the transposes, the other way round.
 static int passes_from_c(int layout, Product* p, const char* c_routine, const char* routine) {
-    const int position = layout != ROW_MAJOR && layout != COLUMN_MAJOR ? 1 : !is_form(p->a_form) ? 2 : !is_form(p->b_form) ? 3 : 0;
-    if (layout == ROW_MAJOR) *p = (Product){p->b_form, p->a_form, p->n, p->m, p->k, p->ldb, p->lda, p->ldc, p->b, p->a, p->c};
+    const int position = layout != ROW_MAJOR && layout != COLUMN_MAJOR ? 1
+                         : !is_form(p->a_form)                         ? 2
+                         : !is_form(p->b_form)                         ? 3
+                                                                       : 0;
+    if (layout == ROW_MAJOR)
+        *p = (Product){p->b_form, p->a_form, p->n, p->m, p->k, p->ldb, p->lda, p->ldc, p->b, p->a, p->c};
     if (!position && !first_wrong(p)) return 1;
     mark_call_from_c(1, layout == ROW_MAJOR);
     if (!position) passes(p, routine);

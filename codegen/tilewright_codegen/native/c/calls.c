@@ -7,7 +7,12 @@ enum { MOST_KEY_WORDS = 512, CACHE_SETS = 256, CACHE_WAYS = 4 };
 typedef struct Call {
     Statement* given;  // null at the first reading
     tw_options options;
-    struct { const char* name; uintptr_t address; size_t bytes; bool is_operand; } buffers[2 * MOST_ARRAYS];
+    struct {
+        const char* name;
+        uintptr_t address;
+        size_t bytes;
+        bool is_operand;
+    } buffers[2 * MOST_ARRAYS];
     int buffer_count;
     size_t key_length;  // also counts the words that did not fit
     uint64_t key[MOST_KEY_WORDS];
@@ -95,7 +100,8 @@ static tw_status give_operand(Call* call, const tw_operand* from, int rank) {
     if (!call->given) return TW_OK;
     Operand* operand;
     TRY(new_operand(call->given, from->name, from->kind, &operand));
-    *operand = (Operand){from->name, from->dtype, operand->kind, stride_count, is_number, from->value, {0}, alignment_of(from->address)};
+    *operand = (Operand){from->name, from->dtype, operand->kind, stride_count,
+                         is_number,  from->value, {0},           alignment_of(from->address)};
     if (operand->kind == SCALAR && !is_number && !*from->dtype) return invalid("%.60s has an empty dtype", from->name);
     for (int axis = 0; axis < stride_count; ++axis) operand->strides[axis] = capped(from->strides[axis]);
     return TW_OK;
@@ -118,13 +124,16 @@ static void give_bias(Call* call, const void* bias, const char* dtype) {
 }
 
 // Gives a weight's arrays. The call's weights must all be stored as `like` is, which has the most rows of them.
-static tw_status give_weight(Call* call, const char* const names[WEIGHT_ARRAYS], const tw_weight* weight, const tw_weight* like,
-                             int64_t matrices, int64_t k, int64_t n) {
-    if (!weight || !like || !weight->type || !like->type) return invalid("if one matrix is a tw_weight, then all must be");
+static tw_status give_weight(Call* call, const char* const names[WEIGHT_ARRAYS], const tw_weight* weight,
+                             const tw_weight* like, int64_t matrices, int64_t k, int64_t n) {
+    if (!weight || !like || !weight->type || !like->type)
+        return invalid("if one matrix is a tw_weight, then all must be");
     if (weight->matrices != matrices || weight->k != k || weight->n != n)
-        return invalid("the weight %s is (%" PRId64 ", %" PRId64 ", %" PRId64 "), but the call needs (%" PRId64 ", %" PRId64 ", %" PRId64 ")",
+        return invalid("the weight %s is (%" PRId64 ", %" PRId64 ", %" PRId64 "), but the call needs (%" PRId64
+                       ", %" PRId64 ", %" PRId64 ")",
                        *names, weight->matrices, weight->k, weight->n, matrices, k, n);
-    const bool has_same_order = !weight->arrays[ORDER_ARRAY] == !like->arrays[ORDER_ARRAY] && (names[ORDER_ARRAY] || weight->order_digest == like->order_digest);
+    const bool has_same_order = !weight->arrays[ORDER_ARRAY] == !like->arrays[ORDER_ARRAY] &&
+                                (names[ORDER_ARRAY] || weight->order_digest == like->order_digest);
     if (strcmp(weight->type, like->type) || weight->group != (like->group < k ? like->group : 0) ||
         !weight->arrays[ZEROS_ARRAY] != !like->arrays[ZEROS_ARRAY] || !has_same_order)
         return invalid("the call's weights differ in type, group, zeros or order");
@@ -146,7 +155,8 @@ static tw_status copy_struct(const void* from, void* to, size_t size, size_t fir
     memcpy(&given, from, sizeof given);
     if (given < first_size || given > 65536) return invalid("the struct's size is %zu; start from its defaults", given);
     for (size_t at = size; at < given; ++at)
-        if (((const char*)from)[at]) return fail(TW_UNSERVED, "the struct uses a member that this library's release lacks");
+        if (((const char*)from)[at])
+            return fail(TW_UNSERVED, "the struct uses a member that this library's release lacks");
     if (given < size) memset(to, 0, size);
     memcpy(to, from, given < size ? given : size);
     return TW_OK;
@@ -162,7 +172,10 @@ typedef struct {
 typedef struct CallCache {
     char *instance, *disable;  // the settings under which its choices were made
     unsigned evictions;
-    struct { uint64_t hash; CachedCall* call; } sets[CACHE_SETS][CACHE_WAYS];
+    struct {
+        uint64_t hash;
+        CachedCall* call;
+    } sets[CACHE_SETS][CACHE_WAYS];
 } CallCache;
 
 static void free_cached_call(CachedCall* cached) {
@@ -181,16 +194,20 @@ static void free_call_cache(CallCache* cache) {
 
 static tw_status refresh_cache(ThreadState* thread, const Settings* settings) {
     CallCache* cache = thread->calls;
-    if (cache && !strcmp(cache->instance, settings->instance) && !strcmp(cache->disable, settings->disable)) return TW_OK;
+    if (cache && !strcmp(cache->instance, settings->instance) && !strcmp(cache->disable, settings->disable))
+        return TW_OK;
     free_call_cache(cache);
     thread->calls = cache = calloc(1, sizeof *cache);
-    if (cache && (cache->instance = strdup(settings->instance)) && (cache->disable = strdup(settings->disable))) return TW_OK;
+    if (cache && (cache->instance = strdup(settings->instance)) && (cache->disable = strdup(settings->disable)))
+        return TW_OK;
     free_call_cache(cache);
     thread->calls = NULL;
     return no_memory();
 }
 
-static int current_ordinal_for(const tw_plan* plan) { return plan->site.device ? plan->site.device->backend->current_ordinal() : 0; }
+static int current_ordinal_for(const tw_plan* plan) {
+    return plan->site.device ? plan->site.device->backend->current_ordinal() : 0;
+}
 
 static bool still_suits(const CachedCall* cached, const Settings* settings) {
     const tw_plan* plan = cached->plan;
@@ -212,8 +229,8 @@ static tw_status read_call(const tw_library* library, const Operation* operation
     return call->key_length <= MOST_KEY_WORDS ? TW_OK : invalid("the call's texts are too long");
 }
 
-static tw_status plan_call(const tw_library* library, ThreadState* thread, const Operation* operation, const void* arguments,
-                           const Settings* settings, Call* call, CachedCall** made) {
+static tw_status plan_call(const tw_library* library, ThreadState* thread, const Operation* operation,
+                           const void* arguments, const Settings* settings, Call* call, CachedCall** made) {
     PlanningRoom* room = malloc(sizeof *room);
     CachedCall* cached = malloc(sizeof *cached + call->key_length * sizeof(uint64_t));
     tw_status status = room && cached ? TW_OK : no_memory();
@@ -244,12 +261,16 @@ static tw_status run_call(const tw_plan* plan, const Call* call, const Settings*
     uintptr_t addresses[WORKSPACE + 1] = {0};
     for (int i = 0; i < call->buffer_count; ++i) {
         int slot = 0;
-        while (slot < plan->array_count && !is_buffer_of(&plan->arrays[slot], call->buffers[i].name, call->buffers[i].is_operand)) ++slot;
+        while (slot < plan->array_count &&
+               !is_buffer_of(&plan->arrays[slot], call->buffers[i].name, call->buffers[i].is_operand))
+            ++slot;
         if (slot == plan->array_count)
-            return invalid("%.60s has an address, but `%.*s` does not use it", call->buffers[i].name, (int)strlen(plan->line) - 1, plan->line);
+            return invalid("%.60s has an address, but `%.*s` does not use it", call->buffers[i].name,
+                           (int)strlen(plan->line) - 1, plan->line);
         if (addresses[slot]) return invalid("%s is given both as an address and as a tw_weight", call->buffers[i].name);
         if (call->buffers[i].bytes && call->buffers[i].bytes != (size_t)plan->arrays[slot].high)
-            return invalid("%s does not have the size that `%.*s` needs", call->buffers[i].name, (int)strlen(plan->line) - 1, plan->line);
+            return invalid("%s does not have the size that `%.*s` needs", call->buffers[i].name,
+                           (int)strlen(plan->line) - 1, plan->line);
         addresses[slot] = call->buffers[i].address;
     }
     TRY(check_addresses(plan, addresses));

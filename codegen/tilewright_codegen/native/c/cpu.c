@@ -11,9 +11,11 @@ static void list_cpu_targets(Device* device) {
     const uint32_t fma_avx_f16c_xsave = 1u << 12 | 1u << 28 | 1u << 29 | 1u << 27, avx2 = 1u << 5;
     const uint32_t avx512_f_dq_cd_bw_vl = 1u << 16 | 1u << 17 | 1u << 28 | 1u << 30 | 1u << 31;
     uint32_t a, b, c, d, saved_registers, count = 0;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, fma_avx_f16c_xsave) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, fma_avx_f16c_xsave) || !__get_cpuid_count(7, 0, &a, &b, &c, &d))
+        return;
     __asm__("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));
-    if (has_all(b, avx512_f_dq_cd_bw_vl) && has_all(saved_registers, 0xe6)) strcpy(device->architectures[count++], "cpu-avx512");
+    if (has_all(b, avx512_f_dq_cd_bw_vl) && has_all(saved_registers, 0xe6))
+        strcpy(device->architectures[count++], "cpu-avx512");
     if (has_all(b, avx2) && has_all(saved_registers, 6)) strcpy(device->architectures[count], "cpu-avx2");
 }
 #else
@@ -68,7 +70,8 @@ static tw_status load_shared_object(const tw_library* library, TextId binary, in
     return fail(TW_DEVICE_ERROR, "a CPU kernel could not be loaded from /proc/self/fd%s", last ? last : "");
 }
 
-static tw_status load_on_cpu(const tw_library* library, Device* device, const Target* target, const Launch* launch, void** function) {
+static tw_status load_on_cpu(const tw_library* library, Device* device, const Target* target, const Launch* launch,
+                             void** function) {
     (void)device;
     void* object;
     if (!run_on_pool) {  // its symbol is global, so that all libraries, and Python's runtime, find the same pool
@@ -80,8 +83,8 @@ static tw_status load_on_cpu(const tw_library* library, Device* device, const Ta
     return find_symbols(object, "a CPU binary", &(Symbol){text_of(library, launch->symbol), function}, 1);
 }
 
-static tw_status launch_on_cpu(const tw_library* library, const Launch* launch, void* function, unsigned char* arguments,
-                               int threads, void* stream) {
+static tw_status launch_on_cpu(const tw_library* library, const Launch* launch, void* function,
+                               unsigned char* arguments, int threads, void* stream) {
     (void)stream;
     const int error = run_on_pool(function, arguments, launch->grid[0], launch->shared_bytes, threads);
     if (!error) return TW_OK;
@@ -101,6 +104,12 @@ static void release_on_cpu(Device* device, void* address, void* stream) {
 
 static Driver cpu_driver;
 static const Backend CPU_BACKEND = {
-    .name = "the CPU", .driver = &cpu_driver, .open = open_cpu, .current_ordinal = only_ordinal, .load = load_on_cpu,
-    .launch = launch_on_cpu, .allocate = allocate_on_cpu, .release = release_on_cpu,
+    .name = "the CPU",
+    .driver = &cpu_driver,
+    .open = open_cpu,
+    .current_ordinal = only_ordinal,
+    .load = load_on_cpu,
+    .launch = launch_on_cpu,
+    .allocate = allocate_on_cpu,
+    .release = release_on_cpu,
 };

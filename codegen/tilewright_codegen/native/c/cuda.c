@@ -2,20 +2,41 @@
 
 // These restate cuda.h, so that linking needs no toolkit.
 enum {
-    CU_OUT_OF_MEMORY = 2, CU_INVALID_IMAGE = 200, CU_NO_BINARY_FOR_GPU = 209, CU_INVALID_SOURCE = 300,
-    CU_MULTIPROCESSORS = 16, CU_MAJOR = 75, CU_MINOR = 76, CU_MOST_SHARED_BYTES = 97,
-    CU_STATIC_SHARED_BYTES = 1, CU_MOST_DYNAMIC_SHARED_BYTES = 8,
-    CU_CLUSTER_DIMENSION = 4, CU_PROGRAMMATIC_SERIALIZATION = 6,
-    CU_CAPTURE_RELAXED = 2, CU_PINNED = 1, CU_ON_DEVICE = 1, CU_RELEASE_THRESHOLD = 4, TENSOR_MAP_BYTES = 128,
+    CU_OUT_OF_MEMORY = 2,
+    CU_INVALID_IMAGE = 200,
+    CU_NO_BINARY_FOR_GPU = 209,
+    CU_INVALID_SOURCE = 300,
+    CU_MULTIPROCESSORS = 16,
+    CU_MAJOR = 75,
+    CU_MINOR = 76,
+    CU_MOST_SHARED_BYTES = 97,
+    CU_STATIC_SHARED_BYTES = 1,
+    CU_MOST_DYNAMIC_SHARED_BYTES = 8,
+    CU_CLUSTER_DIMENSION = 4,
+    CU_PROGRAMMATIC_SERIALIZATION = 6,
+    CU_CAPTURE_RELAXED = 2,
+    CU_PINNED = 1,
+    CU_ON_DEVICE = 1,
+    CU_RELEASE_THRESHOLD = 4,
+    TENSOR_MAP_BYTES = 128,
 };
-typedef struct { int id; union { unsigned numbers[3]; uint64_t whole[8]; } value; } CuLaunchAttribute;
+typedef struct {
+    int id;
+    union {
+        unsigned numbers[3];
+        uint64_t whole[8];
+    } value;
+} CuLaunchAttribute;
 typedef struct {
     unsigned grid[3], block[3], shared_bytes;
     void* stream;
     CuLaunchAttribute* attributes;
     unsigned attribute_count;
 } CuLaunchConfig;
-typedef struct { int allocation_type, handle_types, location_type, location_id; uint64_t unused[9]; } CuPoolProperties;
+typedef struct {
+    int allocation_type, handle_types, location_type, location_id;
+    uint64_t unused[9];
+} CuPoolProperties;
 
 static struct {
     int (*init)(unsigned);
@@ -39,8 +60,8 @@ static struct {
     int (*launch)(const CuLaunchConfig*, void*, void**, void**);
     int (*encode_tiled)(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*,
                         int, int, int, int);
-    int (*encode_im2col)(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const int*, const int*, uint32_t,
-                         uint32_t, const uint32_t*, int, int, int, int);
+    int (*encode_im2col)(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const int*, const int*,
+                         uint32_t, uint32_t, const uint32_t*, int, int, int, int);
     int (*create_pool)(void**, const CuPoolProperties*);
     int (*set_pool_attribute)(void*, int, void*);
     int (*allocate)(uint64_t*, size_t, void*, void*);
@@ -53,8 +74,8 @@ static tw_status cuda_status(int result, const char* doing, const char* what) {
     if (!result) return TW_OK;
     const char* name = NULL;
     cu.error_name(result, &name);
-    return fail(result == CU_OUT_OF_MEMORY ? TW_OUT_OF_MEMORY : TW_DEVICE_ERROR, "%s %s failed with %s (%d)", doing, what,
-                name ? name : "an unknown error", result);
+    return fail(result == CU_OUT_OF_MEMORY ? TW_OUT_OF_MEMORY : TW_DEVICE_ERROR, "%s %s failed with %s (%d)", doing,
+                what, name ? name : "an unknown error", result);
 }
 
 static tw_status describe_cuda(Device* device) {
@@ -68,7 +89,8 @@ static tw_status describe_cuda(Device* device) {
     if (result) return cuda_status(result, "describing", "an NVIDIA GPU");
     device->units = units;
     device->shared_limit = shared_limit;
-    snprintf(device->architectures[0], sizeof *device->architectures, "sm_%d%d%s", major, minor, major == 9 && !minor ? "a" : "");
+    snprintf(device->architectures[0], sizeof *device->architectures, "sm_%d%d%s", major, minor,
+             major == 9 && !minor ? "a" : "");
     if (major == 8 && minor) strcpy(device->architectures[1], "sm_80");
     return TW_OK;
 }
@@ -102,7 +124,8 @@ static tw_status open_cuda(const Backend* backend) {
         {"cuMemFreeAsync", &cu.release},
     };
     void* library = dlopen("libcuda.so.1", RTLD_NOW);  // the process's own, if it has one
-    if (!library) return fail(TW_DEVICE_ERROR, "no NVIDIA driver was found (%s); install driver 525 or later", dlerror());
+    if (!library)
+        return fail(TW_DEVICE_ERROR, "no NVIDIA driver was found (%s); install driver 525 or later", dlerror());
     TRY(find_symbols(library, "the NVIDIA driver", SYMBOLS, COUNT(SYMBOLS)));
     int count;
     TRY(cuda_status(cu.init(0), "starting", "the NVIDIA driver"));
@@ -143,7 +166,8 @@ static void leave_cuda(Device* device, int was_pushed) {
     if (was_pushed) cu.pop_context(&context);
 }
 
-static tw_status load_on_cuda(const tw_library* library, Device* device, const Target* target, const Launch* launch, void** function) {
+static tw_status load_on_cuda(const tw_library* library, Device* device, const Target* target, const Launch* launch,
+                              void** function) {
     (void)target;
     const char* symbol = text_of(library, launch->symbol);
     void* module = NULL;
@@ -152,14 +176,18 @@ static tw_status load_on_cuda(const tw_library* library, Device* device, const T
     const bool is_loaded = !result;
     if (!result) result = cu.function(function, module, symbol);
     if (!result) result = cu.function_attribute(&static_bytes, CU_STATIC_SHARED_BYTES, *function);
-    if (!result) result = cu.set_function_attribute(*function, CU_MOST_DYNAMIC_SHARED_BYTES, (int)device->shared_limit - static_bytes);
+    if (!result)
+        result = cu.set_function_attribute(*function, CU_MOST_DYNAMIC_SHARED_BYTES,
+                                           (int)device->shared_limit - static_bytes);
     if (result && is_loaded) cu.unload_module(module);
     cu.exchange_capture_mode(&mode);
     const tw_status status = cuda_status(result, "loading", symbol);
     const bool is_refused = result == CU_INVALID_IMAGE || result == CU_NO_BINARY_FOR_GPU || result == CU_INVALID_SOURCE;
     if (!is_refused || cu.version(&version) || version >= 13000) return status;
-    return fail(status, "%s. A driver for CUDA 12 cannot load what CUDA 13 compiled: build the library with the extra "
-                        "`cuda12`, or install driver 580 or later", tw_v1_message());
+    return fail(status,
+                "%s. A driver for CUDA 12 cannot load what CUDA 13 compiled: build the library with the extra "
+                "`cuda12`, or install driver 580 or later",
+                tw_v1_message());
 }
 
 static tw_status encode_cuda_map(const TensorMap* map, void* address, unsigned char* encoded) {
@@ -177,20 +205,23 @@ static tw_status encode_cuda_map(const TensorMap* map, void* address, unsigned c
     }
     const int type = (int)map->data_type, interleave = (int)map->interleave, swizzle = (int)map->swizzle;
     const int promotion = (int)map->l2_promotion, fill = (int)map->oob_fill;
-    const uint32_t rank = (uint32_t)map->rank, channels = (uint32_t)map->channels_per_pixel, pixels = (uint32_t)map->pixels_per_column;
-    const int result = map->is_im2col
-        ? cu.encode_im2col(aligned, type, rank, address, dims, strides, lower, upper, channels, pixels, steps, interleave, swizzle, promotion, fill)
-        : cu.encode_tiled(aligned, type, rank, address, dims, strides, box, steps, interleave, swizzle, promotion, fill);
+    const uint32_t rank = (uint32_t)map->rank, channels = (uint32_t)map->channels_per_pixel,
+                   pixels = (uint32_t)map->pixels_per_column;
+    const int result = map->is_im2col ? cu.encode_im2col(aligned, type, rank, address, dims, strides, lower, upper,
+                                                         channels, pixels, steps, interleave, swizzle, promotion, fill)
+                                      : cu.encode_tiled(aligned, type, rank, address, dims, strides, box, steps,
+                                                        interleave, swizzle, promotion, fill);
     memcpy(encoded, aligned, sizeof aligned);
     return cuda_status(result, "encoding", "a tensor map");
 }
 
-static tw_status launch_on_cuda(const tw_library* library, const Launch* launch, void* function, unsigned char* arguments,
-                                int threads, void* stream) {
+static tw_status launch_on_cuda(const tw_library* library, const Launch* launch, void* function,
+                                unsigned char* arguments, int threads, void* stream) {
     (void)threads;
     CuLaunchAttribute attributes[2];
     memset(attributes, 0, sizeof attributes);
-    CuLaunchConfig config = {.shared_bytes = (unsigned)launch->shared_bytes, .stream = stream, .attributes = attributes};
+    CuLaunchConfig config = {
+        .shared_bytes = (unsigned)launch->shared_bytes, .stream = stream, .attributes = attributes};
     for (int axis = 0; axis < 3; ++axis) {
         config.grid[axis] = (unsigned)launch->grid[axis];
         config.block[axis] = (unsigned)launch->block[axis];
@@ -214,7 +245,8 @@ static int find_cuda_pool(Device* device, void** pool) {
     int result = 0;
     lock();
     if (!device->memory) {
-        const CuPoolProperties properties = {.allocation_type = CU_PINNED, .location_type = CU_ON_DEVICE, .location_id = device->ordinal};
+        const CuPoolProperties properties = {
+            .allocation_type = CU_PINNED, .location_type = CU_ON_DEVICE, .location_id = device->ordinal};
         uint64_t kept_bytes = KEPT_BYTES;
         if (!(result = cu.create_pool(pool, &properties))) {
             device->memory = *pool;
@@ -244,7 +276,15 @@ static void release_on_cuda(Device* device, void* address, void* stream) {
 }
 
 static const Backend CUDA_BACKEND = {
-    .name = "CUDA", .driver = &cuda_driver, .open = open_cuda, .current_ordinal = current_cuda_ordinal, .enter = enter_cuda,
-    .leave = leave_cuda, .load = load_on_cuda, .encode_map = encode_cuda_map, .launch = launch_on_cuda,
-    .allocate = allocate_on_cuda, .release = release_on_cuda,
+    .name = "CUDA",
+    .driver = &cuda_driver,
+    .open = open_cuda,
+    .current_ordinal = current_cuda_ordinal,
+    .enter = enter_cuda,
+    .leave = leave_cuda,
+    .load = load_on_cuda,
+    .encode_map = encode_cuda_map,
+    .launch = launch_on_cuda,
+    .allocate = allocate_on_cuda,
+    .release = release_on_cuda,
 };

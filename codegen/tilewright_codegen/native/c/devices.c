@@ -6,14 +6,19 @@ enum { MOST_DEVICES = 64, WORKSPACE_ALIGNMENT = 256 };
 typedef struct Device {
     const struct Backend* backend;
     int ordinal, handle;
-    char name[256];            // under which tuning records are kept
+    char name[256];             // under which tuning records are kept
     char architectures[4][32];  // whose binaries it runs, its own first; the rest are ""
     int64_t units, shared_limit;
     void *context, *memory;  // made on first use
 } Device;
 
 // The devices of one kind. They are found once, and last as long as the process.
-typedef struct { Device* devices; int count; unsigned forks; bool has_tried; } Driver;
+typedef struct {
+    Device* devices;
+    int count;
+    unsigned forks;
+    bool has_tried;
+} Driver;
 
 // `open` and `load` run under the lock. The last five run between `enter` and `leave`, which may be null.
 typedef struct Backend {
@@ -25,12 +30,16 @@ typedef struct Backend {
     void (*leave)(Device*, int previous);
     tw_status (*load)(const tw_library*, Device*, const Target*, const Launch*, void** function);
     tw_status (*encode_map)(const TensorMap*, void* address, unsigned char* encoded);
-    tw_status (*launch)(const tw_library*, const Launch*, void* function, unsigned char* arguments, int threads, void* stream);
+    tw_status (*launch)(const tw_library*, const Launch*, void* function, unsigned char* arguments, int threads,
+                        void* stream);
     tw_status (*allocate)(Device*, size_t bytes, void* stream, void** address);
     void (*release)(Device*, void* address, void* stream);
 } Backend;
 
-typedef struct { const char* name; void* pointer; } Symbol;  // where a function's address goes
+typedef struct {
+    const char* name;
+    void* pointer;
+} Symbol;  // where a function's address goes
 
 static tw_status find_symbols(void* library, const char* title, const Symbol* symbols, int count) {
     for (const Symbol* each = symbols; each < symbols + count; ++each) {
@@ -72,7 +81,12 @@ static tw_status open_driver(const Backend* backend, bool insists) {
 }
 
 // A kernel that has been loaded on a device.
-typedef struct Loaded { struct Loaded* next; const Device* device; TextId binary, symbol; void* function; } Loaded;
+typedef struct Loaded {
+    struct Loaded* next;
+    const Device* device;
+    TextId binary, symbol;
+    void* function;
+} Loaded;
 
 static tw_status load_kernel(const tw_library* library, Device* device, const Target* target, const Launch* launch,
                              void** function) {
@@ -94,10 +108,14 @@ static tw_status load_kernel(const tw_library* library, Device* device, const Ta
     return status;
 }
 
-static const void* binary_of(const tw_library* library, TextId path) { return library->binaries + library->texts[path].offset; }
+static const void* binary_of(const tw_library* library, TextId path) {
+    return library->binaries + library->texts[path].offset;
+}
 
 // A GPU's driver takes a pointer to each argument.
-static void point_to_arguments(const tw_library* library, const Launch* launch, unsigned char* arguments, void** pointers) {
+static void point_to_arguments(const tw_library* library, const Launch* launch, unsigned char* arguments,
+                               void** pointers) {
     const uint32_t* ids = list_of(library, launch->recipe->arguments);
-    for (uint32_t i = 0; i < launch->recipe->arguments.count; ++i) pointers[i] = arguments + library->arguments[ids[i]].offset;
+    for (uint32_t i = 0; i < launch->recipe->arguments.count; ++i)
+        pointers[i] = arguments + library->arguments[ids[i]].offset;
 }

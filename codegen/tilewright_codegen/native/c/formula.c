@@ -15,8 +15,8 @@ typedef struct Part {
 
 typedef struct {
     const char *text, *at;
-    const char* const* names;  // of the operands, ending with NULL
-    bool is_pattern;           // then f and g stand for any activation
+    const char* const* names;        // of the operands, ending with NULL
+    bool is_pattern;                 // then f and g stand for any activation
     int order[MOST_OPERANDS], used;  // the operands as they first appear
     int product, brackets, count;
     Part* parts;
@@ -168,7 +168,8 @@ static bool matches(const Part* pattern, const Part* tree, int activations[2]) {
         activations[pattern->value] = (int)larger(activation, 0);
         return matches(pattern->first, activation > 0 ? tree->first : tree, activations);
     }
-    if (pattern->kind != tree->kind || !pattern->first) return pattern->kind == tree->kind && pattern->value == tree->value;
+    if (pattern->kind != tree->kind || !pattern->first)
+        return pattern->kind == tree->kind && pattern->value == tree->value;
     const Part *left = pattern->first, *right = left->next, *one = tree->first, *other = one->next;
     return (matches(left, one, activations) && matches(right, other, activations)) ||
            (matches(left, other, activations) && matches(right, one, activations));
@@ -199,7 +200,10 @@ typedef struct {
 static void write_form(Writer* form, const Part* tree, Formula* formula) {
     for (int i = 0; SHARED_FORMS[i]; ++i) {
         Part parts[32];
-        FormulaReader pattern = {.text = SHARED_FORMS[i], .at = SHARED_FORMS[i], .is_pattern = true, .parts = parts,
+        FormulaReader pattern = {.text = SHARED_FORMS[i],
+                                 .at = SHARED_FORMS[i],
+                                 .is_pattern = true,
+                                 .parts = parts,
                                  .names = (const char* const[]){"x0", NULL}};
         int activations[2] = {0, 0};
         if (!matches(read_whole(&pattern), tree, activations)) continue;
@@ -213,7 +217,8 @@ static void write_form(Writer* form, const Part* tree, Formula* formula) {
 
 static tw_status read_formula(const char* text, const char* const* names, Formula* formula, Writer* form) {
     const size_t length = strlen(text);
-    if (length > LONGEST_FORMULA) return invalid("a formula has at most %d characters, not %zu", LONGEST_FORMULA, length);
+    if (length > LONGEST_FORMULA)
+        return invalid("a formula has at most %d characters, not %zu", LONGEST_FORMULA, length);
     FormulaReader reader = {.text = text, .at = text, .names = names, .parts = malloc((length + 1) * sizeof(Part))};
     if (!reader.parts) return no_memory();
     const Part* tree = read_whole(&reader);

@@ -37,7 +37,8 @@ static Driver hip_driver;
 static tw_status hip_status(int result, const char* doing, const char* what) {
     if (!result) return TW_OK;
     hip.last_error();  // or the next library to ask would take the error for its own
-    return fail(result == HIP_OUT_OF_MEMORY ? TW_OUT_OF_MEMORY : TW_DEVICE_ERROR, "%s %s failed with HIP's error %d", doing, what, result);
+    return fail(result == HIP_OUT_OF_MEMORY ? TW_OUT_OF_MEMORY : TW_DEVICE_ERROR, "%s %s failed with HIP's error %d",
+                doing, what, result);
 }
 
 static tw_status describe_hip(Device* device) {
@@ -99,7 +100,9 @@ static tw_status open_hip(const Backend* backend) {
         {"hipEventDestroy", &hip.destroy_event},
     };
     void* library = find_hip_runtime();
-    if (!library) return fail(TW_DEVICE_ERROR, "no HIP runtime was found; install ROCm 6.0 or later, and put its lib folder on LD_LIBRARY_PATH");
+    if (!library)
+        return fail(TW_DEVICE_ERROR,
+                    "no HIP runtime was found; install ROCm 6.0 or later, and put its lib folder on LD_LIBRARY_PATH");
     TRY(find_symbols(library, "the HIP runtime", SYMBOLS, COUNT(SYMBOLS)));
     int count;
     TRY(hip_status(hip.device_count(&count), "looking for", "AMD GPUs"));
@@ -113,7 +116,8 @@ static int current_hip_ordinal(void) {
 
 static tw_status enter_hip(Device* device, int* previous) {
     TRY(hip_status(hip.current_device(previous), "asking for", "the current device"));
-    return *previous == device->ordinal ? TW_OK : hip_status(hip.set_device(device->ordinal), "switching to", device->name);
+    return *previous == device->ordinal ? TW_OK
+                                        : hip_status(hip.set_device(device->ordinal), "switching to", device->name);
 }
 
 static void leave_hip(Device* device, int previous) {
@@ -127,7 +131,8 @@ static int relax_hip_capture(void) {
     return mode;
 }
 
-static tw_status load_on_hip(const tw_library* library, Device* device, const Target* target, const Launch* launch, void** function) {
+static tw_status load_on_hip(const tw_library* library, Device* device, const Target* target, const Launch* launch,
+                             void** function) {
     (void)device, (void)target;
     const char* symbol = text_of(library, launch->symbol);
     void* module;
@@ -137,21 +142,27 @@ static tw_status load_on_hip(const tw_library* library, Device* device, const Ta
     return hip_status(result, "loading", symbol);
 }
 
-static tw_status launch_on_hip(const tw_library* library, const Launch* launch, void* function, unsigned char* arguments,
-                               int threads, void* stream) {
+static tw_status launch_on_hip(const tw_library* library, const Launch* launch, void* function,
+                               unsigned char* arguments, int threads, void* stream) {
     (void)threads;
     void* pointers[MOST_ARGUMENTS];
     point_to_arguments(library, launch, arguments, pointers);
     const int64_t *grid = launch->grid, *block = launch->block;
-    const int result = hip.launch(function, (unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2], (unsigned)block[0],
-                                  (unsigned)block[1], (unsigned)block[2], (unsigned)launch->shared_bytes, stream, pointers, NULL);
+    const int result =
+        hip.launch(function, (unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2], (unsigned)block[0],
+                   (unsigned)block[1], (unsigned)block[2], (unsigned)launch->shared_bytes, stream, pointers, NULL);
     return hip_status(result, "the launch of", text_of(library, launch->symbol));
 }
 
 // In ROCm 7.2, HIP's stream-ordered allocator can zero buffers that are in use (ROCm/rocm-systems#10943). So it serves
 // only a graph that is being captured. Other blocks are kept for their stream's next call, the newest first.
 enum { KEPT_BLOCKS = 64 };
-typedef struct Block { struct Block* next; void *address, *stream, *last_use; size_t bytes; bool is_idle; } Block;
+typedef struct Block {
+    struct Block* next;
+    void *address, *stream, *last_use;
+    size_t bytes;
+    bool is_idle;
+} Block;
 
 static void trim_hip_blocks(Device* device, uint64_t kept_bytes) {
     uint64_t bytes = 0;
@@ -227,6 +238,14 @@ static void release_on_hip(Device* device, void* address, void* stream) {
 }
 
 static const Backend HIP_BACKEND = {
-    .name = "HIP", .driver = &hip_driver, .open = open_hip, .current_ordinal = current_hip_ordinal, .enter = enter_hip,
-    .leave = leave_hip, .load = load_on_hip, .launch = launch_on_hip, .allocate = allocate_on_hip, .release = release_on_hip,
+    .name = "HIP",
+    .driver = &hip_driver,
+    .open = open_hip,
+    .current_ordinal = current_hip_ordinal,
+    .enter = enter_hip,
+    .leave = leave_hip,
+    .load = load_on_hip,
+    .launch = launch_on_hip,
+    .allocate = allocate_on_hip,
+    .release = release_on_hip,
 };

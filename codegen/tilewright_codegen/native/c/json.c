@@ -17,7 +17,9 @@ static void write_list(Writer* json, const char* key, const int64_t* values, int
     write_text(json, "], ");
 }
 
-static void write_member(Writer* json, const char* key, int64_t value) { write_format(json, "\"%s\": %" PRId64 ", ", key, value); }
+static void write_member(Writer* json, const char* key, int64_t value) {
+    write_format(json, "\"%s\": %" PRId64 ", ", key, value);
+}
 
 static void write_json_real(Writer* json, double value) {
     if (isfinite(value)) write_real(json, value);
@@ -52,16 +54,25 @@ static void write_argument(Writer* json, const tw_plan* plan, const Launch* laun
     write_name(json, "type", TYPES[argument->type]);
     write_member(json, "offset", argument->offset);
     if (argument->type < POINTER) {
-        union { int32_t i32; uint32_t u32; int64_t i64; float f32; } value;
+        union {
+            int32_t i32;
+            uint32_t u32;
+            int64_t i64;
+            float f32;
+        } value;
         memcpy(&value, launch->arguments + argument->offset, argument->type == I64 ? 8 : 4);
         write_text(json, "\"value\": ");
         if (argument->type == F32) write_json_real(json, value.f32);
-        else write_integer(json, argument->type == I64 ? value.i64 : argument->type == I32 ? (int64_t)value.i32 : value.u32);
+        else
+            write_integer(json, argument->type == I64   ? value.i64
+                                : argument->type == I32 ? (int64_t)value.i32
+                                                        : value.u32);
     } else {
         const Address* address = NULL;
         for (int i = 0; i < launch->address_count; ++i)
             if (launch->addresses[i].offset == argument->offset) address = &launch->addresses[i];
-        if (address) write_name(json, "buffer", address->slot == WORKSPACE ? "workspace" : plan->arrays[address->slot].name);
+        if (address)
+            write_name(json, "buffer", address->slot == WORKSPACE ? "workspace" : plan->arrays[address->slot].name);
         else write_text(json, "\"buffer\": null, ");
         if (address && address->map) write_tensor_map(json, address->map);
         write_format(json, "\"byte_offset\": %" PRId64, address ? address->byte_offset : 0);
@@ -101,7 +112,8 @@ static size_t plan_json(const tw_plan* plan, char* text, size_t size) {
     write_text(json, ", \"parameters\": {");
     const uint32_t* parameters = list_of(library, library->recipes[choice->instance->recipe].parameters);
     for (int i = 0; i < choice->parameters.count; ++i)
-        write_format(json, "%s\"%s\": %" PRId64, i ? ", " : "", text_of(library, library->parameters[parameters[i]].name), choice->parameters.values[i]);
+        write_format(json, "%s\"%s\": %" PRId64, i ? ", " : "",
+                     text_of(library, library->parameters[parameters[i]].name), choice->parameters.values[i]);
     write_text(json, "}, \"launches\": [");
     for (int i = 0; i < plan->chosen.count; ++i) {
         write_text(json, i ? ", " : "");

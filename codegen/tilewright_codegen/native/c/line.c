@@ -3,18 +3,28 @@
 enum { OPENING_QUOTE = 1, CLOSING_QUOTE = 2 };  // a word processor's
 
 // A line's words are cut out of a copy, which the problem then points into.
-typedef struct { char text[4 * LONGEST_LINE + 1]; } LineCopy;
+typedef struct {
+    char text[4 * LONGEST_LINE + 1];
+} LineCopy;
 
 // The ASCII character that stands for one of the few others that a line may have, or 0.
 static char plain_character(const unsigned char* at, int* length) {
     *length = at[0] == 0xc2 || at[0] == 0xc3 ? 2 : at[0] >= 0xe1 && at[0] <= 0xe3 ? 3 : 0;
     if (!*length || at[1] >> 6 != 2 || (*length == 3 && at[2] >> 6 != 2)) return 0;
-    const int code = *length == 2 ? (at[0] & 31) << 6 | (at[1] & 63) : (at[0] & 15) << 12 | (at[1] & 63) << 6 | (at[2] & 63);
+    const int code =
+        *length == 2 ? (at[0] & 31) << 6 | (at[1] & 63) : (at[0] & 15) << 12 | (at[1] & 63) << 6 | (at[2] & 63);
     switch (code) {
     case 0xd7: return 'x';
     case 0x201c: return OPENING_QUOTE;
     case 0x201d: return CLOSING_QUOTE;
-    case 0x85: case 0xa0: case 0x1680: case 0x2028: case 0x2029: case 0x202f: case 0x205f: case 0x3000: return ' ';
+    case 0x85:
+    case 0xa0:
+    case 0x1680:
+    case 0x2028:
+    case 0x2029:
+    case 0x202f:
+    case 0x205f:
+    case 0x3000: return ' ';
     default: return code >= 0x2000 && code <= 0x200a ? ' ' : 0;
     }
 }
@@ -81,7 +91,8 @@ static tw_status read_operand(Statement* given, char* name) {
     *to = 0;
     int colons = 0;
     for (const char* at = name; *at; ++at) colons += *at == ':';
-    char *kind = cut_at(name, ':'), *held = cut_at(kind, ':'), *strides = cut_at(held, ':'), *align = cut_at(strides, ':');
+    char *kind = cut_at(name, ':'), *held = cut_at(kind, ':'), *strides = cut_at(held, ':'),
+         *align = cut_at(strides, ':');
     Operand* operand;
     const char* usage = "an operand is written name:kind:type:strides:align, of which two will do, as in skip:full";
     if (!*name || !*kind || colons > 4 || (colons == 4 && !*align)) return invalid("%s", usage);
@@ -104,7 +115,9 @@ static tw_status read_value(const Key* key, const char* text, Value* value) {
     case INTEGER: value->count = read_integers(text, value->integers, 1) == 1; break;
     case SIZES: value->count = read_integers(text, value->integers, MOST_AXES); break;
     case REAL: value->count = read_real(text, &value->real); break;
-    case SWITCH: *value = (Value){place_among(text, SWITCHES) >= 0, .integers = {place_among(text, SWITCHES) % 2}}; break;
+    case SWITCH:
+        *value = (Value){place_among(text, SWITCHES) >= 0, .integers = {place_among(text, SWITCHES) % 2}};
+        break;
     case WORD: *value = (Value){1, .text = text}; break;
     default: return fail(TW_UNSERVED, "the key %s has no C side in this release; use it from Python", key->name);
     }
@@ -135,7 +148,8 @@ static tw_status read_line(const char* line, LineCopy* copy, Problem* problem) {
     Statement* given = &problem->given;
     start_statement(given, find_operation(name));
     if (!given->operation)
-        return invalid("a problem starts with " OPERATION_NAMES ", not '%.60s'; for example: gemm m=64 n=64 k=64", name);
+        return invalid("a problem starts with " OPERATION_NAMES ", not '%.60s'; for example: gemm m=64 n=64 k=64",
+                       name);
     while (*(name = (char*)past_spaces(at))) {
         char* end = name;
         while (*end && *end != '=' && !is_space(*end)) ++end;

@@ -2,7 +2,10 @@
 
 typedef __int128 Wide;
 typedef struct {
-    union { Wide integer; double real; };  // a text is its id
+    union {
+        Wide integer;
+        double real;
+    };  // a text is its id
     enum { IS_INTEGER, IS_REAL, IS_TEXT } type;
 } Number;
 
@@ -105,9 +108,13 @@ static bool on_integers(uint32_t operation, Wide a, Wide b, Wide* result) {
     }
 }
 
-static Number apply(uint32_t operation, Number a, Number b) {
+static bool is_less(const Number* a, const Number* b) {
+    return a->type == IS_REAL || b->type == IS_REAL ? as_real(*a) < as_real(*b) : a->integer < b->integer;
+}
+
+static Number apply(uint32_t operation, const Number* a, const Number* b) {
     Wide result;
-    if (a.type != IS_REAL && b.type != IS_REAL && on_integers(operation, a.integer, b.integer, &result))
+    if (a->type != IS_REAL && b->type != IS_REAL && on_integers(operation, a->integer, b->integer, &result))
         return integer(result);
-    return on_reals(operation, as_real(a), as_real(b));
+    return on_reals(operation, as_real(*a), as_real(*b));
 }

@@ -21,7 +21,9 @@ static void destroy_plan(tw_plan* plan) {
     free(plan);
 }
 
-static const Solution* solution_to_run(const tw_plan* plan) { return plan->threaded.launches ? &plan->threaded : &plan->chosen; }
+static const Solution* solution_to_run(const tw_plan* plan) {
+    return plan->threaded.launches ? &plan->threaded : &plan->chosen;
+}
 static const char* plan_instance(const tw_plan* plan) { return text_of(plan->library, plan->choice.instance->name); }
 
 static size_t plan_workspace_bytes(const tw_plan* plan) {
@@ -71,29 +73,36 @@ static tw_status share_among_threads(tw_plan* plan, const Query* query, const Se
     TRY(thread_count(settings, &plan->threads));
     if (has_only_single_blocks(&plan->chosen)) {
         Solution most = {0};
-        plan->is_serial = !solve_on_threads(*query, &plan->choice, MOST_THREADS, &most) && has_only_single_blocks(&most);
+        plan->is_serial =
+            !solve_on_threads(*query, &plan->choice, MOST_THREADS, &most) && has_only_single_blocks(&most);
         free_solution(&most);
     }
     if (plan->is_serial || plan->threads == plan->site.units) return TW_OK;
     return solve_on_threads(*query, &plan->choice, plan->threads, &plan->threaded);
 }
 
-typedef struct { ParsedLine parsed; SelectionRoom selection; } PlanningRoom;
+typedef struct {
+    ParsedLine parsed;
+    SelectionRoom selection;
+} PlanningRoom;
 
-static tw_status solve_plan(tw_plan* plan, ThreadState* thread, const tw_options* options, const Settings* settings, PlanningRoom* room) {
+static tw_status solve_plan(tw_plan* plan, ThreadState* thread, const tw_options* options, const Settings* settings,
+                            PlanningRoom* room) {
     TRY(make_room_for_nodes(thread, plan->library));
     TRY(find_site(plan->library, options, &plan->site));
-    const Query demands = {plan->library, thread, NULL, NULL, plan->site, options->deterministic != 0, options->batch_invariant != 0};
+    const Query demands = {
+        plan->library, thread, NULL, NULL, plan->site, options->deterministic != 0, options->batch_invariant != 0};
     const Query query = query_for(demands, &room->parsed.problem);
     TRY(choose(&query, options->instance, settings, &room->selection, &plan->choice));
     TRY(record_solution(&query, &plan->choice, &plan->chosen));
-    for (int i = 0; i < plan->chosen.count; ++i) plan->chosen.launches[i].is_dependent &= strcmp(settings->dependent_launch, "0") != 0;
+    for (int i = 0; i < plan->chosen.count; ++i)
+        plan->chosen.launches[i].is_dependent &= strcmp(settings->dependent_launch, "0") != 0;
     return plan->library->targets[plan->site.target].kind == CPU ? share_among_threads(plan, &query, settings) : TW_OK;
 }
 
 // Plans the problem that is in `room`.
-static tw_status make_plan(const tw_library* library, ThreadState* thread, const tw_options* options, const Settings* settings,
-                           bool skips_empty, PlanningRoom* room, tw_plan** made) {
+static tw_status make_plan(const tw_library* library, ThreadState* thread, const tw_options* options,
+                           const Settings* settings, bool skips_empty, PlanningRoom* room, tw_plan** made) {
     const Problem* problem = &room->parsed.problem;
     const size_t array_bytes = (size_t)problem->array_count * sizeof(Array);
     tw_plan* plan = calloc(1, sizeof *plan + array_bytes);
@@ -176,7 +185,8 @@ static tw_status run_on_device(const tw_plan* plan, Device* device, uintptr_t* a
     void *functions[MOST_LAUNCHES], *own_workspace = NULL;
     for (int i = 0; i < solution->count; ++i) {
         Launch* launch = &solution->launches[i];
-        if (device == plan->site.device && (functions[i] = __atomic_load_n(&launch->function, __ATOMIC_ACQUIRE))) continue;
+        if (device == plan->site.device && (functions[i] = __atomic_load_n(&launch->function, __ATOMIC_ACQUIRE)))
+            continue;
         TRY(load_kernel(plan->library, device, &plan->library->targets[plan->site.target], launch, &functions[i]));
         __atomic_store_n(&launch->function, functions[i], __ATOMIC_RELEASE);
     }
@@ -186,7 +196,8 @@ static tw_status run_on_device(const tw_plan* plan, Device* device, uintptr_t* a
     }
     if (!solution->workspace_bytes) addresses[WORKSPACE] = 0;
     tw_status status = TW_OK;
-    for (int i = 0; !status && i < solution->count; ++i) status = enqueue(plan, device, &solution->launches[i], functions[i], addresses, stream);
+    for (int i = 0; !status && i < solution->count; ++i)
+        status = enqueue(plan, device, &solution->launches[i], functions[i], addresses, stream);
     if (own_workspace) device->backend->release(device, own_workspace, stream);
     return status;
 }
@@ -205,7 +216,8 @@ static tw_status run_plan(const tw_plan* plan, uintptr_t* addresses, const Setti
     return status;
 }
 
-static tw_status launch_plan(const tw_plan* plan, const tw_buffer* buffers, size_t count, void* workspace, void* stream) {
+static tw_status launch_plan(const tw_plan* plan, const tw_buffer* buffers, size_t count, void* workspace,
+                             void* stream) {
     uintptr_t addresses[WORKSPACE + 1] = {[WORKSPACE] = (uintptr_t)workspace};
     bool is_named[MOST_ARRAYS] = {false};
     for (size_t i = 0; i < count; ++i) {

@@ -5,12 +5,20 @@ enum { INTEGER, REAL, SWITCH, WORD, SIZES, UNREAD };  // the types of keys; the 
 enum { SCALAR, COLUMN, ROW, FULL };
 static const char* const OPERAND_KINDS[] = {"scalar", "column", "row", "full", NULL};
 
-typedef struct { const char* name; int place, type; bool is_required; } Key;
+typedef struct {
+    const char* name;
+    int place, type;
+    bool is_required;
+} Key;
 
 // One key's value. `count` is 0 where it is not given, and counts all sizes, kept or not.
 typedef struct {
     int count;
-    union { int64_t integers[MOST_AXES]; double real; const char* text; };
+    union {
+        int64_t integers[MOST_AXES];
+        double real;
+        const char* text;
+    };
 } Value;
 
 typedef struct {
@@ -43,7 +51,11 @@ typedef struct {
 } Problem;
 
 // Under batch_invariant, instances are ranked on the first problem and must accept the others.
-typedef struct { Statement problems[4]; int count; bool is_general; } Probes;
+typedef struct {
+    Statement problems[4];
+    int count;
+    bool is_general;
+} Probes;
 
 typedef struct Operation {
     const char* name;
@@ -74,12 +86,16 @@ static const char* key_name(const Problem* problem, int place) {
     return key->name ? key->name : "a value";
 }
 
-static void set_integer(Statement* given, int key, int64_t value) { given->values[key] = (Value){1, .integers = {value}}; }
+static void set_integer(Statement* given, int key, int64_t value) {
+    given->values[key] = (Value){1, .integers = {value}};
+}
 static void set_text(Statement* given, int key, const char* text) { given->values[key] = (Value){1, .text = text}; }
 static void unset(Statement* given, int key) { given->values[key].count = 0; }
 static bool is_given(const Problem* problem, int key) { return problem->given.values[key].count > 0; }
 
-static bool is_on(const Problem* problem, int key) { return is_given(problem, key) && problem->given.values[key].integers[0]; }
+static bool is_on(const Problem* problem, int key) {
+    return is_given(problem, key) && problem->given.values[key].integers[0];
+}
 
 static const char* text_or(const Problem* problem, int key, const char* usual) {
     return is_given(problem, key) ? problem->given.values[key].text : usual;
@@ -91,7 +107,8 @@ static tw_status check_range(const char* name, int64_t value, int64_t least) {
 }
 
 // One of a key's numbers, or `usual` if the key is not given.
-static tw_status whole_number(const Problem* problem, int key, int index, int64_t least, int64_t usual, int64_t* value) {
+static tw_status whole_number(const Problem* problem, int key, int index, int64_t least, int64_t usual,
+                              int64_t* value) {
     *value = is_given(problem, key) ? problem->given.values[key].integers[index] : usual;
     if (!is_given(problem, key) || (*value >= least && *value <= MOST_ELEMENTS)) return TW_OK;
     return check_range(key_name(problem, key), *value, least);
@@ -129,7 +146,8 @@ static tw_status find_dtype(const char* text, int* dtype) {
     memcpy(start, text, strnlen(text, sizeof start - 1));
     for (int i = 0; i < COUNT(DTYPE_SPELLINGS); ++i) {
         *dtype = DTYPE_SPELLINGS[i].dtype;
-        if (spells(spells(start, "torch.", "") ? text + strlen(start) : text, DTYPE_SPELLINGS[i].text, "_")) return TW_OK;
+        if (spells(spells(start, "torch.", "") ? text + strlen(start) : text, DTYPE_SPELLINGS[i].text, "_"))
+            return TW_OK;
     }
     return invalid("unknown data type '%.60s'; the types are " DTYPE_NAMES, text);
 }
@@ -166,7 +184,8 @@ static tw_status check_operand_name(const char* const* names, int index) {
     const char *name = names[index], *end = name;
     while (is_word(*end)) ++end;
     const size_t length = (size_t)(end - name);
-    if (*end || !length || is_digit(*name)) return invalid("an operand's name is letters, digits and _, not '%.60s'", name);
+    if (*end || !length || is_digit(*name))
+        return invalid("an operand's name is letters, digits and _, not '%.60s'", name);
     if (find_name(PRODUCT_NAMES, name, length) >= 0 || find_name(FUNCTION_NAMES, name, length) >= 0)
         return invalid("%s has a meaning in every formula; give the operand another name", name);
     return find_name(names, name, length) < index ? invalid("the operand %.60s is given twice", name) : TW_OK;
@@ -212,13 +231,16 @@ static tw_status settle_epilogue(Problem* problem, bool takes_activation) {
         return invalid("the operand %.60s needs an epilogue that uses it", problem->given.operands[0].name);
     }
     if (activation)
-        return invalid("give an activation or an epilogue, not both; write %s(...) in the formula", ACTIVATIONS[activation]);
+        return invalid("give an activation or an epilogue, not both; write %s(...) in the formula",
+                       ACTIVATIONS[activation]);
     return settle_formula(problem, takes_activation);
 }
 
 static tw_status settle_gating(const Problem* problem, int key, int* gating) {
     TRY(one_of(problem, key, GATINGS, gating));
-    return *gating && !problem->is_gated ? invalid("gating=%s needs an epilogue that uses gate and up", GATINGS[*gating]) : TW_OK;
+    return *gating && !problem->is_gated
+               ? invalid("gating=%s needs an epilogue that uses gate and up", GATINGS[*gating])
+               : TW_OK;
 }
 
 // Adds a buffer, and sets its unused strides to 0. The output is `arrays[0]`, whenever it is added.
@@ -230,7 +252,8 @@ static tw_status add_array(Problem* problem, Array* array) {
 }
 
 static tw_status add_vector(Problem* problem, const char* name, int64_t length, int dtype) {
-    Array vector = {.name = name, .rank = 1, .dtype = dtype, .align = size_of(dtype), .shape = {length}, .strides = {1}};
+    Array vector = {
+        .name = name, .rank = 1, .dtype = dtype, .align = size_of(dtype), .shape = {length}, .strides = {1}};
     return add_array(problem, &vector);
 }
 
@@ -248,7 +271,12 @@ static void set_fields(Problem* problem, int first, const int64_t* values, int c
 // For each kind of a formula's array: the output's axes along which it may vary, as bits, or -1 if the operation does
 // not take it; and its usual strides. `fields` says which of an operand's stride fields each axis goes to.
 // `result` is what the arrays broadcast against, if that is not the output.
-typedef struct { int axes[4]; int64_t strides[4][MOST_AXES]; int fields[MOST_AXES]; const Array* result; } OperandRules;
+typedef struct {
+    int axes[4];
+    int64_t strides[4][MOST_AXES];
+    int fields[MOST_AXES];
+    const Array* result;
+} OperandRules;
 
 static tw_status settle_operand(Problem* problem, int index, const OperandRules* rules) {
     const Operand* operand = &problem->given.operands[index];
@@ -268,12 +296,14 @@ static tw_status settle_operand(Problem* problem, int index, const OperandRules*
     array.operand = index;
     if (operand->stride_count && operand->stride_count != array.rank)
         return invalid("%.60s needs %d strides, one for each axis of the output", name, array.rank);
-    memcpy(array.strides, operand->stride_count ? operand->strides : rules->strides[operand->kind], sizeof array.strides);
+    memcpy(array.strides, operand->stride_count ? operand->strides : rules->strides[operand->kind],
+           sizeof array.strides);
     keep_used_strides(array.shape, array.rank, array.strides);
     for (int axis = 0; axis < array.rank; ++axis) {
         TRY(check_range("an operand's stride", array.strides[axis], -MOST_ELEMENTS));
         if (!array.strides[axis]) array.shape[axis] = smaller(array.shape[axis], 1);
-        else if (!(rules->axes[operand->kind] >> axis & 1)) return invalid("%.60s is %s, which its strides are not", name, kind);
+        else if (!(rules->axes[operand->kind] >> axis & 1))
+            return invalid("%.60s is %s, which its strides are not", name, kind);
         fields[OPERAND_STRIDES + rules->fields[axis]] = (double)array.strides[axis];
     }
     TRY(epilogue_type(problem, name, operand->dtype, &array.dtype));
@@ -293,8 +323,8 @@ static tw_status finish_problem(Problem* problem, const OperandRules* rules, int
     const int64_t most_terms = DTYPES[problem->dtype].most_terms;
     problem->fields[FIELD_LONG_SUMS] = most_terms && sum_length > most_terms;
     Writer kind = {problem->kind, sizeof problem->kind, strlen(problem->kind)};
-    const char* words[] = {problem->is_gated ? gating : "", problem->given.operation->name, problem->direction,
-                           DTYPES[problem->dtype].name, DTYPES[problem->out_dtype].name, problem->weight};
+    const char* words[] = {problem->is_gated ? gating : "", problem->given.operation->name,  problem->direction,
+                           DTYPES[problem->dtype].name,     DTYPES[problem->out_dtype].name, problem->weight};
     for (int i = 0; i < COUNT(words); ++i) {
         write_text(&kind, "|");
         write_text(&kind, words[i]);
@@ -310,7 +340,8 @@ static void start_statement(Statement* given, const Operation* operation) {
 
 // Starts a probe with the problem's types, weights and formula, and with these of its other keys.
 static void start_probe(const Problem* problem, const int* kept, int count, Statement* probe) {
-    static const int SHARED_KEYS[] = {KEY_DTYPE, KEY_OUT_DTYPE, KEY_EPILOGUE, KEY_WEIGHT, KEY_GROUP, KEY_ZEROS, KEY_ACT_ORDER};
+    static const int SHARED_KEYS[] = {KEY_DTYPE, KEY_OUT_DTYPE, KEY_EPILOGUE, KEY_WEIGHT,
+                                      KEY_GROUP, KEY_ZEROS,     KEY_ACT_ORDER};
     const Statement* given = &problem->given;
     start_statement(probe, given->operation);
     for (int i = 0; i < COUNT(SHARED_KEYS); ++i) probe->values[SHARED_KEYS[i]] = given->values[SHARED_KEYS[i]];

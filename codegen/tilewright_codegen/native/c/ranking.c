@@ -13,10 +13,21 @@ static double real_gcd(double a, double b) {
 static double exponent_of(double value) { return value != 0 && isfinite(value) ? ilogb(value) + 1 : 0; }
 
 // Gives the number of the operator's operands. NaN travels as in NumPy.
-static int run_step(uint32_t operation, size_t count, const uint32_t* places, const double* vector, double* restrict out) {
-#define ONE(result) for (size_t i = 0; i < count; ++i) { const double a = vector[places[i]]; out[i] = (result); } return 1
-#define TWO(result) for (size_t i = 0; i < count; ++i) { \
-        const double a = vector[places[i]], b = vector[places[count + i]]; out[i] = (result); } return 2
+static int run_step(uint32_t operation, size_t count, const uint32_t* places, const double* vector,
+                    double* restrict out) {
+#define EACH _Pragma("GCC unroll 4") for (size_t i = 0; i < count; ++i)
+#define ONE(result)                         \
+    EACH {                                  \
+        const double a = vector[places[i]]; \
+        out[i] = (result);                  \
+    }                                       \
+    return 1
+#define TWO(result)                                                        \
+    EACH {                                                                 \
+        const double a = vector[places[i]], b = vector[places[count + i]]; \
+        out[i] = (result);                                                 \
+    }                                                                      \
+    return 2
     switch (operation) {
     case OP_ADD: TWO(a + b);
     case OP_SUB: TWO(a - b);
@@ -38,10 +49,11 @@ static int run_step(uint32_t operation, size_t count, const uint32_t* places, co
     case OP_FLOOR: ONE(floor(a));
     case OP_BIT_LENGTH: ONE(exponent_of(a));
     }
+    EACH out[i] = vector[places[(vector[places[i]] != 0 ? count : 2 * count) + i]];  // `if`
+    return 3;
+#undef EACH
 #undef ONE
 #undef TWO
-    for (size_t i = 0; i < count; ++i) out[i] = vector[places[(vector[places[i]] != 0 ? count : 2 * count) + i]];  // `if`
-    return 3;
 }
 
 static tw_status run_program(const Query* query, const Program* program, double* results) {
@@ -54,8 +66,9 @@ static tw_status run_program(const Query* query, const Program* program, double*
         if (!thread->vector) return no_memory();
     }
     double* next = thread->vector;
-    const Scope scope = {.query = query};
-    for (uint32_t i = 0; i < program->fields.count; ++i) *next++ = as_real(evaluate(&scope, list_of(library, program->fields)[i]));
+    const Scope scope = {.query = query, .nodes = thread->nodes, .evaluation = ++thread->evaluation};
+    for (uint32_t i = 0; i < program->fields.count; ++i)
+        *next++ = as_real(evaluate(&scope, list_of(library, program->fields)[i]));
     memcpy(next, library->reals + program->known.first, program->known.count * sizeof(double));
     next += program->known.count;
     for (const uint32_t *step = list_of(library, program->steps), *end = step + program->steps.count; step < end;) {
@@ -69,8 +82,16 @@ static tw_status run_program(const Query* query, const Program* program, double*
 }
 
 // `rank` is the cost or, for an instance that yields to a preferred one, a little more than that one's.
-typedef struct { const Instance* instance; double cost, rank, preference; bool is_placed; } Candidate;
-typedef struct { Candidate* candidates; int count; double least; } Ranking;
+typedef struct {
+    const Instance* instance;
+    double cost, rank, preference;
+    bool is_placed;
+} Candidate;
+typedef struct {
+    Candidate* candidates;
+    int count;
+    double least;
+} Ranking;
 
 // Raises the rank of each instance of a family just above those of the preferred ones.
 static void apply_preference(Ranking* ranking, TextId family) {
@@ -78,7 +99,8 @@ static void apply_preference(Ranking* ranking, TextId family) {
         Candidate* next = NULL;
         for (Candidate* each = ranking->candidates; each < ranking->candidates + ranking->count; ++each) {
             if (each->instance->family != family || each->is_placed || each->cost == INFINITY) continue;
-            if (!next || each->preference > next->preference || (each->preference == next->preference && each->cost < next->cost))
+            if (!next || each->preference > next->preference ||
+                (each->preference == next->preference && each->cost < next->cost))
                 next = each;
         }
         if (!next) return;
@@ -115,7 +137,8 @@ static tw_status rank(const Query* query, const char* disabled, Ranking* ranking
     double *costs = (double*)(ranking->candidates + count), *preferences = costs + count;
     const uint32_t* optional = list_of(library, kind->optional);
     bool is_usual = true;
-    for (uint32_t i = 0; i < kind->optional.count; i += 3) is_usual &= query->problem->fields[optional[i]] == optional[i + 1];
+    for (uint32_t i = 0; i < kind->optional.count; i += 3)
+        is_usual &= query->problem->fields[optional[i]] == optional[i + 1];
     TRY(run_program(query, is_usual ? &kind->usual_costs : &kind->costs, costs));
     if (kind->preferences.size) TRY(run_program(query, &kind->preferences, preferences));
     for (uint32_t i = 0; i < count; ++i) {

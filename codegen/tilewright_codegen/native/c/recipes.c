@@ -1,7 +1,11 @@
 // Runs an instance's recipe on a problem: whether it accepts it, what it would cost, and its launches.
 
 // Where a problem is to run. `device` is null where there is none.
-typedef struct { uint32_t target; struct Device* device; int64_t units, shared_limit; } Site;
+typedef struct {
+    uint32_t target;
+    struct Device* device;
+    int64_t units, shared_limit;
+} Site;
 
 typedef struct {
     const tw_library* library;
@@ -12,11 +16,29 @@ typedef struct {
     bool deterministic, batch_invariant;
 } Query;
 
-typedef struct { int count; uint32_t ids[MOST_PARAMETERS]; int64_t values[MOST_PARAMETERS]; } Parameters;
-typedef struct { const Instance* instance; Parameters parameters; double estimate; const char* reason; } Choice;
+typedef struct {
+    int count;
+    uint32_t ids[MOST_PARAMETERS];
+    int64_t values[MOST_PARAMETERS];
+} Parameters;
+typedef struct {
+    const Instance* instance;
+    Parameters parameters;
+    double estimate;
+    const char* reason;
+} Choice;
 
-typedef struct Remembered { Number value; uint64_t evaluation; } Remembered;
-typedef struct { const Query* query; const uint32_t* constants; const Parameters* parameters; uint64_t evaluation; } Scope;
+typedef struct Remembered {
+    Number value;
+    uint64_t evaluation;
+} Remembered;
+typedef struct {
+    const Query* query;
+    const uint32_t* constants;
+    const Parameters* parameters;
+    Remembered* nodes;
+    uint64_t evaluation;
+} Scope;
 
 static tw_status make_room_for_nodes(ThreadState* thread, const tw_library* library) {
     if (thread->node_capacity >= library->node_count) return TW_OK;
@@ -28,7 +50,7 @@ static tw_status make_room_for_nodes(ThreadState* thread, const tw_library* libr
 
 static Scope scope_of(const Query* query, const Choice* choice) {
     const uint32_t* constants = list_of(query->library, choice->instance->constants);
-    return (Scope){query, constants, &choice->parameters, ++query->thread->evaluation};
+    return (Scope){query, constants, &choice->parameters, query->thread->nodes, ++query->thread->evaluation};
 }
 
 static double field_of(const Query* query, uint32_t field) {
@@ -47,37 +69,41 @@ static const int64_t* find_parameter(const Parameters* parameters, uint32_t id) 
     return NULL;
 }
 
-static Number evaluate(const Scope* scope, NodeId id);
+static Number work_out(const Scope* scope, const Node* node);
 
-static Number operate(const Scope* scope, const Node* node) {
-    const Number a = evaluate(scope, node->a);
-    switch (node->operation) {
-    case OP_IF: return evaluate(scope, is_true(a) ? node->b : node->c);
-    case OP_AND: return is_true(a) ? evaluate(scope, node->b) : integer(0);
-    case OP_OR: return is_true(a) ? integer(1) : evaluate(scope, node->b);
-    case OP_NOT: return integer(!is_true(a));
+// Most nodes have been met before, in this evaluation.
+__attribute__((always_inline)) static inline const Number* value_of(const Scope* scope, NodeId id) {
+    Remembered* known = &scope->nodes[id];
+    if (known->evaluation != scope->evaluation) {
+        known->value = work_out(scope, &scope->query->library->nodes[id]);
+        known->evaluation = scope->evaluation;
     }
-    const Number b = evaluate(scope, node->b);  // node 0, a zero, where the operator has one operand
-    if (node->operation == OP_MIN) return is_true(apply(OP_LT, a, b)) ? a : b;
-    if (node->operation == OP_MAX) return is_true(apply(OP_LT, b, a)) ? a : b;
-    return apply(node->operation, a, b);
+    return &known->value;
 }
 
-static Number evaluate(const Scope* scope, NodeId id) {
-    const tw_library* library = scope->query->library;
-    const Node* node = &library->nodes[id];
+static Number evaluate(const Scope* scope, NodeId id) { return *value_of(scope, id); }
+
+static Number work_out(const Scope* scope, const Node* node) {
     switch (node->operation) {
     case OP_INTEGER: return integer((int64_t)((uint64_t)node->b << 32 | node->a));
-    case OP_REAL: return real(library->reals[node->a]);
+    case OP_REAL: return real(scope->query->library->reals[node->a]);
     case OP_TEXT: return (Number){.integer = node->a, .type = IS_TEXT};
     case OP_FIELD: return integer((int64_t)field_of(scope->query, node->a));
     case OP_REAL_FIELD: return real(field_of(scope->query, node->a));
-    case OP_CONSTANT: return evaluate(scope, scope->constants[node->a]);
+    case OP_CONSTANT: return *value_of(scope, scope->constants[node->a]);
     case OP_PARAMETER: return integer(*find_parameter(scope->parameters, node->a));
     }
-    Remembered* known = &scope->query->thread->nodes[id];
-    if (known->evaluation != scope->evaluation) *known = (Remembered){operate(scope, node), scope->evaluation};
-    return known->value;
+    const Number* a = value_of(scope, node->a);
+    switch (node->operation) {
+    case OP_IF: return *value_of(scope, is_true(*a) ? node->b : node->c);
+    case OP_AND: return is_true(*a) ? *value_of(scope, node->b) : integer(0);
+    case OP_OR: return is_true(*a) ? integer(1) : *value_of(scope, node->b);
+    case OP_NOT: return integer(!is_true(*a));
+    }
+    const Number* b = value_of(scope, node->b);  // node 0, a zero, where the operator has one operand
+    if (node->operation == OP_MIN) return is_less(a, b) ? *a : *b;
+    if (node->operation == OP_MAX) return is_less(b, a) ? *a : *b;
+    return apply(node->operation, a, b);
 }
 
 static int64_t integer_of(const Scope* scope, NodeId id) { return as_integer(evaluate(scope, id)); }
@@ -131,7 +157,8 @@ static bool fits_device(const Scope* scope, const LaunchRecipe* launch, Writer* 
                           "xyz"[axis], limit);
     }
     const int64_t needed = integer_of(scope, launch->shared_bytes), limit = scope->query->site.shared_limit;
-    return needed <= limit || refuse(why, "it needs %" PRId64 " bytes of shared memory; the device has %" PRId64, needed, limit);
+    return needed <= limit ||
+           refuse(why, "it needs %" PRId64 " bytes of shared memory; the device has %" PRId64, needed, limit);
 }
 
 static bool settle_parameters(const Scope* scope, const Recipe* recipe, const Parameters* pinned, Parameters* settled) {
@@ -149,7 +176,8 @@ static bool settle_parameters(const Scope* scope, const Recipe* recipe, const Pa
 }
 
 // Whether the instance accepts the query, with any launch parameters pinned. If so, fills in the choice.
-static bool accepts(const Query* query, const Instance* instance, const Parameters* pinned, Choice* choice, Writer* why) {
+static bool accepts(const Query* query, const Instance* instance, const Parameters* pinned, Choice* choice,
+                    Writer* why) {
     const tw_library* library = query->library;
     if (&library->kinds[instance->kind] != query->kind)
         return refuse(why, "it is for another target, operation, type or epilogue");
@@ -179,14 +207,20 @@ static bool accepts(const Query* query, const Instance* instance, const Paramete
 
 // The inputs of cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col.
 typedef struct {
-    int64_t is_im2col, rank, data_type, interleave, swizzle, l2_promotion, oob_fill, channels_per_pixel, pixels_per_column;
+    int64_t is_im2col, rank, data_type, interleave, swizzle, l2_promotion, oob_fill, channels_per_pixel,
+        pixels_per_column;
     int64_t dims[5], strides[5], box[5], element_strides[5], lower_corner[5], upper_corner[5];
 } TensorMap;
 
 enum { WORKSPACE = MOST_ARRAYS, NO_BUFFER };  // after the problem's arrays, among a call's addresses
 
 // An argument that waits for the address of a buffer.
-typedef struct { uint32_t offset; int slot; int64_t byte_offset; TensorMap* map; } Address;
+typedef struct {
+    uint32_t offset;
+    int slot;
+    int64_t byte_offset;
+    TensorMap* map;
+} Address;
 
 typedef struct {
     const LaunchRecipe* recipe;
@@ -199,7 +233,11 @@ typedef struct {
     void* function;  // once it is loaded
 } Launch;
 
-typedef struct { int64_t workspace_bytes; Launch* launches; int count; } Solution;
+typedef struct {
+    int64_t workspace_bytes;
+    Launch* launches;
+    int count;
+} Solution;
 
 static void free_solution(Solution* solution) {
     for (int i = 0; i < solution->count; ++i) {
@@ -250,7 +288,8 @@ static tw_status record_launch(const Scope* scope, const LaunchRecipe* recipe, L
     const tw_library* library = scope->query->library;
     const uint32_t* arguments = list_of(library, recipe->arguments);
     size_t addresses = 1;
-    for (uint32_t i = 0; i < recipe->arguments.count; ++i) addresses += library->arguments[arguments[i]].type >= POINTER;
+    for (uint32_t i = 0; i < recipe->arguments.count; ++i)
+        addresses += library->arguments[arguments[i]].type >= POINTER;
     *launch = (Launch){
         .recipe = recipe,
         .binary = (TextId)integer_of(scope, recipe->binary),
@@ -266,7 +305,8 @@ static tw_status record_launch(const Scope* scope, const LaunchRecipe* recipe, L
         launch->block[axis] = integer_of(scope, recipe->block[axis]);
         launch->cluster[axis] = integer_of(scope, recipe->cluster[axis]);
     }
-    for (uint32_t i = 0; i < recipe->arguments.count; ++i) TRY(record_argument(scope, &library->arguments[arguments[i]], launch));
+    for (uint32_t i = 0; i < recipe->arguments.count; ++i)
+        TRY(record_argument(scope, &library->arguments[arguments[i]], launch));
     return TW_OK;
 }
 
@@ -275,7 +315,8 @@ static tw_status record_solution(const Query* query, const Choice* choice, Solut
     const tw_library* library = query->library;
     const Recipe* recipe = &library->recipes[choice->instance->recipe];
     const Scope scope = scope_of(query, choice);
-    *solution = (Solution){integer_of(&scope, recipe->workspace_bytes), malloc((recipe->launches.count + 1) * sizeof(Launch)), 0};
+    *solution = (Solution){integer_of(&scope, recipe->workspace_bytes),
+                           malloc((recipe->launches.count + 1) * sizeof(Launch)), 0};
     if (!solution->launches) return no_memory();
     for (uint32_t i = 0; i < recipe->launches.count; ++i) {
         const LaunchRecipe* launch = &library->launches[list_of(library, recipe->launches)[i]];

@@ -25,16 +25,20 @@ static tw_status find_format(const char* name, const Format** format) {
 
 static tw_status check_tensors(const Format* format, Checkpoint* from) {
     for (const tw_tensor* each = from->tensors; each < from->tensors + from->count; ++each) {
-        if (!each->name || !each->dtype || !each->data) return invalid("a tensor needs a name, a dtype and data, not NULL");
-        if (find_name(format->tensors, each->name, strlen(each->name)) < 0) return not_among("a tensor's name", each->name, format->tensors);
+        if (!each->name || !each->dtype || !each->data)
+            return invalid("a tensor needs a name, a dtype and data, not NULL");
+        if (find_name(format->tensors, each->name, strlen(each->name)) < 0)
+            return not_among("a tensor's name", each->name, format->tensors);
         bool is_sound = each->rank <= COUNT(each->shape);
-        for (size_t axis = 0; is_sound && axis < each->rank; ++axis) is_sound = each->shape[axis] > 0 && each->shape[axis] <= INT32_MAX;
+        for (size_t axis = 0; is_sound && axis < each->rank; ++axis)
+            is_sound = each->shape[axis] > 0 && each->shape[axis] <= INT32_MAX;
         if (!is_sound || product_of(each->shape, (int)each->rank) > MOST_ELEMENTS)
             return invalid("%s: %s must have up to 4 axes, each of 1 to 2^31 elements", format->name, each->name);
         if (find_tensor(from, each->name) != each) return invalid("%s: %s is given twice", format->name, each->name);
     }
     for (int i = 0; i < format->required; ++i)
-        if (!find_tensor(from, format->tensors[i])) return invalid("%s needs the tensor %s too", format->name, format->tensors[i]);
+        if (!find_tensor(from, format->tensors[i]))
+            return invalid("%s needs the tensor %s too", format->name, format->tensors[i]);
     const tw_tensor* codes = find_tensor(from, format->tensors[0]);
     from->leading = codes->rank == (size_t)format->rank + 1;
     from->experts = from->leading ? codes->shape[0] : 1;
@@ -65,7 +69,8 @@ static tw_status sort_rows(const Quantised* matrix, int32_t* order) {
     }
     free(taken);
     if (row == matrix->k) return TW_OK;
-    return invalid("g_idx must name each of %" PRId64 " groups for %" PRId64 " rows; only the last may be shorter", count, size);
+    return invalid("g_idx must name each of %" PRId64 " groups for %" PRId64 " rows; only the last may be shorter",
+                   count, size);
 }
 
 static uint32_t as_f32_bits(uint32_t bits, int type) {
@@ -78,7 +83,8 @@ static uint32_t as_f32_bits(uint32_t bits, int type) {
 }
 
 static unsigned zero_at(const Quantised* matrix, int64_t group, int64_t column) {
-    return matrix->zeros.data ? (uint8_t)(code_at(&matrix->zeros, group, column) + matrix->zero_offset) : (unsigned)matrix->code->usual_zero;
+    return matrix->zeros.data ? (uint8_t)(code_at(&matrix->zeros, group, column) + matrix->zero_offset)
+                              : (unsigned)matrix->code->usual_zero;
 }
 
 // The rest of the last word gets the code of 0, since kernels multiply it, by 0.
@@ -87,8 +93,10 @@ static uint32_t packed_word(const Quantised* matrix, const int32_t* order, int64
     uint32_t word = 0;
     for (int place = 0; place * bits < 32; ++place) {
         const int64_t row = first_row + place;
-        const uint32_t code = row < matrix->k ? code_at(&matrix->codes, order ? order[row] : row, column) ^ matrix->code_flip
-                                              : (uint32_t)smaller(zero_at(matrix, (matrix->k - 1) / matrix->group, column), (1 << bits) - 1);
+        const uint32_t code =
+            row < matrix->k
+                ? code_at(&matrix->codes, order ? order[row] : row, column) ^ matrix->code_flip
+                : (uint32_t)smaller(zero_at(matrix, (matrix->k - 1) / matrix->group, column), (1 << bits) - 1);
         word |= code << paired_shift(place, bits);
     }
     return word;
@@ -103,14 +111,16 @@ static tw_status repack(const Quantised* matrix, void* const arrays[WEIGHT_ARRAY
         const int64_t width = smaller(PANEL, matrix->n - first);
         for (int64_t word = 0; word < words; ++word)
             for (int lane = 0; lane < width; ++lane)
-                ((uint32_t*)arrays[CODES_ARRAY])[first * words + word * PANEL + lane] = packed_word(matrix, arrays[ORDER_ARRAY], word * per_word, first + lane);
+                ((uint32_t*)arrays[CODES_ARRAY])[first * words + word * PANEL + lane] =
+                    packed_word(matrix, arrays[ORDER_ARRAY], word * per_word, first + lane);
         for (int64_t group = 0; group < groups; ++group) {
             for (int lane = 0; lane < width; ++lane) {
                 const int64_t at = first * groups + group * PANEL + lane;
                 const uint32_t scale = (uint32_t)element_at(&matrix->scales, group, first + lane);
                 if (matrix->code->has_byte_scales) ((uint8_t*)arrays[SCALES_ARRAY])[at] = (uint8_t)scale;
                 else ((uint32_t*)arrays[SCALES_ARRAY])[at] = as_f32_bits(scale, matrix->scales.type);
-                if (arrays[ZEROS_ARRAY]) ((uint8_t*)arrays[ZEROS_ARRAY])[at] = (uint8_t)zero_at(matrix, group, first + lane);
+                if (arrays[ZEROS_ARRAY])
+                    ((uint8_t*)arrays[ZEROS_ARRAY])[at] = (uint8_t)zero_at(matrix, group, first + lane);
             }
         }
     }
@@ -123,7 +133,8 @@ static tw_status find_storage(const Format* format, Checkpoint* from, Quantised*
     for (int64_t expert = 0; expert < from->experts; ++expert) {
         Quantised matrix;
         TRY(read_matrix(format, from, expert, &matrix));
-        if (matrix.k != first->k) return invalid("%s: the experts differ in k, so they cannot be one weight", format->name);
+        if (matrix.k != first->k)
+            return invalid("%s: the experts differ in k, so they cannot be one weight", format->name);
         storage->has_order |= is_out_of_order(&matrix);
     }
     return settle_group(first->group, first->k, &storage->group_shift);
@@ -135,7 +146,8 @@ static tw_status fill_weight(const Format* format, Checkpoint* from, ImportedWei
     TRY(find_storage(format, from, &matrix, &storage));
     tw_weight* weight = &imported->weight;
     const int64_t group = storage.group_shift == WHOLE_SHIFT ? 0 : matrix.group;
-    *weight = (tw_weight){.type = storage.code->names[0], .group = group, .matrices = from->experts, .k = matrix.k, .n = matrix.n};
+    *weight = (tw_weight){
+        .type = storage.code->names[0], .group = group, .matrices = from->experts, .k = matrix.k, .n = matrix.n};
     for (int which = 0; which < WEIGHT_ARRAYS; ++which) {
         Array array = weight_array(&storage, which, from->experts, matrix.k, matrix.n);
         array.name = "the weight";
@@ -147,7 +159,9 @@ static tw_status fill_weight(const Format* format, Checkpoint* from, ImportedWei
     for (int64_t expert = 0; expert < from->experts; ++expert) {
         void* arrays[WEIGHT_ARRAYS] = {NULL};
         for (int which = 0; which < WEIGHT_ARRAYS; ++which)
-            if (imported->arrays[which]) arrays[which] = (char*)imported->arrays[which] + weight->bytes[which] / (size_t)from->experts * (size_t)expert;
+            if (imported->arrays[which])
+                arrays[which] =
+                    (char*)imported->arrays[which] + weight->bytes[which] / (size_t)from->experts * (size_t)expert;
         TRY(read_matrix(format, from, expert, &matrix));
         TRY(repack(&matrix, arrays));
     }
@@ -155,8 +169,8 @@ static tw_status fill_weight(const Format* format, Checkpoint* from, ImportedWei
     return TW_OK;
 }
 
-static tw_status import_weight(const tw_library* library, const char* name, const tw_tensor* tensors, size_t count, int64_t group,
-                               tw_weight** weight) {
+static tw_status import_weight(const tw_library* library, const char* name, const tw_tensor* tensors, size_t count,
+                               int64_t group, tw_weight** weight) {
     const Format* format;
     TRY(find_format(name, &format));
     Checkpoint from = {.format = format->name, .tensors = tensors, .count = count, .group = group};

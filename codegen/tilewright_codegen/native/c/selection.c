@@ -2,7 +2,12 @@
 // It follows tilewright/select/selector.py step by step.
 
 // Selection's larger values, which would not fit a small stack.
-typedef struct { Problem other; ParsedLine record; Probes probes; Problem probe_problems[4]; } SelectionRoom;
+typedef struct {
+    Problem other;
+    ParsedLine record;
+    Probes probes;
+    Problem probe_problems[4];
+} SelectionRoom;
 
 static Query query_for(Query query, const Problem* problem) {
     const tw_library* library = query.library;
@@ -21,7 +26,8 @@ static const Instance* find_instance(const tw_library* library, uint32_t target,
         const char* own = text_of(library, each->name);
         const size_t skipped = is_inherited ? owner : 0;
         if (is_inherited) own += strcspn(own, ".");
-        if ((!is_inherited || each->target == target) && !strncmp(own, name + skipped, length - skipped) && !own[length - skipped])
+        if ((!is_inherited || each->target == target) && !strncmp(own, name + skipped, length - skipped) &&
+            !own[length - skipped])
             return each;
     }
     return NULL;
@@ -32,17 +38,21 @@ static tw_status unserved(const Query* query, const char* disabled) {
     const Problem* problem = query->problem;
     char text[MESSAGE_BYTES];
     Writer message = writer_on(text, sizeof text);
-    write_format(&message, "the library has no instance for %s that accepts `", target_name(library, query->site.target));
+    write_format(&message, "the library has no instance for %s that accepts `",
+                 target_name(library, query->site.target));
     write_line(&message, &problem->given);
     write_text(&message, "`: ");
-    if (!query->kind && problem->has_formula) write_text(&message, "none has these types and this formula. Add it under `epilogues:` in a spec");
-    else if (!query->kind) write_format(&message, "none is for %s to %s", DTYPES[problem->dtype].name, DTYPES[problem->out_dtype].name);
+    if (!query->kind && problem->has_formula)
+        write_text(&message, "none has these types and this formula. Add it under `epilogues:` in a spec");
+    else if (!query->kind)
+        write_format(&message, "none is for %s to %s", DTYPES[problem->dtype].name, DTYPES[problem->out_dtype].name);
     for (uint32_t i = 0; query->kind && i < query->kind->instances.count && i < 3; ++i) {
         const Instance* instance = &library->instances[list_of(library, query->kind->instances)[i]];
         Choice choice;
         write_format(&message, "for %s, ", text_of(library, instance->name));
         if (accepts(query, instance, NULL, &choice, &message))
-            write_text(&message, is_disabled(library, instance, disabled) ? "TILEWRIGHT_DISABLE names it" : "it does not take every m");
+            write_text(&message, is_disabled(library, instance, disabled) ? "TILEWRIGHT_DISABLE names it"
+                                                                          : "it does not take every m");
         write_text(&message, "; ");
     }
     if (query->kind) write_text(&message, "a spec with `mnk_padding` and `repack: true` takes any size and layout");
@@ -57,7 +67,8 @@ static tw_status force(const Query* query, const Instance* instance, const Param
 }
 
 // The recorded parameters may not suit this call, as an atomic split does not suit a deterministic one.
-static bool follows_record(const Query* query, const Record* record, uint32_t instance, const char* disabled, Choice* choice) {
+static bool follows_record(const Query* query, const Record* record, uint32_t instance, const char* disabled,
+                           Choice* choice) {
     const tw_library* library = query->library;
     if (instance == NONE || is_disabled(library, &library->instances[instance], disabled)) return false;
     Parameters pinned = {.count = (int)record->parameters.count / 2};
@@ -82,7 +93,8 @@ static tw_status model_error(const Query* query, const Record* record, Tuned* tu
     Ranking ranking;
     Choice winner, best;
     const tw_status status = rank(&own, "", &ranking);
-    const bool has_both = !status && follows_record(&own, record, record->plain_instance, "", &winner) && next_ranked(&own, &ranking, &best);
+    const bool has_both = !status && follows_record(&own, record, record->plain_instance, "", &winner) &&
+                          next_ranked(&own, &ranking, &best);
     free(ranking.candidates);
     TRY(status);
     *error = has_both ? fmax(winner.estimate / fmax(best.estimate, 1e-9), 1) : 1;
@@ -93,7 +105,10 @@ static tw_status model_error(const Query* query, const Record* record, Tuned* tu
     return TW_OK;
 }
 
-typedef struct { const Record* record; Tuned* tuned; } Neighbour;
+typedef struct {
+    const Record* record;
+    Tuned* tuned;
+} Neighbour;
 
 // The winner of the nearest tuned problem, unless the model sees a cliff between the two.
 static tw_status choose_by_model(const Query* query, Ranking* ranking, const Neighbour* nearby, int count,
@@ -126,7 +141,8 @@ static tw_status choose_usually(const Query* query, const char* disabled, Select
     const tw_library* library = query->library;
     Neighbour nearby[4];  // of the problem with and without its formula, in the tuned and the shipped table
     int count = 0;
-    for (int is_plain = 0; query->kind && query->kind->tables.count && is_plain <= query->problem->has_formula; ++is_plain) {
+    for (int is_plain = 0; query->kind && query->kind->tables.count && is_plain <= query->problem->has_formula;
+         ++is_plain) {
         if (is_plain) TRY(without_formula(query->problem, &room->other));
         const Tuned wanted = locate(is_plain ? &room->other : query->problem);
         for (uint32_t i = 0; i < query->kind->tables.count; ++i) {
@@ -151,7 +167,8 @@ static tw_status choose_usually(const Query* query, const char* disabled, Select
 }
 
 // Whether some instance, the best for the first probe, accepts them all.
-static tw_status find_invariant(const Query* query, const char* disabled, SelectionRoom* room, Choice* found, bool* exists) {
+static tw_status find_invariant(const Query* query, const char* disabled, SelectionRoom* room, Choice* found,
+                                bool* exists) {
     Query probes[COUNT(room->probe_problems)];
     for (int i = 0; i < room->probes.count; ++i) {
         room->probe_problems[i].given = room->probes.problems[i];
@@ -183,7 +200,8 @@ static tw_status choose_invariant(const Query* query, const char* disabled, Sele
     return unserved(query, disabled);
 }
 
-static tw_status choose(const Query* query, const char* named, const Settings* settings, SelectionRoom* room, Choice* choice) {
+static tw_status choose(const Query* query, const char* named, const Settings* settings, SelectionRoom* room,
+                        Choice* choice) {
     const Operation* operation = query->problem->given.operation;
     if (query->batch_invariant && !operation->code->invariance_probes)
         return invalid("a %s does not take batch_invariant", operation->name);

@@ -3,7 +3,9 @@
 extern char** environ;
 
 // Each is "" where it is not set.
-typedef struct { const char *instance, *disable, *log, *threads, *dependent_launch; } Settings;
+typedef struct {
+    const char *instance, *disable, *log, *threads, *dependent_launch;
+} Settings;
 
 // One pass over the environment costs less than a getenv for each.
 static Settings read_settings(void) {
@@ -43,8 +45,8 @@ static size_t read_start(const char* path, char* text, size_t size) {
 // Whether problem lines would damage a file that has some content.
 static bool is_other_file(const char* path) {
     static const char* const NEVER_LOGS[] = {
-        ".json", ".jsonl", ".trials", ".yaml", ".yml", ".toml", ".csv", ".tsv", ".py", ".ipynb", ".sh", ".md", ".svg",
-        ".cmake", ".c", ".h", ".cpp", ".hpp", ".cu", ".hip", NULL,
+        ".json", ".jsonl", ".trials", ".yaml", ".yml", ".toml", ".csv", ".tsv", ".py",  ".ipynb", ".sh",
+        ".md",   ".svg",   ".cmake",  ".c",    ".h",   ".cpp",  ".hpp", ".cu",  ".hip", NULL,
     };
     char start[4096];
     const size_t length = read_start(path, start, sizeof start);
@@ -54,7 +56,8 @@ static bool is_other_file(const char* path) {
         for (++at; is_word(*at);) ++at;
         if (*at == '=' && is_digit(at[1])) return false;
     }
-    return strlen(start) < length || !strncmp(start, "{\"version\"", 10) || (suffix && place_among(suffix, NEVER_LOGS) >= 0);
+    return strlen(start) < length || !strncmp(start, "{\"version\"", 10) ||
+           (suffix && place_among(suffix, NEVER_LOGS) >= 0);
 }
 
 // `line` ends with a line break. A log that cannot be written stops no call.

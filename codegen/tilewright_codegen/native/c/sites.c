@@ -2,7 +2,9 @@
 
 static const Backend* const BACKENDS[] = {[CPU] = &CPU_BACKEND, [CUDA] = &CUDA_BACKEND, [HIP] = &HIP_BACKEND};
 
-static const char* target_name(const tw_library* library, uint32_t target) { return text_of(library, library->targets[target].name); }
+static const char* target_name(const tw_library* library, uint32_t target) {
+    return text_of(library, library->targets[target].name);
+}
 
 static bool has_text(const tw_library* library, Span texts, const char* start, size_t length) {
     for (uint32_t i = 0; i < texts.count; ++i) {
@@ -27,7 +29,8 @@ static uint32_t best_for_architecture(const tw_library* library, const char* arc
     for (uint32_t target = 0; target < library->target_count; ++target) {
         if (!is_heir(library, target, base) || !runs_on(library, target, architecture)) continue;
         if (!strcmp(target_name(library, target), architecture)) return target;
-        if (best == NONE || library->targets[target].runners.count < library->targets[best].runners.count) best = target;
+        if (best == NONE || library->targets[target].runners.count < library->targets[best].runners.count)
+            best = target;
     }
     return best;
 }
@@ -55,15 +58,16 @@ static tw_status find_device(const tw_library* library, uint32_t target, bool in
             if (runs_on(library, target, device->architectures[j])) *found = device;
         if (*found) return TW_OK;
     }
-    return fail(TW_DEVICE_ERROR, "no device here runs %s; the first of %d is %s", target_name(library, target), driver->count,
-                driver->count ? driver->devices->name : "none");
+    return fail(TW_DEVICE_ERROR, "no device here runs %s; the first of %d is %s", target_name(library, target),
+                driver->count, driver->count ? driver->devices->name : "none");
 }
 
 // The best target for the first device that runs any.
 static uint32_t best_here(const tw_library* library, const char* base) {
     Device* device;
     for (uint32_t target = 0; target < library->target_count; ++target)
-        if (is_heir(library, target, base) && !find_device(library, target, false, &device)) return best_for_device(library, device, base);
+        if (is_heir(library, target, base) && !find_device(library, target, false, &device))
+            return best_for_device(library, device, base);
     return NONE;
 }
 
@@ -88,7 +92,8 @@ static tw_status find_target(const tw_library* library, const char* wanted, uint
     char name[128] = "native";
     if (wanted && *wanted) {
         size_t length = 0;
-        for (; wanted[length] && wanted[length] != ':' && length < sizeof name - 1; ++length) name[length] = lower(wanted[length]);
+        for (; wanted[length] && wanted[length] != ':' && length < sizeof name - 1; ++length)
+            name[length] = lower(wanted[length]);
         name[length] = 0;
     }
     if (!strcmp(name, "sm_90")) strcpy(name, "sm_90a");
@@ -99,7 +104,8 @@ static tw_status find_target(const tw_library* library, const char* wanted, uint
     if (*target != NONE) return TW_OK;
     char list[1024];
     Writer writer = writer_on(list, sizeof list);
-    for (uint32_t each = 0; each < library->target_count; ++each) write_format(&writer, each ? ", %s" : "%s", target_name(library, each));
+    for (uint32_t each = 0; each < library->target_count; ++each)
+        write_format(&writer, each ? ", %s" : "%s", target_name(library, each));
     if (is_native) return fail(TW_UNSERVED, "no device here runs any of the library's targets, %s; name one", list);
     if (is_cpu) return fail(TW_UNSERVED, "this CPU runs none of the library's targets, %s", list);
     return fail(TW_UNSERVED, "the library has no target '%s'; it has %s", name, list);
@@ -118,7 +124,8 @@ static tw_status target_of_instance(const tw_library* library, const char* insta
 
 // On a device of the target if there is one, else on the target's usual model.
 static tw_status find_site(const tw_library* library, const tw_options* options, Site* site) {
-    if (options->instance && !(options->target && *options->target)) TRY(target_of_instance(library, options->instance, &site->target));
+    if (options->instance && !(options->target && *options->target))
+        TRY(target_of_instance(library, options->instance, &site->target));
     else TRY(find_target(library, options->target, &site->target));
     const Target* target = &library->targets[site->target];
     find_device(library, site->target, false, &site->device);

@@ -22,7 +22,10 @@ static int place_among(const char* text, const char* const* words) {
 }
 
 // Text in a buffer of a fixed size. `length` also counts what did not fit.
-typedef struct { char* text; size_t size, length; } Writer;
+typedef struct {
+    char* text;
+    size_t size, length;
+} Writer;
 
 static Writer writer_on(char* text, size_t size) {
     if (size) *text = 0;
@@ -51,7 +54,8 @@ PRINTS(2) static void write_format(Writer* writer, const char* format, ...) {
 static void write_integer(Writer* writer, int64_t value) {
     char digits[20], *at = digits + sizeof digits;
     uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    do *--at = (char)('0' + rest % 10); while (rest /= 10);
+    do *--at = (char)('0' + rest % 10);
+    while (rest /= 10);
     if (value < 0) *--at = '-';
     write_bytes(writer, at, (size_t)(digits + sizeof digits - at));
 }

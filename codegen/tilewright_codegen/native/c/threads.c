@@ -1,11 +1,13 @@
 // How many threads a call on the CPU may use: as few as the machine, the container or the program asks for.
 
-static int least_count(int count, int64_t limit) { return limit > 0 && (!count || limit < count) ? (int)smaller(limit, INT32_MAX) : count; }
+static int least_count(int count, int64_t limit) {
+    return limit > 0 && (!count || limit < count) ? (int)smaller(limit, INT32_MAX) : count;
+}
 
 // The least quota of a control group and of the groups above it, in CPUs. In a container, the mount is the group.
 static int group_quota(const char* mount, char* group, const char* first, const char* second) {
     int least = 0;
-    for (char* slash = group; slash; ) {
+    for (char* slash = group; slash;) {
         char path[4200], text[128];
         snprintf(path, sizeof path, "%s%.4000s/%s", mount, group, first);
         const size_t length = read_start(path, text, sizeof text / 2);
@@ -31,7 +33,8 @@ static void read_cpu_quota(void) {
         for (char* later; *controllers; controllers = later) {
             later = cut_at(controllers, ',');
             if (strcmp(controllers, "cpu")) continue;
-            cpu_quota = least_count(cpu_quota, group_quota("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us", "cpu.cfs_period_us"));
+            cpu_quota = least_count(cpu_quota,
+                                    group_quota("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us", "cpu.cfs_period_us"));
         }
     }
 }

@@ -9,7 +9,10 @@ typedef struct Tuned {
     double model_error;
 } Tuned;
 
-typedef struct { LineCopy line; Problem problem; } ParsedLine;
+typedef struct {
+    LineCopy line;
+    Problem problem;
+} ParsedLine;
 
 // Equal for problems that run alike: they differ only in the epilogue's numbers, or in the bias's type.
 static void alike_fields(const Problem* problem, double fields[MOST_FIELDS]) {
@@ -27,7 +30,8 @@ static Tuned locate(const Problem* problem) {
     alike_fields(problem, fields);
     *words = *traits;
     for (int i = 0; i < MOST_FIELDS; ++i) words[i + 1] = (uint64_t)(int64_t)fields[i];
-    Tuned tuned = {.is_read = true, .key = hash_words(words, COUNT(words)), .neighbourhood = hash_words(traits, COUNT(traits))};
+    Tuned tuned = {
+        .is_read = true, .key = hash_words(words, COUNT(words)), .neighbourhood = hash_words(traits, COUNT(traits))};
     for (int i = 0; i < 4; ++i) tuned.position[i] = log2(fmax(problem->gemm_sizes[i], 1));
     return tuned;
 }
@@ -44,7 +48,8 @@ static tw_status open_table(const tw_library* library, const Table* table, Parse
     Tuned** kept = state->tuned ? &state->tuned[table - library->tables] : NULL;
     if (kept && !*kept && (*kept = calloc(table->records.count, sizeof(Tuned))))
         for (uint32_t i = 0; i < table->records.count; ++i)
-            if (!read_record(library, &library->records[table->records.first + i], room)) (*kept)[i] = locate(&room->problem);
+            if (!read_record(library, &library->records[table->records.first + i], room))
+                (*kept)[i] = locate(&room->problem);
     *entries = kept ? *kept : NULL;
     unlock();
     return *entries ? TW_OK : no_memory();

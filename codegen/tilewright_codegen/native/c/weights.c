@@ -3,7 +3,11 @@
 enum { CODES_ARRAY, SCALES_ARRAY, ZEROS_ARRAY, ORDER_ARRAY, WEIGHT_ARRAYS };
 #define WEIGHT_NAMES(name) {name, name "_scales", name "_zeros", name "_order"}
 
-typedef struct { const Code* code; int group_shift; bool has_zeros, has_order; } Storage;
+typedef struct {
+    const Code* code;
+    int group_shift;
+    bool has_zeros, has_order;
+} Storage;
 
 static int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -42,7 +46,9 @@ static tw_status settle_storage(Problem* problem, int64_t k, Storage* storage) {
 // Its rank is 0 if the storage has no such array.
 static Array weight_array(const Storage* storage, int which, int64_t matrices, int64_t k, int64_t n) {
     const int64_t step = which == CODES_ARRAY ? 32 / storage->code->bits : (int64_t)1 << storage->group_shift;
-    Array array = {.rank = 4, .dtype = DTYPE_I32, .align = FULL_ALIGNMENT,
+    Array array = {.rank = 4,
+                   .dtype = DTYPE_I32,
+                   .align = FULL_ALIGNMENT,
                    .shape = {matrices, ceil_divide(n, PANEL), ceil_divide(k, step), PANEL}};
     if (which == SCALES_ARRAY) array.dtype = storage->code->has_byte_scales ? DTYPE_I8 : DTYPE_F32;
     if (which == ZEROS_ARRAY) array.dtype = DTYPE_I8, array.rank = storage->has_zeros ? 4 : 0;

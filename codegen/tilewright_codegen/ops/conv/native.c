@@ -24,9 +24,11 @@ static tw_status settle_window(Problem* problem, int rank, int64_t window[OUTPUT
     for (int row = IMAGE; row < OUTPUT; ++row) {
         const int key = CONV_IMAGE + row, count = problem->given.values[key].count;
         const int64_t least = row == FILTER || row == STRIDE || row == DILATION;
-        if (count > 1 && count != rank) return invalid("%s has %d values for an image of %d axes", key_name(problem, key), count, rank);
+        if (count > 1 && count != rank)
+            return invalid("%s has %d values for an image of %d axes", key_name(problem, key), count, rank);
         for (int axis = 0; axis < rank; ++axis)
-            TRY(whole_number(problem, key, count > 1 ? axis : 0, least, row == PAD_END ? window[PAD][axis] : least, &window[row][axis]));
+            TRY(whole_number(problem, key, count > 1 ? axis : 0, least, row == PAD_END ? window[PAD][axis] : least,
+                             &window[row][axis]));
     }
     for (int axis = 0; axis < rank; ++axis) {
         const int64_t padded = window[PAD][axis] + window[IMAGE][axis] + window[PAD_END][axis];
@@ -63,20 +65,23 @@ static tw_status settle_tensor(Problem* problem, int tensor, int layout, Array* 
         return invalid("%s needs %d values: for the group, then for each axis", key_name(problem, key), array->rank);
     dense_tensor(array, tensor, layout, array->strides);
     for (int axis = 0; axis < array->rank; ++axis)
-        if (array->shape[axis] > 1) TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, array->strides[axis], &array->strides[axis]));
+        if (array->shape[axis] > 1)
+            TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, array->strides[axis], &array->strides[axis]));
     // Python holds dense strides to the same limit, even those of an empty tensor.
     for (int axis = 0; axis < array->rank; ++axis)
         if (array->shape[axis] > 1) TRY(check_range(key_name(problem, key), array->strides[axis], -MOST_ELEMENTS));
     TRY(add_array(problem, array));
     for (int axis = 0; axis < array->rank; ++axis)
-        problem->fields[CONV_FIELD_X_STRIDE_G + MOST_AXES * tensor + stride_field(array, axis)] = (double)array->strides[axis];
+        problem->fields[CONV_FIELD_X_STRIDE_G + MOST_AXES * tensor + stride_field(array, axis)] =
+            (double)array->strides[axis];
     problem->fields[CONV_FIELD_X_ALIGN + tensor] = array->align;
     return TW_OK;
 }
 
 static tw_status settle_conv_epilogue(Problem* problem, int direction) {
     TRY(settle_epilogue(problem, direction == FORWARD));
-    if (direction != FORWARD && (has_bias(problem) || (!problem->has_formula && problem->fields[FIELD_ACTIVATION] != 0)))
+    if (direction != FORWARD &&
+        (has_bias(problem) || (!problem->has_formula && problem->fields[FIELD_ACTIVATION] != 0)))
         return invalid("bias and activation belong to the forward direction, not to %s", problem->direction);
     if (direction == BACKWARD_WEIGHT && problem->has_formula)
         return invalid("an epilogue belongs to the forward and backward_data directions, not to backward_weight");
@@ -95,7 +100,8 @@ static tw_status settle_conv(Problem* problem) {
     if (rank > 3) return invalid("an image has 1 to 3 axes, not %d", rank);
     TRY(settle_window(problem, rank, window));
     const int64_t n = sizes[0], groups = sizes[3], c = sizes[1] / groups, k = sizes[2] / groups;
-    if (sizes[1] % groups || sizes[2] % groups) return invalid("groups=%" PRId64 " must divide the channels, c and k", groups);
+    if (sizes[1] % groups || sizes[2] % groups)
+        return invalid("groups=%" PRId64 " must divide the channels, c and k", groups);
     set_fields(problem, CONV_FIELD_G, (int64_t[]){groups, n, c, k, rank}, 5);
     TRY(one_of(problem, CONV_DIRECTION, CONV_DIRECTIONS, &direction));
     problem->direction = CONV_DIRECTIONS[direction];
@@ -118,15 +124,19 @@ static tw_status settle_conv(Problem* problem) {
     }
     if (has_bias(problem)) TRY(add_vector(problem, "bias", sizes[2], problem->bias_dtype));
 
-    const double pixels = (double)n * real_product(window[OUTPUT], rank), depth = (double)c * real_product(window[FILTER], rank);
+    const double pixels = (double)n * real_product(window[OUTPUT], rank),
+                 depth = (double)c * real_product(window[FILTER], rank);
     memcpy(problem->gemm_sizes, (double[]){(double)groups, pixels, (double)k, depth}, sizeof problem->gemm_sizes);
     problem->neighbourhood[0] = layout;
-    for (int i = 0; i < 3; ++i) memcpy(problem->neighbourhood + 1 + 3 * i, window[i == 2 ? DILATION : FILTER + i], sizeof *window);
-    OperandRules rules = {.axes = {[COLUMN] = 5, [ROW] = -1, [FULL] = 63}, .strides = {[COLUMN] = {tensors[result].shape[2], 0, 1}}};
+    for (int i = 0; i < 3; ++i)
+        memcpy(problem->neighbourhood + 1 + 3 * i, window[i == 2 ? DILATION : FILTER + i], sizeof *window);
+    OperandRules rules = {.axes = {[COLUMN] = 5, [ROW] = -1, [FULL] = 63},
+                          .strides = {[COLUMN] = {tensors[result].shape[2], 0, 1}}};
     dense_tensor(&tensors[result], result, layout, rules.strides[FULL]);
     for (int axis = 0; axis < 3 + rank; ++axis) rules.fields[axis] = stride_field(&tensors[result], axis);
-    const int64_t sum_length = direction == BACKWARD_WEIGHT ? times(n, product_of(window[OUTPUT], rank))
-                                                            : times(direction == FORWARD ? c : k, product_of(window[FILTER], rank));
+    const int64_t sum_length = direction == BACKWARD_WEIGHT
+                                   ? times(n, product_of(window[OUTPUT], rank))
+                                   : times(direction == FORWARD ? c : k, product_of(window[FILTER], rank));
     return finish_problem(problem, &rules, sum_length, "");
 }
 
@@ -152,7 +162,9 @@ static tw_status read_conv_call(const void* arguments, Call* call) {
     give_sizes(call, CONV_W_STRIDES, args.w_strides, 3 + rank);
     give_sizes(call, CONV_Y_STRIDES, args.y_strides, 3 + rank);
     const int64_t align = smaller(give_buffer(call, "x", args.x), give_buffer(call, "w", args.w));
-    give_integer(call, CONV_ALIGN, smaller(align, smaller(give_buffer(call, "dy", args.dy), give_buffer(call, "out", args.out))), FULL_ALIGNMENT);
+    give_integer(call, CONV_ALIGN,
+                 smaller(align, smaller(give_buffer(call, "dy", args.dy), give_buffer(call, "out", args.out))),
+                 FULL_ALIGNMENT);
     give_bias(call, args.bias, args.bias_dtype);
     give_text(call, KEY_ACTIVATION, args.activation);
     return give_formula(call, args.epilogue, args.operands, args.operand_count, 3 + rank);

@@ -8,7 +8,8 @@ enum { EXPERT_X, EXPERT_GATE_UP, EXPERT_DOWN, EXPERT_OUT, EXPERT_IDS, EXPERT_WEI
 // Settles the array's strides and alignment. Those of a quantised matrix are fixed.
 static tw_status settle_expert_array(Problem* problem, int which, bool is_by_rows, bool is_quantised, Array* array) {
     const int key = EXPERTS_X_STRIDES + which, count = problem->given.values[key].count;
-    if (count && count != array->rank) return invalid("%s_strides needs %d values, one for each axis", array->name, array->rank);
+    if (count && count != array->rank)
+        return invalid("%s_strides needs %d values, one for each axis", array->name, array->rank);
     int64_t dense[MOST_AXES] = {0}, align = FULL_ALIGNMENT;
     dense_strides(array->shape, is_by_rows ? (const int[]){0, 1, 2} : (const int[]){0, 2, 1}, array->rank, dense);
     for (int axis = 0; axis < array->rank; ++axis) {
@@ -17,7 +18,8 @@ static tw_status settle_expert_array(Problem* problem, int which, bool is_by_row
     }
     keep_used_strides(array->shape, array->rank, array->strides);
     keep_used_strides(array->shape, array->rank, dense);
-    if (is_quantised && memcmp(dense, array->strides, sizeof dense)) return invalid("a quantised weight has no strides to give");
+    if (is_quantised && memcmp(dense, array->strides, sizeof dense))
+        return invalid("a quantised weight has no strides to give");
     array->align = size_of(array->dtype);
     if (which > EXPERT_OUT) return TW_OK;
     const int align_key = is_given(problem, EXPERTS_ALIGN_X + which) ? EXPERTS_ALIGN_X + which : EXPERTS_ALIGN;
@@ -31,11 +33,14 @@ static tw_status settle_expert_types(Problem* problem, int* ids_dtype, int* weig
     TRY(settle_grouped_types(problem));
     problem->epilogue_dtype = problem->dtype;  // both products give x's type, whatever the output's is
     TRY(find_dtype(text_or(problem, EXPERTS_IDS_DTYPE, "i32"), ids_dtype));
-    if (*ids_dtype != DTYPE_I32 && *ids_dtype != DTYPE_I64) return invalid("ids must be i32 or i64, not %s", DTYPES[*ids_dtype].name);
+    if (*ids_dtype != DTYPE_I32 && *ids_dtype != DTYPE_I64)
+        return invalid("ids must be i32 or i64, not %s", DTYPES[*ids_dtype].name);
     TRY(epilogue_type(problem, "weights", text_or(problem, EXPERTS_WEIGHTS_DTYPE, "f32"), weights_dtype));
     const bool has_down_bias = is_on(problem, EXPERTS_DOWN_BIAS);
-    TRY(epilogue_type(problem, "down_bias", has_down_bias ? text_or(problem, EXPERTS_DOWN_BIAS_DTYPE, "") : "", down_bias_dtype));
-    const int64_t fields[] = {size_of(*ids_dtype), *weights_dtype == DTYPE_F32, has_down_bias ? type_role(problem, *down_bias_dtype) : 0};
+    TRY(epilogue_type(problem, "down_bias", has_down_bias ? text_or(problem, EXPERTS_DOWN_BIAS_DTYPE, "") : "",
+                      down_bias_dtype));
+    const int64_t fields[] = {size_of(*ids_dtype), *weights_dtype == DTYPE_F32,
+                              has_down_bias ? type_role(problem, *down_bias_dtype) : 0};
     set_fields(problem, EXPERTS_FIELD_ID_BYTES, fields, COUNT(fields));
     return TW_OK;
 }
@@ -69,19 +74,24 @@ static tw_status settle_experts(Problem* problem) {
     for (int which = 0, field = EXPERTS_FIELD_X_STRIDE_M; which < COUNT(arrays); field += arrays[which++].rank) {
         Array* array = &arrays[which];
         const bool is_matrix = array->rank == 3, is_quantised = is_matrix && storage.code;
-        TRY(settle_expert_array(problem, which, !is_matrix || EXPERT_LAYOUTS[layout][which - 1] == 'r', is_quantised, array));
+        TRY(settle_expert_array(problem, which, !is_matrix || EXPERT_LAYOUTS[layout][which - 1] == 'r', is_quantised,
+                                array));
         set_fields(problem, field, array->strides, array->rank);
-        TRY(is_quantised ? add_weight(problem, &storage, EXPERT_MATRICES[which - 1], experts, array->shape[1], array->shape[2])
-                         : add_array(problem, array));
+        TRY(is_quantised
+                ? add_weight(problem, &storage, EXPERT_MATRICES[which - 1], experts, array->shape[1], array->shape[2])
+                : add_array(problem, array));
     }
     if (has_bias(problem)) TRY(add_vector(problem, "bias", times(experts, columns), problem->bias_dtype));
-    if (is_on(problem, EXPERTS_DOWN_BIAS)) TRY(add_vector(problem, "down_bias", times(experts, hidden), down_bias_dtype));
+    if (is_on(problem, EXPERTS_DOWN_BIAS))
+        TRY(add_vector(problem, "down_bias", times(experts, hidden), down_bias_dtype));
 
     const double mean = (double)ceil_divide(tokens * top, larger(experts, 1));
-    memcpy(problem->gemm_sizes, (double[]){(double)experts, mean, (double)columns, (double)hidden}, sizeof problem->gemm_sizes);
+    memcpy(problem->gemm_sizes, (double[]){(double)experts, mean, (double)columns, (double)hidden},
+           sizeof problem->gemm_sizes);
     problem->neighbourhood[0] = layout;
     const Array row = {.rank = 1, .shape = {intermediate}};  // no operand varies from row to row
-    const OperandRules rules = {.axes = {[COLUMN] = 1, [ROW] = -1, [FULL] = -1}, .strides = {[COLUMN] = {1}}, .result = &row};
+    const OperandRules rules = {
+        .axes = {[COLUMN] = 1, [ROW] = -1, [FULL] = -1}, .strides = {[COLUMN] = {1}}, .result = &row};
     return finish_problem(problem, &rules, intermediate, GATINGS[gating]);
 }
 
@@ -92,7 +102,8 @@ static void keep_formula(const Problem* problem, Statement* plain) { *plain = pr
 static bool experts_probes(const Problem* problem, int round, Probes* probes) {
     static const int USUAL[] = {EXPERTS_X_STRIDES, EXPERTS_IDS_STRIDES, EXPERTS_WEIGHTS_STRIDES, EXPERTS_OUT_STRIDES};
     const int64_t top = larger((int64_t)problem->fields[EXPERTS_FIELD_TOP], 1);
-    const int64_t tokens[] = {INVARIANT_MEAN * (int64_t)problem->fields[EXPERTS_FIELD_EXPERTS] / top + 1, 1, smaller(100003, MOST_ROWS / top)};
+    const int64_t tokens[] = {INVARIANT_MEAN * (int64_t)problem->fields[EXPERTS_FIELD_EXPERTS] / top + 1, 1,
+                              smaller(100003, MOST_ROWS / top)};
     probes->is_general = true;
     for (probes->count = 0; probes->count < COUNT(tokens); ++probes->count) {
         Statement* probe = &probes->problems[probes->count];
@@ -108,7 +119,8 @@ static bool experts_probes(const Problem* problem, int round, Probes* probes) {
 static tw_status read_experts_call(const void* arguments, Call* call) {
     static const char* const NAMES[] = {"x", "gate_up", "down", "out", "ids", "weights"};
     tw_experts_args args;
-    TRY(copy_struct(arguments, &args, sizeof args, offsetof(tw_experts_args, operand_count) + sizeof args.operand_count));
+    TRY(copy_struct(arguments, &args, sizeof args,
+                    offsetof(tw_experts_args, operand_count) + sizeof args.operand_count));
     call->options = args.options;
     const int64_t sizes[] = {args.tokens, args.experts, args.top, args.hidden, args.intermediate};
     for (int i = 0; i < COUNT(sizes); ++i) give_size(call, EXPERTS_TOKENS + i, sizes[i]);
@@ -118,11 +130,13 @@ static tw_status read_experts_call(const void* arguments, Call* call) {
     give_text(call, EXPERTS_IDS_DTYPE, args.ids_dtype);
     give_text(call, EXPERTS_WEIGHTS_DTYPE, args.weights_dtype);
     const void* addresses[] = {args.x, args.gate_up, args.down, args.out, args.ids, args.weights};
-    const int64_t* strides[] = {args.x_strides, args.gate_up_strides, args.down_strides, args.out_strides, args.ids_strides, args.weights_strides};
+    const int64_t* strides[] = {args.x_strides,   args.gate_up_strides, args.down_strides,
+                                args.out_strides, args.ids_strides,     args.weights_strides};
     for (int which = 0; which < COUNT(NAMES); ++which) {
         const int align = give_buffer(call, NAMES[which], addresses[which]);
         if (which <= EXPERT_OUT) give_integer(call, EXPERTS_ALIGN_X + which, align, FULL_ALIGNMENT);
-        give_sizes(call, EXPERTS_X_STRIDES + which, strides[which], which == EXPERT_GATE_UP || which == EXPERT_DOWN ? 3 : 2);
+        give_sizes(call, EXPERTS_X_STRIDES + which, strides[which],
+                   which == EXPERT_GATE_UP || which == EXPERT_DOWN ? 3 : 2);
     }
     if (args.gate_up_weight || args.down_weight) {
         // The formula has not been read yet. A gate's second half is checked with the addresses, by the arrays' sizes.
@@ -130,7 +144,8 @@ static tw_status read_experts_call(const void* arguments, Call* call) {
         const int64_t columns = times(args.intermediate, is_narrow ? 1 : 2);
         const tw_weight* longer = args.hidden >= args.intermediate ? args.gate_up_weight : args.down_weight;
         TRY(give_weight(call, EXPERT_MATRICES[0], args.gate_up_weight, longer, args.experts, args.hidden, columns));
-        TRY(give_weight(call, EXPERT_MATRICES[1], args.down_weight, longer, args.experts, args.intermediate, args.hidden));
+        TRY(give_weight(call, EXPERT_MATRICES[1], args.down_weight, longer, args.experts, args.intermediate,
+                        args.hidden));
     }
     give_bias(call, args.bias, args.bias_dtype);
     give_buffer(call, "down_bias", args.down_bias);
@@ -142,4 +157,6 @@ static tw_status read_experts_call(const void* arguments, Call* call) {
 
 static const OperationCode experts_code = {settle_experts, keep_formula, experts_probes, read_experts_call};
 
-tw_status tw_experts(const tw_library* library, const tw_experts_args* args) { return forward_call(library, "experts", args); }
+tw_status tw_experts(const tw_library* library, const tw_experts_args* args) {
+    return forward_call(library, "experts", args);
+}

@@ -2,8 +2,11 @@
 
 static const char* const GEMM_LAYOUTS[] = {"rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc", NULL};
 static const char* const GEMM_SCALES[] = {"none", "scalar", "vector", NULL};
-static const char* const PART_NAMES[][WEIGHT_ARRAYS] = {  // the parts of a quantised B share one order
-    WEIGHT_NAMES("b"), {"b1", "b1_scales", "b1_zeros"}, {"b2", "b2_scales", "b2_zeros"},
+static const char* const PART_NAMES[][WEIGHT_ARRAYS] = {
+    // the parts of a quantised B share one order
+    WEIGHT_NAMES("b"),
+    {"b1", "b1_scales", "b1_zeros"},
+    {"b2", "b2_scales", "b2_zeros"},
 };
 enum { MATRIX_A, MATRIX_B, MATRIX_C };  // the keys and the fields of these three stand in this order
 
@@ -17,7 +20,9 @@ static tw_status settle_gate(Problem* problem, int64_t n, int* gating) {
     TRY(settle_gating(problem, GEMM_GATING, gating));
     if (!problem->is_gated) return TW_OK;
     if (n % 2) return invalid("a gate splits the columns in two, so n must be even, not %" PRId64, n);
-    return problem->fields[FIELD_BETA] != 0 ? invalid("with a gate, beta must be 0; pass out as an operand of the formula") : TW_OK;
+    return problem->fields[FIELD_BETA] != 0
+               ? invalid("with a gate, beta must be 0; pass out as an operand of the formula")
+               : TW_OK;
 }
 
 static tw_status settle_parts(Problem* problem, int64_t n, int64_t* widths, int* count) {
@@ -27,11 +32,13 @@ static tw_status settle_parts(Problem* problem, int64_t n, int64_t* widths, int*
         TRY(whole_number(problem, GEMM_PARTS, i, 0, 0, &widths[i]));
         sum += widths[i];
     }
-    if (*count && (*count > COUNT(PART_NAMES) || sum != n)) return invalid("parts are up to 3 widths that add up to n = %" PRId64, n);
+    if (*count && (*count > COUNT(PART_NAMES) || sum != n))
+        return invalid("parts are up to 3 widths that add up to n = %" PRId64, n);
     for (int part = 1; part < COUNT(PART_NAMES); ++part) {
         const int given = problem->given.values[GEMM_B1_STRIDES + part - 1].count;
         if (given && (part >= *count || given != 3))
-            return invalid("%s_strides needs %d parts, and has 3 values: for the batch, k and n", *PART_NAMES[part], part + 1);
+            return invalid("%s_strides needs %d parts, and has 3 values: for the batch, k and n", *PART_NAMES[part],
+                           part + 1);
     }
     if (!*count) widths[(*count)++] = n;
     return TW_OK;
@@ -45,7 +52,8 @@ static tw_status add_matrix(Problem* problem, Array* array) {
 }
 
 // A quantised B is dense and row-major, and fully aligned.
-static tw_status settle_weight(Problem* problem, int64_t batch, int64_t k, const int64_t* widths, int parts, int* layout) {
+static tw_status settle_weight(Problem* problem, int64_t batch, int64_t k, const int64_t* widths, int parts,
+                               int* layout) {
     const int keys[] = {GEMM_LDB, GEMM_INCB, GEMM_STRIDE_B};
     const int64_t dense[] = {widths[0], 1, times(k, widths[0])};
     bool is_dense = true;
@@ -57,7 +65,8 @@ static tw_status settle_weight(Problem* problem, int64_t batch, int64_t k, const
         const int key = GEMM_B1_STRIDES + part - 1;
         int64_t shape[] = {batch, k, widths[part]}, usual[3], strides[3];
         dense_matrix(shape, is_row_major(*layout, MATRIX_B), usual);
-        for (int axis = 0; axis < 3; ++axis) TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, usual[axis], &strides[axis]));
+        for (int axis = 0; axis < 3; ++axis)
+            TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, usual[axis], &strides[axis]));
         keep_used_strides(shape, 3, usual);
         keep_used_strides(shape, 3, strides);
         is_dense &= !memcmp(usual, strides, sizeof usual);
@@ -65,7 +74,8 @@ static tw_status settle_weight(Problem* problem, int64_t batch, int64_t k, const
     }
     *layout &= ~2;
     set_integer(&problem->given, GEMM_ALIGN_B, FULL_ALIGNMENT);
-    return is_dense ? TW_OK : invalid("a quantised weight has no strides to give, except stride_b=0 if a batch shares it");
+    return is_dense ? TW_OK
+                    : invalid("a quantised weight has no strides to give, except stride_b=0 if a batch shares it");
 }
 
 // Keys that make no difference are dropped. Gives the stride between matrices, used or not.
@@ -97,7 +107,8 @@ static tw_status settle_later_part(Problem* problem, int part, int64_t width, bo
     array.name = *PART_NAMES[part];
     array.shape[2] = width;
     dense_matrix(array.shape, is_by_rows, dense);
-    for (int axis = 0; axis < 3; ++axis) TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, dense[axis], &array.strides[axis]));
+    for (int axis = 0; axis < 3; ++axis)
+        TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, dense[axis], &array.strides[axis]));
     TRY(add_matrix(problem, &array));
     if (!product_of(array.shape, 3)) unset(&problem->given, key);
     set_fields(problem, GEMM_FIELD_B1_STRIDE_BATCH + 3 * (part - 1), array.strides, 3);
@@ -116,7 +127,11 @@ static tw_status settle_scale(Problem* problem, int matrix, int64_t length) {
 }
 
 // What `finish_problem` needs, and the stride between B's matrices.
-typedef struct { OperandRules rules; const char* gating; int64_t b_stride; } Product;
+typedef struct {
+    OperandRules rules;
+    const char* gating;
+    int64_t b_stride;
+} Product;
 
 // All but the last step. A quantised B has `weight_matrices`, or as many as the batch says if that is -1.
 static tw_status settle_product(Problem* problem, int64_t weight_matrices, Product* product) {
@@ -143,10 +158,13 @@ static tw_status settle_product(Problem* problem, int64_t weight_matrices, Produ
         {.name = "b", .rank = 3, .dtype = problem->dtype, .shape = {batch, k, widths[0]}},
         {.name = "out", .rank = 3, .dtype = problem->out_dtype, .shape = {batch, m, problem->is_gated ? n / 2 : n}},
     };
-    for (int i = 0; i < COUNT(matrices); ++i) TRY(settle_matrix(problem, i, is_row_major(layout, i), &matrices[i], &between[i]));
-    for (int i = 1; i < parts; ++i) TRY(settle_later_part(problem, i, widths[i], is_row_major(layout, MATRIX_B), matrices[MATRIX_B]));
+    for (int i = 0; i < COUNT(matrices); ++i)
+        TRY(settle_matrix(problem, i, is_row_major(layout, i), &matrices[i], &between[i]));
+    for (int i = 1; i < parts; ++i)
+        TRY(settle_later_part(problem, i, widths[i], is_row_major(layout, MATRIX_B), matrices[MATRIX_B]));
     if (weight_matrices < 0) weight_matrices = between[MATRIX_B] ? batch : smaller(batch, 1);
-    for (int i = 0; storage.code && i < parts; ++i) TRY(add_weight(problem, &storage, PART_NAMES[i], weight_matrices, k, widths[i]));
+    for (int i = 0; storage.code && i < parts; ++i)
+        TRY(add_weight(problem, &storage, PART_NAMES[i], weight_matrices, k, widths[i]));
     if (has_bias(problem)) TRY(add_vector(problem, "bias", n, problem->bias_dtype));
     TRY(settle_scale(problem, MATRIX_A, m));
     TRY(settle_scale(problem, MATRIX_B, n));
@@ -154,7 +172,9 @@ static tw_status settle_product(Problem* problem, int64_t weight_matrices, Produ
     memcpy(problem->gemm_sizes, (double[]){(double)batch, (double)m, (double)n, (double)k}, sizeof problem->gemm_sizes);
     problem->neighbourhood[0] = layout;
     OperandRules rules = {
-        .axes = {[COLUMN] = 5, [ROW] = 3, [FULL] = 7}, .strides = {[COLUMN] = {0, 0, 1}, [ROW] = {0, 1, 0}}, .fields = {0, 1, 2},
+        .axes = {[COLUMN] = 5, [ROW] = 3, [FULL] = 7},
+        .strides = {[COLUMN] = {0, 0, 1}, [ROW] = {0, 1, 0}},
+        .fields = {0, 1, 2},
     };
     dense_matrix(matrices[MATRIX_C].shape, is_row_major(layout, MATRIX_C), rules.strides[FULL]);
     *product = (Product){rules, GATINGS[gating], between[MATRIX_B]};
@@ -180,11 +200,13 @@ static void drop_gate(const Problem* problem, Statement* plain) {
 
 // They depend on B and the formula alone. The first round asks for an instance that takes any A and any output.
 static bool gemm_probes(const Problem* problem, int round, Probes* probes) {
-    static const int KEPT[] = {GEMM_N, GEMM_K, GEMM_LDB, GEMM_INCB, GEMM_PARTS, GEMM_B1_STRIDES, GEMM_B2_STRIDES, GEMM_GATING};
+    static const int KEPT[] = {GEMM_N,     GEMM_K,          GEMM_LDB,        GEMM_INCB,
+                               GEMM_PARTS, GEMM_B1_STRIDES, GEMM_B2_STRIDES, GEMM_GATING};
     static const int64_t ROWS[] = {67, 1, 100003, 67};
     static const int LAYOUTS[] = {0, 0, 4, 1, 5};  // of a and c: rr twice, cr, rc and cc
     if (round == COUNT(LAYOUTS)) return false;
-    const int64_t lda = 6 * (int64_t)problem->fields[GEMM_FIELD_K] + 3, ldc = 6 * (int64_t)problem->fields[GEMM_FIELD_N] + 3;
+    const int64_t lda = 6 * (int64_t)problem->fields[GEMM_FIELD_K] + 3,
+                  ldc = 6 * (int64_t)problem->fields[GEMM_FIELD_N] + 3;
     probes->is_general = round == 0;
     probes->count = probes->is_general ? 4 : 3;
     for (int i = 0; i < probes->count; ++i) {
@@ -224,11 +246,13 @@ static tw_status read_gemm_call(const void* arguments, Call* call) {
     give_matrix(call, MATRIX_A, args.lda, args.inca, give_buffer(call, "a", args.a));
     give_matrix(call, MATRIX_B, args.ldb, args.incb, smaller(give_buffer(call, "b", args.b), later_align));
     give_matrix(call, MATRIX_C, args.ldc, args.incc, give_buffer(call, "out", args.out));
-    if (args.weights[0] && args.weights[0]->matrices == 1 && args.batch != 1 && args.stride_b == TW_DEFAULT) args.stride_b = 0;
+    if (args.weights[0] && args.weights[0]->matrices == 1 && args.batch != 1 && args.stride_b == TW_DEFAULT)
+        args.stride_b = 0;
     for (size_t part = 0; part < COUNT(PART_NAMES); ++part) {
         if (!args.weights[part] && (!args.weights[0] || part >= args.part_count)) continue;
         const int64_t width = args.part_count ? args.parts[part] : args.n;
-        TRY(give_weight(call, PART_NAMES[part], args.weights[part], args.weights[0], args.stride_b ? args.batch : 1, args.k, width));
+        TRY(give_weight(call, PART_NAMES[part], args.weights[part], args.weights[0], args.stride_b ? args.batch : 1,
+                        args.k, width));
     }
     give_integer(call, GEMM_STRIDE_A, args.stride_a, TW_DEFAULT);
     give_integer(call, GEMM_STRIDE_B, args.stride_b, TW_DEFAULT);

@@ -10,7 +10,9 @@ static tw_status check_limit(const char* name, int64_t value, int64_t most) {
 static tw_status settle_grouped_types(Problem* problem) {
     TRY(settle_types(problem));
     const DType* type = &DTYPES[problem->dtype];
-    return type->has_scales || type->size > 4 ? invalid("%s does not take %s", problem->given.operation->name, type->name) : TW_OK;
+    return type->has_scales || type->size > 4
+               ? invalid("%s does not take %s", problem->given.operation->name, type->name)
+               : TW_OK;
 }
 
 static tw_status stack_by_group(Problem* problem, const char* name, int64_t groups, int64_t stride) {
@@ -42,9 +44,11 @@ static tw_status settle_grouped_gemm(Problem* problem) {
     }
     Product product;
     TRY(settle_product(problem, groups, &product));
-    const int64_t n = (int64_t)problem->fields[GEMM_FIELD_N], rows = (int64_t)problem->fields[by_rows ? GEMM_FIELD_M : GEMM_FIELD_K];
+    const int64_t n = (int64_t)problem->fields[GEMM_FIELD_N],
+                  rows = (int64_t)problem->fields[by_rows ? GEMM_FIELD_M : GEMM_FIELD_K];
     TRY(check_limit(by_rows ? "m" : "k", rows, MOST_ROWS));
-    if (!by_rows && (problem->is_gated || *problem->weight)) return invalid("a gate and a quantised b are for the form rows");
+    if (!by_rows && (problem->is_gated || *problem->weight))
+        return invalid("a gate and a quantised b are for the form rows");
     if (!is_given(problem, GROUPED_GEMM_GROUP_STRIDE)) stride = product.b_stride;
     if (*problem->weight && stride != product.b_stride) return invalid("a quantised weight has no strides to give");
     if (by_rows && !*problem->weight) TRY(stack_by_group(problem, "b", groups, stride));
@@ -58,11 +62,13 @@ static tw_status settle_grouped_gemm(Problem* problem) {
 
 // They depend on the formula, and by rows on B. The first round asks for an instance that takes any other arrays.
 static bool grouped_gemm_probes(const Problem* problem, int round, Probes* probes) {
-    static const int KEPT[] = {GEMM_M, GEMM_N, GEMM_K, GROUPED_GEMM_GROUPS, GROUPED_GEMM_FORM, GEMM_GATING,
-                               GEMM_LDB, GEMM_INCB, GROUPED_GEMM_GROUP_STRIDE};  // the last three only by rows
+    static const int KEPT[] = {
+        GEMM_M,      GEMM_N,   GEMM_K,    GROUPED_GEMM_GROUPS,      GROUPED_GEMM_FORM,
+        GEMM_GATING, GEMM_LDB, GEMM_INCB, GROUPED_GEMM_GROUP_STRIDE};  // the last three only by rows
     if (round == 2) return false;
     const bool by_rows = problem->direction == GROUPED_FORMS[0];
-    const int64_t anchor = INVARIANT_MEAN * (int64_t)problem->fields[GEMM_FIELD_BATCH] + 3, rows[] = {anchor, 1, 100003, anchor};
+    const int64_t anchor = INVARIANT_MEAN * (int64_t)problem->fields[GEMM_FIELD_BATCH] + 3,
+                  rows[] = {anchor, 1, 100003, anchor};
     probes->is_general = round == 0;
     probes->count = probes->is_general ? 4 : 3;
     for (int i = 0; i < probes->count; ++i) {
@@ -81,7 +87,8 @@ static bool grouped_gemm_probes(const Problem* problem, int round, Probes* probe
 
 static tw_status read_grouped_gemm_call(const void* arguments, Call* call) {
     tw_grouped_gemm_args args;
-    TRY(copy_struct(arguments, &args, sizeof args, offsetof(tw_grouped_gemm_args, operand_count) + sizeof args.operand_count));
+    TRY(copy_struct(arguments, &args, sizeof args,
+                    offsetof(tw_grouped_gemm_args, operand_count) + sizeof args.operand_count));
     call->options = args.options;
     give_size(call, GEMM_M, args.m);
     give_size(call, GEMM_N, args.n);
@@ -105,7 +112,8 @@ static tw_status read_grouped_gemm_call(const void* arguments, Call* call) {
     return give_formula(call, args.epilogue, args.operands, args.operand_count, 3);
 }
 
-static const OperationCode grouped_gemm_code = {settle_grouped_gemm, drop_gate, grouped_gemm_probes, read_grouped_gemm_call};
+static const OperationCode grouped_gemm_code = {settle_grouped_gemm, drop_gate, grouped_gemm_probes,
+                                                read_grouped_gemm_call};
 
 tw_status tw_grouped_gemm(const tw_library* library, const tw_grouped_gemm_args* args) {
     return forward_call(library, "grouped_gemm", args);
