@@ -69,7 +69,8 @@ def test_cuda_gets_the_launches_of_python(run_scenario, build_folder, gcc, tmp_p
 
 @pytest.mark.skipif(Path("/dev/kfd").exists(), reason="this machine has an AMD GPU")
 def test_without_a_driver_a_plan_is_made_and_its_launch_says_why_not(build_folder, link_once, compile_program):
-    c = ctypes.CDLL(compile_program("gpu_gemm.c", link_once(build_folder(HIP_SPEC)), "-shared", "-fPIC"))
+    linked = link_once(build_folder(HIP_SPEC))  # statically, since this process may have another libkernels.so
+    c = ctypes.CDLL(compile_program("gpu_gemm.c", linked, "-shared", "-fPIC", static=True))
     c.tw_last_error.restype = ctypes.c_char_p
     assert c.gpu_gemm(None, 32, 32, 32, *map(ctypes.c_void_p, (1 << 40, 2 << 40, 3 << 40, 0))) == 3
     assert b"HIP" in c.tw_last_error()

@@ -56,7 +56,7 @@ class NativeOperation:
     @cached_property
     def fixed_fields(self) -> dict[str, int]:
         """Those of features that have no C side. They keep their usual values, since C refuses the features' keys."""
-        fixed = {}
+        fixed: dict[str, int] = {}
         for name, field in self.operation.optional_fields.items():
             fixed |= {name: field.usual, **dict.fromkeys(field.zeros, 0)}
         return {name: value for name, value in fixed.items() if name not in self.field_places}

@@ -24,11 +24,15 @@ typedef struct {
     uint32_t argument_bytes;
 } LaunchRecipe;
 
-typedef struct { Span parameters, rules, launches; NodeId cost, workspace_bytes; uint32_t has_preference, number; } Recipe;
+typedef struct {
+    Span parameters, rules, launches;
+    NodeId cost, workspace_bytes;
+    uint32_t has_preference, number;  // the manifest's, so that equal recipes stay apart and ties fall as in Python
+} Recipe;
 typedef struct { TextId name, family; uint32_t target, kind, recipe; Span constants; } Instance;
 
-// A vector program: the vector holds the fields, given as nodes, then `known` (a run of `reals`), then each step's results.
-// A step is its operator, its length, and a row of places for each operand.
+// A vector program: the vector holds the fields, given as nodes, then `known` (a run of `reals`), then each
+// step's results. A step is its operator, its length, and a row of places for each operand.
 typedef struct { uint32_t size; Span fields, known, steps, results; } Program;
 
 // The instances that have a target, an operation, types and a form in common. `tables` is a run of `tables`.

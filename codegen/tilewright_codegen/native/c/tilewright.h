@@ -58,7 +58,7 @@ TW_API tw_status tw_plan_launch(const tw_plan* plan, const tw_buffer* buffers, s
                                 void* stream);
 TW_API void tw_plan_destroy(tw_plan* plan);
 
-/* A checkpoint's tensor, dense and in the host's memory. `dtype` is as safetensors or NumPy has it: "I32", "float16". */
+/* A checkpoint's tensor, dense and in host memory. `dtype` is as safetensors or NumPy has it: "I32", "float16". */
 typedef struct tw_tensor {
     const char *name, *dtype;
     const void* data;
