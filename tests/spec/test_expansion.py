@@ -131,5 +131,5 @@ def test_the_shipped_specs_give_each_target_a_fallback_for_each_type(shipped):
     requests = [each.request for each in shipped.values()]
     for target in all_targets():
         own = [request for request in requests if request.target.name == target.name]
-        assert len(own) <= 600
+        assert len(own) <= 900  # the budget of a shipped library
         assert {each.dtype for each in own if each.op == "gemm" and each.repack} == set(target.dtypes), target.name

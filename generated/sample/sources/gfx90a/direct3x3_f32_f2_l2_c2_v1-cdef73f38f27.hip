@@ -21,6 +21,15 @@ template <typename To, typename From> TW_INLINE To bit_cast(const From& from) {
 // a * b + c, rounded once. The compiler is told not to fuse anything by itself.
 TW_INLINE f32 fused(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 
+// NaN stays NaN.
+template <typename T> TW_INLINE T clamp_to(T x, T low, T high) {
+    const T raised = x < low ? low : x;
+    return raised > high ? high : raised;
+}
+
+TW_INLINE f32 to_f32(f32 x) { return x; }
+TW_INLINE f32 to_f32(i32 x) { return (f32)x; }
+
 // 2^x to about two units in the last place; 0 where that is subnormal.
 TW_INLINE f32 power_of_two(f32 x) {
     return __builtin_amdgcn_exp2f(x);
@@ -121,6 +130,86 @@ template <typename T, int N> TW_INLINE void store_array(void* to, const T (&valu
     *(typename Access<sizeof(T) * N>::Type*)to = bit_cast<typename Access<sizeof(T) * N>::Type>(values);
 }
 
+template <typename T> TW_INLINE void assign(T& to, const T& from) { to = from; }
+template <typename T, int N> TW_INLINE void assign(T (&to)[N], const T (&from)[N]) {
+    #pragma unroll
+    for (int i = 0; i < N; ++i) assign(to[i], from[i]);
+}
+// Brings the next entry to the front. A rolled loop can go through an array in registers this way.
+template <typename T, int N> TW_INLINE void shift_down(T (&entries)[N]) {
+    #pragma unroll
+    for (int i = 0; i + 1 < N; ++i) assign(entries[i], entries[i + 1]);
+}
+
+typedef f32 Sum;
+typedef f32 Real;
+typedef f32 Out;
+
+// out = activation(alpha * sum + beta * out + bias), rounded once.
+struct Epilogue {
+    Real alpha, beta;
+    i32 activation;
+    i32 bias_is_f32;   // otherwise it has the type of out
+    const void* bias;  // null when there is none
+    i64 bias_stride_batch;
+    i32 bias_stride_row, bias_stride_col;  // each 0 or 1
+
+    // Whether out is just round(sum).
+    TW_INLINE bool is_plain() const {
+        return alpha == 1 && beta == 0 && activation == 0 && !bias;
+    }
+    TW_INLINE bool reads_out() const { return beta != 0; }
+
+    static TW_INLINE Out round(Real value) { return to_f32(value); }
+    static TW_INLINE Real widen(Out value) { return to_f32(value); }
+
+    // With no bias this is -0, which changes no sum that it is added to.
+    TW_INLINE Real bias_at(i64 batch, i64 row, i64 col) const {
+        if (!bias) return Real(-0.0f);
+        const i64 index = batch * bias_stride_batch + row * bias_stride_row + col * bias_stride_col;
+        return bias_is_f32 ? ((const f32*)bias)[index] : widen(((const Out*)bias)[index]);
+    }
+    TW_INLINE Real scale_at(i64, i64) const { return alpha; }
+    TW_INLINE Real with_old(Real addend, Out old) const { return fused(beta, widen(old), addend); }
+    template <typename S> static TW_INLINE Real combine(S sum, Real scale, Real addend) { return fused(scale, (Real)sum, addend); }
+
+    // Gives acc for `count` neighbours in one row, which stand STEP columns apart. `old` holds out, if reads_out().
+    template <int N, int STEP = 1, typename S> TW_INLINE void accumulate(
+        const S* sums, const Out* old, Real* reals, i64 batch, i64 row, i64 col, int count = N
+    ) const {
+        const Real first = bias_stride_col == 0 ? bias_at(batch, row, 0) : Real(-0.0f);
+        #pragma unroll
+        for (int i = 0; i < N; ++i) reals[i] = first;
+        if (bias && bias_stride_col != 0) {
+            const i64 start = batch * bias_stride_batch + row * bias_stride_row + col;
+            #pragma unroll
+            for (int i = 0; i < N; ++i) if (i < count) reals[i] = ((const f32*)bias)[start + i * STEP];
+        }
+        if (reads_out()) {
+            #pragma unroll
+            for (int i = 0; i < N; ++i) if (i < count) reals[i] = with_old(reals[i], old[i]);
+        }
+        #pragma unroll
+        for (int i = 0; i < N; ++i) if (i < count) reals[i] = combine(sums[i], alpha, reals[i]);
+    }
+
+    // The activation alone. Its values take the place of acc.
+    template <int N> TW_INLINE void evaluate(Real* acc) const {
+        activate<N>(acc, activation);
+    }
+
+    // Finishes `count` neighbours in one row of out. `values` holds the old out, if reads_out(), and gets the new.
+    template <int N, typename S> TW_INLINE void apply(
+        const S* sums, Out* values, i64 batch, i64 row, i64 col, int count = N, i64 = 0, i64 = 1
+    ) const {
+        Real reals[N];
+        accumulate<N>(sums, values, reals, batch, row, col, count);
+        evaluate<N>(reals);
+        #pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = round(reals[i]);
+    }
+};
+
 constexpr int FILTERS = 2, LINES = 2, COLUMNS = 2, VECTOR = 1, POINTS = LINES * COLUMNS;
 constexpr int THREADS = 256, STAGED_CHANNELS = 32, CHANNEL_WEIGHTS = 20;
 
@@ -135,15 +224,17 @@ TW_INLINE void load_row(f32 (&inputs)[COLUMNS + 2], const f32* row, bool inside,
     if (inside & (left + COLUMNS < width)) inputs[COLUMNS + 1] = row[COLUMNS + 1];
 }
 
-TW_KERNEL(256, 1) direct3x3_f2_l2_c2_v1(
+TW_KERNEL(256, 1) direct3x3_f32_f2_l2_c2_v1(
     const f32* in, long long in_stride_group, long long in_stride_image,
-    long long in_stride_channel, long long in_stride_row, f32* out,
+    long long in_stride_channel, long long in_stride_row, Out* out,
     long long out_stride_group, long long out_stride_image, long long out_stride_channel,
     long long out_stride_row, const f32* weights, long long weight_stride_group,
     long long weight_stride_filter, long long weight_stride_channel, long long weight_stride_row,
-    long long weight_stride_column, const f32* bias, int channels,
-    int filters, int height, int width,
-    int activation, unsigned patches_across, unsigned patches_down,
+    long long weight_stride_column, float alpha, float beta,
+    int activation, int bias_is_f32, const void* bias,
+    long long bias_stride_batch, int bias_stride_row, int bias_stride_col,
+    int channels, int filters, int height,
+    int width, unsigned patches_across, unsigned patches_down,
     unsigned patches, unsigned patch_blocks, unsigned filter_blocks
 ) {
     // [channel][tap][filter]
@@ -201,40 +292,52 @@ TW_KERNEL(256, 1) direct3x3_f2_l2_c2_v1(
         }
     }
 
-    f32* const first_out = out + group * out_stride_group + image * out_stride_image + first_filter * out_stride_channel + top * out_stride_row + left;
-    f32 addends[FILTERS];
-    #pragma unroll
-    for (int f = 0; f < FILTERS; ++f) addends[f] = bias && first_filter + f < filters ? bias[(i64)group * filters + first_filter + f] : -0.0f;
-    const f32 least = activation == 1 ? 0.0f : bit_cast<f32>(0xff800000);  // -infinity
-    f32* out_row = first_out;
-    #pragma unroll
-    for (int i = 0; i < LINES; ++i) {
-        if (top + i >= rows) break;
-        f32* to = out_row;
+    // To the epilogue, a filter is a row and its pixels are the columns.
+    const Epilogue epilogue = {
+        alpha, beta,
+        activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
+    };
+    Out* const first_out = out + group * out_stride_group + image * out_stride_image + first_filter * out_stride_channel + top * out_stride_row + left;
+    if (activation == 0 || activation == 1) {  // short enough to unroll
+        f32 addends[FILTERS];
         #pragma unroll
-        for (int f = 0; f < FILTERS; ++f) {
-            if (first_filter + f >= filters) break;
+        for (int f = 0; f < FILTERS; ++f) addends[f] = first_filter + f < filters ? epilogue.bias_at(group, first_filter + f, 0) : 0;
+        const f32 least = activation == 1 ? 0.0f : bit_cast<f32>(0xff800000);  // -infinity
+        Out* out_row = first_out;
+        #pragma unroll
+        for (int i = 0; i < LINES; ++i) {
+            if (top + i >= rows) break;
+            Out* to = out_row;
             #pragma unroll
-            for (int j = 0; j < COLUMNS; j += VECTOR) {
-                f32 values[VECTOR];
+            for (int f = 0; f < FILTERS; ++f) {
+                if (first_filter + f >= filters) break;
                 #pragma unroll
-                for (int v = 0; v < VECTOR; ++v) {
-                    const f32 value = sums[f][i][j + v] + addends[f];
-                    values[v] = value < least ? least : value;
+                for (int j = 0; j < COLUMNS; j += VECTOR) {
+                    Out values[VECTOR];
+                    #pragma unroll
+                    for (int v = 0; v < VECTOR; ++v) {
+                        const f32 value = sums[f][i][j + v] + addends[f];
+                        values[v] = Epilogue::round(value < least ? least : value);
+                    }
+                    if (j == 0 || left + j < width) store_array(to + j, values);
                 }
-                if (j == 0 || left + j < width) store_array(to + j, values);
+                to += out_stride_channel;
             }
-            to += out_stride_channel;
+            out_row += out_stride_row;
         }
-        out_row += out_stride_row;
+        return;
     }
 
-    // A longer activation goes over what this lane wrote in a rolled loop, so that it is compiled once.
-    if (activation == 0 || activation == 1) return;
+    // These loops stay rolled, so that the epilogue is compiled once.
     #pragma unroll 1
-    for (int index = 0; index < FILTERS * POINTS; ++index) {
-        const int f = index / POINTS, i = index / COLUMNS % LINES, j = index % COLUMNS;
-        if (first_filter + f >= filters || top + i >= rows || left + j >= width) continue;
-        activate<1>(first_out + f * out_stride_channel + i * out_stride_row + j, activation);
+    for (int f = 0; f < FILTERS && first_filter + f < filters; ++f, shift_down(sums)) {
+        #pragma unroll 1
+        for (int i = 0; i < LINES && top + i < rows; ++i, shift_down(sums[0])) {
+            Out* const to = first_out + f * out_stride_channel + i * out_stride_row;
+            Out values[COLUMNS] = {};
+            epilogue.apply<COLUMNS>(sums[0][0], values, group, first_filter + f, 0, clamp_to(width - left, 1, COLUMNS));
+            #pragma unroll
+            for (int j = 0; j < COLUMNS; j += VECTOR) if (j == 0 || left + j < width) store_array(to + j, (const Out (&)[VECTOR])values[j]);
+        }
     }
 }

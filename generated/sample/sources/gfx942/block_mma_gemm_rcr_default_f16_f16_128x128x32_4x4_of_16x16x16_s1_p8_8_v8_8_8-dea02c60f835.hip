@@ -11,6 +11,7 @@ typedef unsigned short u16;
 typedef int i32;
 typedef unsigned u32;
 typedef long long i64;
+typedef unsigned long long u64;
 typedef float f32;
 typedef _Float16 f16;
 
@@ -298,6 +299,7 @@ struct View {
     const f16 *a, *b;
     f16* out;
     i64 m, n, k, lda, ldb, ldc;
+    i64 first_column;  // of this part of B, in the whole product
 
     TW_INLINE Place a_outer(i64 index) const { return {index * lda}; }
     TW_INLINE Place a_depth(i64 index) const { return {index}; }
@@ -445,16 +447,18 @@ TW_INLINE void multiply_slice(AtomSums (&sums)[4][4], const Bits<64>& a_part, co
 struct Output {
     const View& view;
     const Epilogue& epilogue;
-    i64 batch;
+    i64 batch;      // as the epilogue counts it
     Sum* partials;  // this block's matrix in the workspace, or null
     i64 partial_columns;
 
-    // Takes N neighbours of one row.
+    // Takes the sums of N neighbours in a row of the output.
     template <int N> TW_INLINE void finish(const Sum (&sums)[N], Index row, Index col) const {
+        col += view.first_column;
         if (partials) {
             constexpr int RUN = N < 4 ? N : 4;
+            Sum* const to = partials + row * partial_columns + col;
             #pragma unroll
-            for (int i = 0; i < N; i += RUN) store_array(partials + row * partial_columns + col + i, (const Sum (&)[RUN])sums[i]);
+            for (int i = 0; i < N; i += RUN) store_array(to + i, (const Sum (&)[RUN])sums[i]);
             return;
         }
         Out* to = view.out + view.out_row(row) + view.out_col(col);
@@ -474,9 +478,11 @@ constexpr int TILE_M = 128, TILE_N = 128, TILE_K = 32;
 constexpr int A_BYTES = 8192;
 
 TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_s1_p8_8_v8_8_8(
-    const In* a, const In* b, Out* out, long long m,
-    long long n, long long k, long long lda, long long ldb,
-    long long ldc, long long a_batch_stride, long long b_batch_stride, long long out_batch_stride,
+    const In* a, Out* out, const In* b, long long n,
+    long long ldb, long long b_batch_stride, long long m, long long k,
+    long long lda, long long ldc, long long a_batch_stride, long long out_batch_stride,
+    const In* b1, long long n1, long long ldb1, long long b1_batch_stride,
+    const In* b2, long long n2, long long ldb2, long long b2_batch_stride,
     Sum* partials, long long partial_columns, long long partial_batch_stride, long long partial_split_stride,
     unsigned blocks, unsigned tiles_m, unsigned tiles_n, unsigned band,
     unsigned splits, int split_steps, float alpha, float beta,
@@ -492,10 +498,22 @@ TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_
     if (!scheduler.find(work)) return;
     const i64 batch = work.batch;
 
-    const View view = {
+    View view = {
         a + batch * a_batch_stride, b + batch * b_batch_stride, out + batch * out_batch_stride,
-        m, n, k, lda, ldb, ldc,
+        m, n, k, lda, ldb, ldc, 0,
     };
+    // Each part of B has tiles of its own. A block passes over the parts before its tile's.
+    if ((i64)work.tile_n * TILE_N >= view.n) {
+        work.tile_n -= (u64)(view.n + TILE_N - 1) / TILE_N;
+        view.first_column += view.n;
+        view.b = b1 + batch * b1_batch_stride, view.n = n1, view.ldb = ldb1;
+        if ((i64)work.tile_n * TILE_N >= view.n) {
+            work.tile_n -= (u64)(view.n + TILE_N - 1) / TILE_N;
+            view.first_column += view.n;
+            view.b = b2 + batch * b2_batch_stride, view.n = n2, view.ldb = ldb2;
+        }
+    }
+
     const Index first_row = (Index)work.tile_m * TILE_M, first_col = (Index)work.tile_n * TILE_N;
     TileA a_tile(view, first_row, thread);
     TileB b_tile(view, first_col, thread);
@@ -572,14 +590,14 @@ TW_KERNEL(256, 2) block_mma_gemm_rcr_default_f16_f16_128x128x32_4x4_of_16x16x16_
             const Index row = first_row + (round * 32 + turn * 16 + thread / 16), col = first_col + (thread % 16 * 8);
             Sum run[8];
             #pragma unroll
-            for (int half = 0; half < 2; ++half) {
+            for (int piece = 0; piece < 2; ++piece) {
                 const int staged_row = turn * 16 + thread / 16;
                 const int staged_swizzle = thread / 64 % 2;
                 const int staged_swizzle_2 = thread / 4 % 2;
-                const int staged_column = thread / 4 % 4 * 32 + ((thread / 2 % 2) ^ staged_swizzle) * 16 + thread % 2 * 8 + (half ^ staged_swizzle_2) * 4;
-                load_array((Sum (&)[4])run[4 * half], staged + (staged_row * 128 + staged_column));
+                const int staged_column = thread / 4 % 4 * 32 + ((thread / 2 % 2) ^ staged_swizzle) * 16 + thread % 2 * 8 + (piece ^ staged_swizzle_2) * 4;
+                load_array((Sum (&)[4])run[4 * piece], staged + (staged_row * 128 + staged_column));
             }
-            output.finish(run, row, col);
+            output.finish<8>(run, row, col);
         }
     }
 }

@@ -88,16 +88,16 @@ template <typename T> TW_INLINE T silu_of(T x) { return gated(x, logistic((f32)x
 
 template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) {
     if (activation == 1) {
-        #pragma clang loop unroll(disable)
+        #pragma clang loop vectorize_width(N) unroll(disable)
         for (int i = 0; i < N; ++i) values[i] = relu_of(values[i]);
     } else if (activation == 2) {
-        #pragma clang loop unroll(disable)
+        #pragma clang loop vectorize_width(N) unroll(disable)
         for (int i = 0; i < N; ++i) values[i] = gelu_of(values[i]);
     } else if (activation == 3) {
-        #pragma clang loop unroll(disable)
+        #pragma clang loop vectorize_width(N) unroll(disable)
         for (int i = 0; i < N; ++i) values[i] = gelu_tanh_of(values[i]);
     } else if (activation == 4) {
-        #pragma clang loop unroll(disable)
+        #pragma clang loop vectorize_width(N) unroll(disable)
         for (int i = 0; i < N; ++i) values[i] = silu_of(values[i]);
     }
 }
@@ -140,18 +140,18 @@ namespace {
             const S* sums, const Out* old, Real* reals, i64 batch, i64 row, i64 col, int count = N
         ) const {
             const Real first = bias_stride_col == 0 ? bias_at(batch, row, 0) : Real(-0.0f);
-            #pragma clang loop unroll(disable)
+            #pragma clang loop vectorize_width(N) unroll(disable)
             for (int i = 0; i < N; ++i) reals[i] = first;
             if (bias && bias_stride_col != 0) {
                 const i64 start = batch * bias_stride_batch + row * bias_stride_row + col;
-                #pragma clang loop unroll(disable)
+                #pragma clang loop vectorize_width(N) unroll(disable)
                 for (int i = 0; i < count; ++i) reals[i] = ((const f32*)bias)[start + i * STEP];
             }
             if (reads_out()) {
-                #pragma clang loop unroll(disable)
+                #pragma clang loop vectorize_width(N) unroll(disable)
                 for (int i = 0; i < count; ++i) reals[i] = with_old(reals[i], old[i]);
             }
-            #pragma clang loop unroll(disable)
+            #pragma clang loop vectorize_width(N) unroll(disable)
             for (int i = 0; i < count; ++i) reals[i] = combine(sums[i], alpha, reals[i]);
         }
 
@@ -167,7 +167,7 @@ namespace {
             Real reals[N];
             accumulate<N>(sums, values, reals, batch, row, col, count);
             evaluate<N>(reals);
-            #pragma clang loop unroll(disable)
+            #pragma clang loop vectorize_width(N) unroll(disable)
             for (int i = 0; i < count; ++i) values[i] = round(reals[i]);
         }
     };
@@ -237,6 +237,7 @@ namespace {
     constexpr int M = 1026, N = 1024, DEPTH = 256;
     constexpr int MR = 6, NR = 16;  // the register tile
     constexpr int A_GROUP = 192, B_GROUP = 192;  // rows and columns packed at a time
+    constexpr int HALVES = 1;  // groups of B for each group of out
     constexpr int A_LINES = 6;  // a panel of A, in lengths of DEPTH
     constexpr In ZEROS[256] = {};
 
@@ -267,42 +268,79 @@ namespace {
         TW_INLINE void bite(const Patch& patch, i64 row, i64 at, int count) const {
             const Sum* const from = patch.sums + row * patch.sums_stride + at;
             const Sum* const sums = from;
-            epilogue.apply<BITE>(sums, patch.values + row * patch.values_stride + at, patch.batch, patch.row + row, patch.col + at, count);
+            Out* const values = patch.values + row * patch.values_stride + at;
+            epilogue.apply<BITE>(sums, values, patch.batch, patch.row + row, patch.col + at, count);
         }
 
-        TW_INLINE void whole_bites(const Patch& patch) const {
+        // These work on copies of the patch and of this, which no store can seem to change.
+        __attribute__((noinline)) void finish_bites(const Patch& given) const {
+            const Patch patch = given;
+            const Finisher own = *this;
             for (i64 row = 0; row < patch.rows; ++row) {
                 #pragma clang loop unroll(disable) vectorize(disable)
-                for (i64 at = 0; at + BITE <= patch.cols; at += BITE) bite(patch, row, at, BITE);
+                for (i64 at = 0; at + BITE <= patch.cols; at += BITE) own.bite(patch, row, at, BITE);
             }
         }
 
-        static TW_INLINE void round_run(const Sum* __restrict sums, Out* __restrict values, int count) {
-            #pragma clang loop unroll(disable)
-            for (int i = 0; i < count; ++i) values[i] = Epilogue::round(sums[i]);
-        }
-
-        __attribute__((noinline)) void finish(const Patch& given) const {
-            const Patch patch = given;  // copies, which no store can seem to change
+        __attribute__((noinline)) void finish_ends(const Patch& given) const {
+            const Patch patch = given;
             const Finisher own = *this;
-            if (own.is_plain()) {
-                for (i64 row = 0; row < patch.rows; ++row)
-                    round_run(patch.sums + row * patch.sums_stride, patch.values + row * patch.values_stride, patch.cols);
-                return;
+            const int left = (u32)patch.cols % BITE;
+            for (i64 row = 0; row < patch.rows; ++row) own.bite(patch, row, patch.cols - left, left);
+        }
+
+        // With no activation and no beta, whose branches would outlast a small filter's products. The last bite overlaps.
+        __attribute__((noinline)) void finish_linear(const Patch& given) const {
+            const Patch patch = given;
+            Finisher own = *this;
+            own.epilogue.activation = 0, own.epilogue.beta = 0;
+            for (i64 row = 0; row < patch.rows; ++row) {
+                #pragma clang loop unroll(disable) vectorize(disable)
+                for (i64 at = 0; at < patch.cols; at += BITE) own.bite(patch, row, smaller(at, patch.cols - BITE), BITE);
             }
-            // A bias alone gets a loop of its own, free of the other steps' branches: they would outlast a small filter's products.
-            if (own.epilogue.activation == 0 && !own.epilogue.reads_out()) own.whole_bites(patch);
-            else own.whole_bites(patch);
-            const int ragged = patch.cols % BITE;
-            for (i64 row = 0; ragged && row < patch.rows; ++row) own.bite(patch, row, patch.cols - ragged, ragged);
+        }
+
+        static __attribute__((noinline)) void finish_plain(const Patch& given) {
+            const Patch patch = given;
+            for (i64 row = 0; row < patch.rows; ++row) {
+                const Sum* const sums = patch.sums + row * patch.sums_stride;
+                Out* const values = patch.values + row * patch.values_stride;
+                #pragma clang loop unroll(disable) vectorize(assume_safety)
+                for (int i = 0; i < patch.cols; ++i) values[i] = Epilogue::round(sums[i]);
+            }
+        }
+
+        TW_INLINE void finish(const Patch& patch) const {
+            if (is_plain()) return finish_plain(patch);
+            if (patch.cols >= BITE && epilogue.activation == 0 && !epilogue.reads_out()) return finish_linear(patch);
+            if (patch.cols >= BITE) finish_bites(patch);
+            if (patch.cols % BITE) finish_ends(patch);
         }
     };
+    // One of the matrices that are joined to make an input. It holds the rows of A, or columns of B, from `first` to `end`.
+    struct Part {
+        const In* start;
+        i64 stride, k_stride, first, end;
+        TW_INLINE const In* at(i64 index, i64 k) const { return start + (index - first) * stride + k * k_stride; }
+    };
+
+    template <int COUNT> struct Parts {
+        Part list[COUNT];
+        TW_INLINE const Part& of(i64 index) const {
+            int before = 0;
+            for (int i = 0; i < COUNT - 1; ++i) before += index >= list[i].end;
+            return list[before];
+        }
+        TW_INLINE const In* at(i64 index, i64 k) const { return of(index).at(index, k); }
+    };
+
     // One matrix product of the batch. Strides are in elements, from one line to the next.
     struct View {
         i64 m, n, k;
-        const In *a, *b;
+        const In* a;
+        const Parts<3>& b;
         Out* out;
-        i64 a_stride, b_stride, out_stride;
+        i64 a_stride, out_stride;
     };
 
     // The same `count` elements of each line of an operand.
@@ -314,11 +352,30 @@ namespace {
         TW_INLINE const In* read(i64 line, In*) const { return address(line); }
         TW_INLINE void prefetch(i64 line) const { prefetch_bytes(address(line), count * sizeof(In)); }
     };
+
     struct ALines : Lines {
         TW_INLINE ALines(const View& view, i64 first, int count) : Lines{view.a + first, view.a_stride, count} {}
     };
+
+    // Lines that cross from one part of B to the next are joined in a buffer.
     struct BLines : Lines {
-        TW_INLINE BLines(const View& view, i64 first, int count) : Lines{view.b + first, view.b_stride, count} {}
+        const Parts<3>& b;
+        i64 first;
+        bool crosses;
+        TW_INLINE BLines(const View& view, i64 first, int count)
+        : Lines{view.b.at(first, 0), view.b.of(first).k_stride, count}, b(view.b), first(first), crosses(first + count > b.of(first).end) {}
+        TW_INLINE const In* read(i64 line, In* buffer) const {
+            return __builtin_expect(crosses, 0) ? join(b, first, count, line, buffer) : address(line);
+        }
+        static __attribute__((noinline)) const In* join(const Parts<3>& b, i64 first, int count, i64 line, In* __restrict buffer) {
+            for (i64 at = 0, length; at < count; at += length) {
+                const In* const from = b.at(first + at, line);
+                length = smaller(count - at, b.of(first + at).end - first - at);
+                #pragma clang loop unroll(disable)
+                for (i64 i = 0; i < length; ++i) buffer[at + i] = from[i];
+            }
+            return buffer;
+        }
     };
 
     // The same `count` columns of each row of out.
@@ -484,28 +541,30 @@ namespace {
     };
     void multiply_piece(const View& view, const Finisher& finisher, i64 batch, i64 first_row, int rows, i64 first_col, int cols, Word* scratch) {
         Word *const a_panels = scratch, *const b_panels = scratch + B_START;
+        const int groups = HALVES * ceil_div(cols, B_GROUP);
+        const auto first_of = [&](int group) { return group % HALVES * view.n + first_col + group / HALVES * B_GROUP; };
+        const auto cols_of = [&](int group) -> int { return smaller(B_GROUP, cols - group / HALVES * B_GROUP); };
         for (i64 k = 0; k == 0 || k < view.k; k += DEPTH) {
             const int depth = smaller(DEPTH, view.k - k);
-            const bool is_last = k + DEPTH >= view.k;
             const ALines a_lines(view, k, depth);
-            for (int col = 0; col < cols; col += B_GROUP) {
-                const int group_cols = smaller(B_GROUP, cols - col);
-                pack_b(view, first_col + col, group_cols, k, depth, b_panels);
-                const Output output(view, first_col + col, is_last ? group_cols : 0);
-                const int next_col = col + B_GROUP < cols ? col + B_GROUP : 0;
-                const i64 next_k = next_col ? k : k + DEPTH;
-                Lookahead lookahead(view, first_col + next_col, smaller(B_GROUP, cols - next_col), next_k, smaller(DEPTH, view.k - next_k));
+            for (int group = 0; group < groups; ++group) {
+                const int group_cols = cols_of(group), next = group + 1 < groups ? group + 1 : 0;
+                const bool is_last = k + DEPTH >= view.k && group % HALVES == HALVES - 1;
+                pack_b(view, first_of(group), group_cols, k, depth, b_panels);
+                const Output output(view, first_of(group - group % HALVES), is_last ? group_cols : 0);
+                const i64 next_k = next ? k : k + DEPTH;
+                Lookahead lookahead(view, first_of(next), cols_of(next), next_k, smaller(DEPTH, view.k - next_k));
                 for (int row = 0; row < rows; row += MR) {
                     const int panel_rows = smaller(MR, rows - row);
                     // What is used only once goes to the same place each time, and stays in the cache.
-                    Word* const a_panel = a_panels + a_offset(0, 0, cols > B_GROUP ? row / MR : 0);
-                    if (col == 0) pack_a(a_lines, first_row + row, panel_rows, depth, a_panel);
+                    Word* const a_panel = a_panels + a_offset(0, 0, groups > 1 ? row / MR : 0);
+                    if (group == 0) pack_a(a_lines, first_row + row, panel_rows, depth, a_panel);
                     const auto line_of_a = [&](int i) -> const void* {
-                        if (col == 0) return a_lines.address(first_row + smaller(row + MR + i, rows - 1));
+                        if (group == 0) return a_lines.address(first_row + smaller(row + MR + i, rows - 1));
                         return a_panel + a_offset(0, 0, 1) + i * (a_offset(0, 0, 1) / A_LINES);
                     };
                     const void* const* upcoming = lookahead.list(rows - row, group_cols, line_of_a, a_panel);
-                    Sum* const sums = scratch + SUMS_START + (view.k > DEPTH ? sums_offset(0, row, col / B_GROUP) : 0);
+                    Sum* const sums = scratch + SUMS_START + (view.k > DEPTH || HALVES > 1 ? sums_offset(0, row, group) : 0);
                     Strip strip = {a_panel, b_panels, (int)ceil_div(depth, K_PACK), k ? sums : nullptr, sums, sums_offset(0, 1, 0), upcoming};
                     const bool goes_to_out = is_last && finisher.is_plain() && panel_rows == MR && group_cols % LANES == 0;
                     if (goes_to_out) {
@@ -528,9 +587,21 @@ struct Arguments {
     const In* a;
     long long a_stride;
     long long a_stride_batch;
-    const In* b;
-    long long b_stride;
-    long long b_stride_batch;
+    const In* b0;
+    long long b0_stride;
+    long long b0_stride_k;
+    long long b0_stride_batch;
+    long long b0_end;
+    const In* b1;
+    long long b1_stride;
+    long long b1_stride_k;
+    long long b1_stride_batch;
+    long long b1_end;
+    const In* b2;
+    long long b2_stride;
+    long long b2_stride_k;
+    long long b2_stride_batch;
+    long long b2_end;
     Out* out;
     long long out_stride;
     long long out_stride_batch;
@@ -554,10 +625,12 @@ struct Arguments {
         Scheduler scheduler(batches, m, n, band_cols, block, blocks);
         for (Piece piece; scheduler.next(piece);) {
             const i64 batch = piece.batch;
-            const View view = {
-                m, n, k, a + batch * a_stride_batch, b + batch * b_stride_batch, out + batch * out_stride_batch,
-                a_stride, b_stride, out_stride,
-            };
+            const Parts<3> b = {{
+                {b0 + batch * b0_stride_batch, b0_stride, b0_stride_k, 0, b0_end},
+                {b1 + batch * b1_stride_batch, b1_stride, b1_stride_k, b0_end, b1_end},
+                {b2 + batch * b2_stride_batch, b2_stride, b2_stride_k, b1_end, b2_end},
+            }};
+            const View view = {m, n, k, a + batch * a_stride_batch, b, out + batch * out_stride_batch, a_stride, out_stride};
             const int rows = smaller(piece.rows, view.m - piece.row), cols = smaller(piece.cols, view.n - piece.col);
             multiply_piece(view, finisher, batch, piece.row, rows, piece.col, cols, scratch);
         }

@@ -138,6 +138,17 @@ template <typename T, int N> TW_INLINE void store_array(void* to, const T (&valu
     *(typename Access<sizeof(T) * N>::Type*)to = bit_cast<typename Access<sizeof(T) * N>::Type>(values);
 }
 
+template <typename T> TW_INLINE void assign(T& to, const T& from) { to = from; }
+template <typename T, int N> TW_INLINE void assign(T (&to)[N], const T (&from)[N]) {
+    #pragma unroll
+    for (int i = 0; i < N; ++i) assign(to[i], from[i]);
+}
+// Brings the next entry to the front. A rolled loop can go through an array in registers this way.
+template <typename T, int N> TW_INLINE void shift_down(T (&entries)[N]) {
+    #pragma unroll
+    for (int i = 0; i + 1 < N; ++i) assign(entries[i], entries[i + 1]);
+}
+
 typedef f16 In;
 typedef f32 Sum;
 typedef f32 Real;
@@ -371,13 +382,10 @@ TW_KERNEL(256, 2) depthwise_forward_f16_f16_p7_v8(
     // The epilogue is compiled once: each pixel's sums move to the front in turn.
     #pragma unroll 1
     for (Index done = 0, point = first_point; done < POINTS && point < point_count; ++done, point += point_step) {
+        Out* const to = view.out + first_group * map_stride_group + view.out_row(point);
         Out values[VECTOR] = {};
         epilogue.apply<VECTOR>(sums[0], values, 0, 0, first_group);
-        store_array(view.out + first_group * map_stride_group + view.out_row(point), values);
-        #pragma unroll
-        for (int p = 0; p < POINTS - 1; ++p) {
-            #pragma unroll
-            for (int v = 0; v < VECTOR; ++v) sums[p][v] = sums[p + 1][v];
-        }
+        store_array(to, values);
+        shift_down(sums);
     }
 }

@@ -299,8 +299,9 @@ enum : int { SLABS = 1 };  // of 64 left rows, for each consumer
 enum : int { RIGHT = 256 };
 enum : int { CHUNK = 64, CHUNKS = 4 };  // the epilogue takes 64 by CHUNK at a time
 enum : int { VALUES = CHUNK / 2 };  // what a thread holds of a chunk
+enum : int { RESULTS = VALUES };  // and what it makes of them
 
-// Shared memory: barriers, each consumer's bias and scales, its staging slots, and the ring of stages.
+// Shared memory: barriers, each consumer's factors, its staging slots, and the ring of stages.
 enum : u32 { FULL = 0, EMPTY = 192, LANDED = 384, READY = LANDED + 16, STARTED = 408 };
 enum : u32 { FACTORS = 416, STAGING = 3072, RING = 35840 };
 enum : u32 { SLOTS = 2, SLOT_BYTES = 8192, STAGE_BYTES = 49152, B_IN_STAGE = 16384 };
@@ -395,6 +396,24 @@ TW_INLINE void add_sums(const u8* landing, Sum (&values)[VALUES]) {
     }
 }
 
+// The byte of a staging slot that holds an element of its chunk.
+TW_INLINE u32 staged_at(u32 row, u32 col) { return row * 128 + ((col / 8) ^ (row % 8)) * 16 + col % 8 * 2; }
+// Where a thread's result i is staged.
+TW_INLINE Out& staged(u8* slot, u32 thread, u32 i) { return *(Out*)(slot + (thread / 32 * 2048 + i / 2 % 2 * 1024 + thread / 4 % 8 * 128 + ((i / 4) ^ (thread / 4 % 8)) * 16 + thread % 4 * 4 + i % 2 * 2)); }
+template <typename T> TW_INLINE void stage_chunk(u8* slot, const T (&values)[RESULTS], u32 thread) {
+    #pragma unroll
+    for (u32 store = 0; store < RESULTS / 8; ++store) {
+        u32 pairs[4];
+        #pragma unroll
+        for (int j = 0; j < 4; ++j) {
+            const T low = values[store * 8 + 2 * j], high = values[store * 8 + 2 * j + 1];
+            pairs[j] = pack_bf16(low, high);
+        }
+        const u32 place = thread / 32 * 2048 + thread % 16 * 128 + ((store * 2 + thread / 16 % 2) ^ (thread % 8)) * 16;
+        store_matrices((u32)__cvta_generic_to_shared(slot) + place, pairs);
+    }
+}
+
 // A consumer's bias, fetched before its main loop. The axis that has no bias holds -0.
 struct alignas(16) Factors {
     Real left_bias[SLABS * 64], right_bias[RIGHT];
@@ -428,34 +447,18 @@ struct alignas(16) Factors {
     }
 };
 
-// The byte of a staging slot that holds an element of its chunk.
-TW_INLINE u32 staged_at(u32 row, u32 col) { return row * 128 + ((col / 8) ^ (row % 8)) * 16 + col % 8 * 2; }
-// Where a thread's value i is staged.
-TW_INLINE Out& staged(u8* slot, u32 thread, u32 i) { return *(Out*)(slot + (thread / 32 * 2048 + i / 2 % 2 * 1024 + thread / 4 % 8 * 128 + ((i / 4) ^ (thread / 4 % 8)) * 16 + thread % 4 * 4 + i % 2 * 2)); }
-template <typename T> TW_INLINE void stage_chunk(u8* slot, const T (&values)[VALUES], u32 thread) {
-    #pragma unroll
-    for (u32 store = 0; store < VALUES / 8; ++store) {
-        u32 pairs[4];
-        #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-            const T low = values[store * 8 + 2 * j], high = values[store * 8 + 2 * j + 1];
-            pairs[j] = pack_bf16(low, high);
-        }
-        const u32 place = thread / 32 * 2048 + thread % 16 * 128 + ((store * 2 + thread / 16 % 2) ^ (thread % 8)) * 16;
-        store_matrices((u32)__cvta_generic_to_shared(slot) + place, pairs);
-    }
-}
 extern __shared__ __align__(1024) u8 shared[];
 
 // The kernel's arguments, and the roles that share them.
 struct Block {
     const TensorMap& a_map; const TensorMap& a_edge_map; const TensorMap& b_map; const TensorMap& b_edge_map;
-    const TensorMap& out_map; Out* out; long long out_stride_batch; long long out_stride_row;
-    long long out_stride_col; int m; int n; int tma_out;
-    unsigned steps; unsigned prefetch_steps; unsigned stages; unsigned cluster_m;
-    unsigned landing_bytes; unsigned tiles; unsigned tiles_m; unsigned tiles_n;
-    unsigned band; long long batch_reciprocal; long long band_reciprocal; long long height_reciprocal;
-    long long last_height_reciprocal; unsigned k_origin; int a_batched; int b_batched;
+    const TensorMap& b_second_map; const TensorMap& b_third_map; const TensorMap& out_map; Out* out;
+    long long out_stride_batch; long long out_stride_row; long long out_stride_col; int m;
+    int n; int tma_out; unsigned steps; unsigned prefetch_steps;
+    unsigned stages; unsigned cluster_m; unsigned landing_bytes; unsigned tiles;
+    unsigned tiles_m; unsigned tiles_n; unsigned band; long long batch_reciprocal;
+    long long band_reciprocal; long long height_reciprocal; long long last_height_reciprocal; unsigned k_origin;
+    int a_batched; int b_batched; int b_second_col; int b_third_col;
     float alpha; float beta; int activation; int bias_is_f32;
     const void* bias; long long bias_stride_batch; int bias_stride_row; int bias_stride_col;
     const u32 base = (u32)__cvta_generic_to_shared(shared);
@@ -463,6 +466,8 @@ struct Block {
     const Cluster cluster = {cluster_m};
     const u32 split = cluster.split, splits = cluster.splits, peers = cluster.peers;
     const Scheduler scheduler = {tiles, tiles_m, tiles_n, band, batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal, cluster};
+
+    const i32 columns = n;  // of out
 
     TW_INLINE u32 steps_of(Tile) const { return steps; }
     // Steps beyond the end of k load zeros, and so does the only step of an empty k.
@@ -486,11 +491,14 @@ struct Block {
         if (warp == 4 * CONSUMERS && elect_one()) {
             Cursor cursor = {0, 1};
             for (u32 index = scheduler.first; scheduler.has(index); tile = scheduler.tile_at(index += scheduler.stride)) {
+                const u32 b_part = (tile.col >= b_second_col) + (tile.col >= b_third_col);
+                const TensorMap& b_part_map = b_part == 0 ? b_map : b_part == 1 ? b_second_map : b_third_map;
+                const i32 b_part_col = tile.col - (b_part == 0 ? 0 : b_part == 1 ? +b_second_col : +b_third_col);
                 // Rows and columns beyond an edge are not loaded: TMA fills in zeros far more slowly than it copies.
                 const u32 a_inside = max(min(m - tile.row, 128), 0);
                 const TensorMap& a_source = a_line + a_lines <= a_inside ? a_map : a_edge_map;
                 const u32 b_inside = max(min(n - tile.col, 256), 0);
-                const TensorMap& b_source = b_line + b_lines <= b_inside ? b_map : b_edge_map;
+                const TensorMap& b_source = b_line + b_lines <= b_inside ? b_part_map : b_edge_map;
                 if (index == scheduler.first) {
                     asm volatile("griddepcontrol.wait;" ::: "memory");
                     asm volatile("griddepcontrol.launch_dependents;");
@@ -504,7 +512,7 @@ struct Block {
                     barrier_expect(full, a_inside * 128 + b_inside * 128);
                     const i32 k = k_at(tile, step);
                     tma_load(stage_a, a_source, full, a_inside > a_line ? a_blocks : 0, k, tile.row + a_line, tile.batch * a_batched);
-                    tma_load(stage_b, b_source, full, b_inside > b_line ? b_blocks : 0, k, tile.col + b_line, tile.batch * b_batched);
+                    tma_load(stage_b, b_source, full, b_inside > b_line ? b_blocks : 0, k, b_part_col + b_line, tile.batch * (b_batched >> b_part & 1));
                 }
             }
             // A peer that hands back a stage faults if this block has gone.
@@ -518,11 +526,14 @@ struct Block {
     // out for it already. Blocks that will read the same panels take different steps.
     TW_INLINE void prefetch(u32 first, u32 end) const {
         const Tile tile = scheduler.tile_at(scheduler.first);
+        const u32 b_part = (tile.col >= b_second_col) + (tile.col >= b_third_col);
+        const TensorMap& b_part_map = b_part == 0 ? b_map : b_part == 1 ? b_second_map : b_third_map;
+        const i32 b_part_col = tile.col - (b_part == 0 ? 0 : b_part == 1 ? +b_second_col : +b_third_col);
         // Rows and columns beyond an edge are not loaded: TMA fills in zeros far more slowly than it copies.
         const u32 a_inside = max(min(m - tile.row, 128), 0);
         const TensorMap& a_source = a_line + a_lines <= a_inside ? a_map : a_edge_map;
         const u32 b_inside = max(min(n - tile.col, 256), 0);
-        const TensorMap& b_source = b_line + b_lines <= b_inside ? b_map : b_edge_map;
+        const TensorMap& b_source = b_line + b_lines <= b_inside ? b_part_map : b_edge_map;
         #pragma unroll 1
         for (u32 step = first + ((u32)tile.col / TILE_N >> cluster.shift_n); step < end; step += tiles_n) {
             const i32 k = k_at(tile, step);
@@ -531,7 +542,7 @@ struct Block {
         #pragma unroll 1
         for (u32 step = first + ((u32)tile.row / TILE_M >> cluster.shift_m); step < end; step += tiles_m) {
             const i32 k = k_at(tile, step);
-            if (b_inside > b_line ? b_blocks : 0) tma_prefetch(b_source, k, tile.col + b_line, tile.batch * b_batched);
+            if (b_inside > b_line ? b_blocks : 0) tma_prefetch(b_source, k, b_part_col + b_line, tile.batch * (b_batched >> b_part & 1));
         }
     }
 
@@ -558,6 +569,9 @@ struct Block {
         __syncwarp();
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     }
+
+    // With k split, the blocks share out the chunks. A consumer finishes this one, and every `splits`-th after it.
+    TW_INLINE u32 first_chunk_of(u32 consumer) const { return (split + consumer * CHUNKS * (splits - 1)) % splits; }
 
     TW_INLINE void consume() const {
         set_up();
@@ -630,7 +644,7 @@ struct Block {
                 const i32 row = row_of(chunk), col = col_of(chunk);
                 if (!by_tma) {
                     // TMA would write whole 16-byte pieces, past the end of a row.
-                    const i32 down = thread / 64, across = thread % 64, rows = across < n - col ? min(m - row, 64) : 0;
+                    const i32 down = thread / 64, across = thread % 64, rows = across < columns - col ? min(m - row, 64) : 0;
                     Out* place = out + tile.batch * out_stride_batch + (i64)(row + down) * out_stride_row + (i64)(col + across) * out_stride_col;
                     #pragma unroll 1
                     for (i32 first = down; first < rows; first += 16) {
@@ -659,12 +673,12 @@ struct Block {
             }
 
             u32 first_chunk = 0;
-            // With k split, the blocks share out the chunks. Each gets the others' sums where its stages were.
+            // A block that splits k gets the others' sums where its stages were.
             u32 landing = RING + consumer * landing_bytes + thread * 16;
             if (splits > 1) {
                 const u32 first_rank = cluster.place_m + cluster.place_n * cluster.m, landed = base + LANDED + 8 * consumer;
                 if (lane < splits) barrier_arrive(in_block(base + READY, first_rank + lane * peers));
-                first_chunk = (split + consumer * CHUNKS * (splits - 1)) % splits;
+                first_chunk = first_chunk_of(consumer);
                 if (storer) barrier_expect(landed, (CHUNKS + splits - 1 - first_chunk) / splits * (splits - 1) * CHUNK_BYTES);
                 barrier_wait(base + READY, 0);
                 scatter_sums(sums, base + landing, landed, first_chunk, first_rank, peers);
@@ -674,7 +688,7 @@ struct Block {
             for (u32 chunk = first_chunk; chunk < CHUNKS; chunk += splits) {
                 if (epilogue.reads_out()) {
                     const i32 row = row_of(chunk), col = col_of(chunk);
-                    const i32 down = thread / 64, across = thread % 64, rows = across < n - col ? min(m - row, 64) : 0;
+                    const i32 down = thread / 64, across = thread % 64, rows = across < columns - col ? min(m - row, 64) : 0;
                     Out* place = out + tile.batch * out_stride_batch + (i64)(row + down) * out_stride_row + (i64)(col + across) * out_stride_col;
                     #pragma unroll 1
                     for (i32 first = down; first < rows; first += 16) {
@@ -713,32 +727,35 @@ struct Block {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_128x256x64_c2r1s2(
+extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_128x256x64_c2r1d4s2(
     const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap a_edge_map, const __grid_constant__ TensorMap b_map,
-    const __grid_constant__ TensorMap b_edge_map, const __grid_constant__ TensorMap out_map, Out* out,
-    long long out_stride_batch, long long out_stride_row, long long out_stride_col,
-    int m, int n, int tma_out,
-    unsigned steps, unsigned prefetch_steps, unsigned stages,
-    unsigned cluster_m, unsigned landing_bytes, unsigned tiles,
-    unsigned tiles_m, unsigned tiles_n, unsigned band,
-    long long batch_reciprocal, long long band_reciprocal, long long height_reciprocal,
-    long long last_height_reciprocal, unsigned k_origin, int a_batched,
-    int b_batched, float alpha, float beta,
-    int activation, int bias_is_f32, const void* bias,
-    long long bias_stride_batch, int bias_stride_row, int bias_stride_col
+    const __grid_constant__ TensorMap b_edge_map, const __grid_constant__ TensorMap b_second_map, const __grid_constant__ TensorMap b_third_map,
+    const __grid_constant__ TensorMap out_map, Out* out, long long out_stride_batch,
+    long long out_stride_row, long long out_stride_col, int m,
+    int n, int tma_out, unsigned steps,
+    unsigned prefetch_steps, unsigned stages, unsigned cluster_m,
+    unsigned landing_bytes, unsigned tiles, unsigned tiles_m,
+    unsigned tiles_n, unsigned band, long long batch_reciprocal,
+    long long band_reciprocal, long long height_reciprocal, long long last_height_reciprocal,
+    unsigned k_origin, int a_batched, int b_batched,
+    int b_second_col, int b_third_col, float alpha,
+    float beta, int activation, int bias_is_f32,
+    const void* bias, long long bias_stride_batch, int bias_stride_row,
+    int bias_stride_col
 ) {
     if (threadIdx.x == 128 * CONSUMERS) {
         prefetch_map(a_map);
         prefetch_map(b_map);
         if (m % 128 != 0) prefetch_map(a_edge_map);
         if (n % 256 != 0) prefetch_map(b_edge_map);
+        if (b_second_col < n) prefetch_map(b_second_map), prefetch_map(b_third_map);
     }
     const Block block = {
-        a_map, a_edge_map, b_map, b_edge_map, out_map, out, out_stride_batch, out_stride_row,
-        out_stride_col, m, n, tma_out, steps, prefetch_steps, stages, cluster_m,
-        landing_bytes, tiles, tiles_m, tiles_n, band, batch_reciprocal, band_reciprocal, height_reciprocal,
-        last_height_reciprocal, k_origin, a_batched, b_batched, alpha, beta, activation, bias_is_f32,
-        bias, bias_stride_batch, bias_stride_row, bias_stride_col,
+        a_map, a_edge_map, b_map, b_edge_map, b_second_map, b_third_map, out_map, out,
+        out_stride_batch, out_stride_row, out_stride_col, m, n, tma_out, steps, prefetch_steps,
+        stages, cluster_m, landing_bytes, tiles, tiles_m, tiles_n, band, batch_reciprocal,
+        band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin, a_batched, b_batched, b_second_col, b_third_col,
+        alpha, beta, activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
     };
     if (block.warp >= 4 * CONSUMERS) block.produce();
     else block.consume();
