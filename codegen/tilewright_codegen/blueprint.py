@@ -36,8 +36,6 @@ class Blueprint:
 
 def derive(request: Request) -> Blueprint:
     """Raises `Impossible`."""
-    if request.form and not getattr(find_family(request.family), "serves_formulas", False):
-        raise Impossible("the family lacks formulas", f"{request.family} takes no epilogue")
     if request.weight:
         _check_weight(request)
     return Blueprint(request, lowering_of(request.op).derive(request, find_family(request.family)))

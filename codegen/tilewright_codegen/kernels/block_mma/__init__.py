@@ -23,7 +23,6 @@ def _sizes(meaning: str, example: str) -> dict[str, Any]:
 
 
 class BlockMma:
-    serves_formulas = True
     weight_operations = ("gemm", "grouped_gemm", "experts")
     grouped_forms = ("rows", "weights")
     required_keys = ("m", "n", "k")

@@ -31,7 +31,6 @@ _WEIGHTED: Mapping[str, Callable[[Request, str], Design]] = {
 
 
 class CpuPacked:
-    serves_formulas = True
     weight_operations = ("gemm", "grouped_gemm", "experts")
     required_keys = ("m", "n", "k")
     grouped_forms = ("rows", "weights")

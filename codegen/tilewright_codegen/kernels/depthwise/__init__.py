@@ -17,7 +17,6 @@ _DEFAULT_POINTS = {"cuda": (7, 9), "hip": (4, 5)}
 
 
 class Depthwise:
-    serves_formulas = True
     required_keys = ()
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "points": integer_key("Pixels that a thread computes; for backward-weight without strips, taps.", maximum=16),

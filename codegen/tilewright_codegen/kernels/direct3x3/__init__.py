@@ -9,7 +9,6 @@ from .tile import derive_tile
 
 
 class Direct3x3:
-    serves_formulas = True
     required_keys = ()
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "filters_per_wave": integer_key("Output channels that a wave computes. Default: 2.", 1, 8),

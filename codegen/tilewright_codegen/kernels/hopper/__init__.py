@@ -13,7 +13,6 @@ def _flag(description: str) -> dict[str, Any]:
 
 
 class Hopper:
-    serves_formulas = True
     grouped_forms = ("rows", "weights")
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
