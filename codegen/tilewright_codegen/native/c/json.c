@@ -23,7 +23,7 @@ static void write_member(Writer* json, const char* key, int64_t value) {
 
 static void write_json_real(Writer* json, double value) {
     if (isfinite(value)) write_real(json, value);
-    else write_text(json, isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
+    else write_text(json, isnan(value) ? "\"nan\"" : value < 0 ? "\"-inf\"" : "\"inf\"");
 }
 
 static void write_tensor_map(Writer* json, const TensorMap* map) {
