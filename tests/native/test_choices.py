@@ -60,6 +60,7 @@ def test_a_released_library_of_several_targets_is_read_alike(root, script, link_
         "m=8 n=8 k=8 parts=4\N{MULTIPLICATION SIGN}4 alpha=.5e1 beta=-0",
         "m=8 n=8 k=8 epilogue=\N{LEFT DOUBLE QUOTATION MARK}+relu( acc, )\N{RIGHT DOUBLE QUOTATION MARK}",
         'm=8 n=8 k=8 epilogue="(where(0.0<gate<=1_6.,-(up),v)*5e-1)+w" operands="w:row, v:scalar:-inf,"',
+        "m=8 n=8 k=8 operands=w:row, v:scalar, epilogue=\u2018where(0 < gate <= 16, -up, v) * .5 + w\u2019",
         'm=8 n=8 k=8 epilogue="where((0<gate)<=16,-up,v)*.5+w" operands=w:row,v:scalar',
         'm=8 n=8 k=8 epilogue="where(0<gate<=016,-up,v)*.5+w" operands=w:row,v:scalar',
         *(f"m=8 n=8 k=8 epilogue={'-' * depth}acc" for depth in (32, 33)),

@@ -15,7 +15,9 @@ static char plain_character(const unsigned char* at, int* length) {
         *length == 2 ? (at[0] & 31) << 6 | (at[1] & 63) : (at[0] & 15) << 12 | (at[1] & 63) << 6 | (at[2] & 63);
     switch (code) {
     case 0xd7: return 'x';
+    case 0x2018:
     case 0x201c: return OPENING_QUOTE;
+    case 0x2019:
     case 0x201d: return CLOSING_QUOTE;
     case 0x85:
     case 0xa0:
@@ -60,6 +62,17 @@ static char* cut_at(char* at, char separator) {
     return end ? cut(end) : at + strlen(at);
 }
 
+// A space may follow the comma between two operands.
+static char* end_of_bare_value(char* text) {
+    for (char* end = text;;) {
+        while (*end && !is_space(*end)) ++end;
+        char *name = (char*)past_spaces(end), *colon = name;
+        while (is_word(*colon)) ++colon;
+        if (end == text || end[-1] != ',' || colon == name || *colon != ':') return end;
+        end = colon;
+    }
+}
+
 // Cuts out the value that starts at `*at`, and moves past it.
 static char* cut_value(char** at) {
     char *text = *at, *end = NULL;
@@ -70,7 +83,7 @@ static char* cut_value(char** at) {
         *at += **at == ',' || **at == ';';
         return text + 1;
     }
-    *at = cut_word(text);
+    *at = cut(end_of_bare_value(text));
     for (end = text + strlen(text); end > text && (end[-1] == ',' || end[-1] == ';');) *--end = 0;
     return text;
 }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilewright import GemmProblem
-from tilewright.dtypes import ARRAY_NAMES
+from tilewright.dtypes import ARRAY_NAMES, numpy_dtype
 from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Array
@@ -22,8 +22,9 @@ def _numpy_arrays(problem: GemmProblem, addresses: Mapping[str, int]) -> dict[st
 
 def _numpy_call(problem: GemmProblem, arrays: Mapping[str, Array]) -> NamedCall:
     """The bare product. BLAS has no narrow types, so those are timed in f32."""
-    a, b, out = (arrays[name].astype(np.float32, copy=False) for name in ("a", "b", "out"))
-    return "numpy.matmul" if problem.dtype == "f32" else "numpy.matmul in f32", lambda: np.matmul(a, b, out=out)
+    dtype = "f64" if problem.dtype == "f64" else "f32"
+    a, b, out = (arrays[name].astype(numpy_dtype(dtype), copy=False) for name in ("a", "b", "out"))
+    return "numpy.matmul" if problem.dtype == dtype else "numpy.matmul in f32", lambda: np.matmul(a, b, out=out)
 
 
 def _torch_axes(problem: GemmProblem, name: str) -> Axes:
