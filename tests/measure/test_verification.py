@@ -97,6 +97,7 @@ def test_a_fault_that_the_emulator_reports_fails_only_its_instance(tmp_path, run
     (folder / path).write_bytes(without_barriers)
     manifest["files"][path] |= {"sha256": hashlib.sha256(without_barriers).hexdigest(), "bytes": len(without_barriers)}
     (folder / "manifest.json").write_text(json.dumps(manifest))
+    run_cli("seal", folder)
     result = run_cli("verify", "--library", folder, "--emulate", "--every", 9, "--json")
     assert (result.returncode, [report["correct"] for report in json.loads(result.stdout)]) == (1, [False, True])
 
