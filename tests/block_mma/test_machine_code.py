@@ -7,7 +7,9 @@ import re
 import pytest
 
 import tilewright_codegen
+from tilewright_codegen.blueprint import derive
 from tilewright_codegen.compile import compile_source
+from tilewright_codegen.contract import Request
 from tilewright_codegen.inspect.main_loop import find_main_loop
 from tilewright_codegen.targets import all_targets, find_target
 from tilewright_codegen.targets.atoms import target_atoms
@@ -135,3 +137,10 @@ def test_the_page_maps_each_migraphx_index_to_its_instances(root, shared):
         assert all(tile[key] == int(row[key]) for key in ("threads", "m", "n", "k", "k_pack_a", "k_pack_b"))
         assert tile["atoms_per_wave"] == f"{row['atoms_per_wave_m']}x{row['atoms_per_wave_n']}"
     assert not instances
+
+
+def test_a_deep_convolution_does_not_spill_on_a_small_register_file():
+    tile = {"m": 64, "n": 64, "k": 64, "index_bits": 32}
+    kind = "conv", "block_mma", "f16", "f16", "nhwc", "default"
+    _, resources = compiled(derive(Request(find_target("gfx1102"), *kind, tile, "backward_data", repack=True)))
+    assert resources.spill_bytes == resources.scratch_bytes == 0

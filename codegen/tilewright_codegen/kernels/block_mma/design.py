@@ -137,6 +137,8 @@ class BlockDesign:
         a, b = self.tiling.a, self.tiling.b
         if a.atom.kind == "wmma":
             fitting = 1 + max(0, self.tiling.register_limit - self.tiling.registers) // self.tiling.slice_registers
+            if not self.view.is_strided and self.request.target.simd_waves(self.tiling.register_limit) <= 4:
+                fitting = min(fitting, 2)  # with the smaller register file, the compiler spills a convolution's places
             return max(count for count in range(1, fitting + 1) if a.slices % count == 0)
         if a.atom.kind != "fma":
             return a.slices
