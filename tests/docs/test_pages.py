@@ -56,11 +56,26 @@ def test_every_whole_spec_in_the_manual_gives_instances(tmp_path):
         assert check(tmp_path / "spec.yaml").instances, text
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
+def links(page):
+    """The file and the anchor of each link within the project."""
     prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text())
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
+    return [(page.parent / file if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    assert [file for file, _ in links(page) if not file.exists()] == []
+    assert [(file.name, anchor) for file, anchor in links(page) if anchor and anchor not in anchors(file)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) - {file for file, _ in links(PAGES[0])} == set()
 
 
 @pytest.mark.parametrize("family", family_names())
