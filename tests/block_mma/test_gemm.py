@@ -5,8 +5,8 @@ import pytest
 
 import tilewright
 from tilewright.dtypes import numpy_dtype
-from tilewright_codegen.kernels.block_mma import scheduler
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
+from tilewright_codegen.support import scheduler
 
 
 def integers(shape, dtype, seed=0):

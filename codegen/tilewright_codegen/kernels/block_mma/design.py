@@ -11,6 +11,7 @@ from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...recipe import Argument, Kernel, Signature, Solution, where
 from ...source import render
+from ...support.scheduler import DenseScheduler, Scheduler, StripScheduler
 from .cost import cost_model
 from .dense import DenseView
 from .grouped import GroupedView
@@ -19,7 +20,6 @@ from .indices import kernel_indices
 from .launches import Launcher
 from .pipeline_rules import check_request
 from .product import BlockView
-from .scheduler import DenseScheduler, Scheduler, StripScheduler
 from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
 from .weighted import weighted_view
 

@@ -29,9 +29,9 @@ from ...recipe import (
     where,
 )
 from ...support import reduce_launch, scale_launch
+from ...support.scheduler import Scheduler
 from .cost import CostModel
 from .product import BlockProduct
-from .scheduler import Scheduler
 from .shuffle import SUM_BYTES
 from .tiling import Tiling
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from ...recipe import Argument, Parameter, Rule, Value, ceil_div, maximum, minimum
-from ...source import Fragment
-from ...support.groups import STRIPS
-from ...targets import Target
-from .product import BlockProduct
+from ..recipe import Argument, Parameter, Rule, Value, ceil_div, maximum, minimum
+from ..source import Fragment
+from ..targets import Target
+from .groups import STRIPS, Strips
 
 GRID_WIDTH = 2**21  # HIP wants blocks times threads under 2^32 along each axis, so larger grids fold into y
 _BAND = Parameter("block_order", 8, (1, 4, 8, 16))
@@ -24,6 +23,16 @@ class Schedule:
     @property
     def grid(self) -> tuple[Value, Value, Value]:
         return minimum(self.blocks, GRID_WIDTH), ceil_div(self.blocks, GRID_WIDTH), 1
+
+
+class Scheduled(Protocol):
+    """What a scheduler reads of a family's product."""
+
+    @property
+    def batch(self) -> Value: ...
+
+    @property
+    def strips(self) -> Strips | None: ...
 
 
 class Scheduler(Protocol):
@@ -45,7 +54,7 @@ class Scheduler(Protocol):
     def first_row(self) -> str:
         """The C++ for where `work` starts."""
 
-    def schedule(self, product: BlockProduct, tiles_m: Value, tiles_n: Value, splits: Value) -> Schedule: ...
+    def schedule(self, product: Scheduled, tiles_m: Value, tiles_n: Value, splits: Value) -> Schedule: ...
 
 
 @dataclass(frozen=True)
@@ -61,9 +70,9 @@ class DenseScheduler:
 
     @property
     def definition(self) -> Fragment:
-        return Fragment("block_mma/scheduler.j2", {"dies": self.target.dies, "grid_width": GRID_WIDTH})
+        return Fragment("support/scheduler.j2", {"dies": self.target.dies, "grid_width": GRID_WIDTH})
 
-    def schedule(self, product: BlockProduct, tiles_m: Value, tiles_n: Value, splits: Value) -> Schedule:
+    def schedule(self, product: Scheduled, tiles_m: Value, tiles_n: Value, splits: Value) -> Schedule:
         blocks, band = tiles_m * tiles_n * product.batch * splits, minimum(_BAND.term, maximum(tiles_m, 1))
         counts = {"blocks": blocks, "tiles_m": tiles_m, "tiles_n": tiles_n, "band": band, "splits": splits}
         return Schedule(blocks, blocks, tuple(Argument(name, "u32", count) for name, count in counts.items()))
@@ -82,9 +91,9 @@ class StripScheduler:
     @property
     def definition(self) -> Fragment:
         machine = {"dies": self.target.dies, "dependent_launch": self.target.dependent_launch}
-        return Fragment("block_mma/strip_scheduler.j2", {"strips": STRIPS, "grid_width": GRID_WIDTH, **machine})
+        return Fragment("support/strip_scheduler.j2", {"strips": STRIPS, "grid_width": GRID_WIDTH, **machine})
 
-    def schedule(self, product: BlockProduct, tiles_m: Value, tiles_n: Value, splits: Value) -> Schedule:
+    def schedule(self, product: Scheduled, tiles_m: Value, tiles_n: Value, splits: Value) -> Schedule:
         strips = product.strips
         assert strips
         arguments = *strips.arguments, Argument("tiles_n", "u32", tiles_n)
