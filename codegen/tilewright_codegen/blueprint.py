@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tilewright.dtypes import DTYPES
+from tilewright.dtypes import DTYPES, TF32
 from tilewright.weights import CODES, WIDENED_TYPES
 
 from .contract import Design, Impossible, Request, TileValue
@@ -31,6 +31,9 @@ class Blueprint:
         if self.request.weight:  # a runtime that knows no weights gives this field as 0, and must be refused
             rule = Rule(field("weight") == [*CODES].index(self.request.weight) + 1, "it reads a quantised weight")
             solution = replace(solution, rules=(rule, *solution.rules))
+        if self.request.precision == TF32:
+            rule = Rule(field("tf32") == 1, "it rounds its inputs, which needs precision=tf32")
+            solution = replace(solution, rules=(rule, *solution.rules))
         return static_solution(solution, self.request.static) if self.request.static else solution
 
 
@@ -38,7 +41,18 @@ def derive(request: Request) -> Blueprint:
     """Raises `Impossible`."""
     if request.weight:
         _check_weight(request)
+    if request.precision == TF32:
+        _check_tf32(request)
     return Blueprint(request, lowering_of(request.op).derive(request, find_family(request.family)))
+
+
+def _check_tf32(request: Request) -> None:
+    if request.dtype != "f32" or request.weight:
+        raise Impossible("no TF32 for the type", "precision: tf32 is for dense matrices of f32")
+    if TF32 not in getattr(find_family(request.family), "precisions", ()):
+        raise Impossible("the family lacks TF32", f"{request.family} has no TF32 kernels; block_mma has")
+    if TF32 not in request.target.peak:
+        raise Impossible("the target lacks TF32", f"{request.target.name} has no TF32 instructions")
 
 
 def _check_weight(request: Request) -> None:

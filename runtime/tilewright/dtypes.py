@@ -64,6 +64,8 @@ DTYPES = {
 ITEMSIZE = {name: each.size for name, each in DTYPES.items()}
 ARRAY_NAMES = {name: each.array_name for name, each in DTYPES.items()}
 OUTPUTS = {name: each.outputs for name, each in DTYPES.items() if each.outputs}
+#: How exactly an f32 operation must multiply, the default first. `tf32` lets it round its inputs to 11 bits.
+IEEE, TF32 = PRECISIONS = ("ieee", "tf32")
 
 SPELLINGS = {
     spelling: name

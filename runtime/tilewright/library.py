@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from .caching import remember
@@ -180,6 +181,7 @@ class Library:
         scale_a: Any = None,
         scale_b: Any = None,
         out_dtype: Any = None,
+        precision: str | None = None,
         instance: str | Instance | None = None,
         target: str | None = None,
         stream: Any = None,
@@ -190,11 +192,12 @@ class Library:
 
         An `epilogue`, a formula over `operands`, takes the activation's place. `b` may be a tuple, joined along n.
         It may also be what `import_weight` gives, or a tuple of such weights.
+        `precision="tf32"` lets a GPU round f32 inputs to TF32, as it does in every operation.
         """
         options, arrays = gemm_call(
             a, b, alpha, beta, bias, scale_a, scale_b, operands, epilogue, gating, activation, out_dtype
         )
-        settings = instance, target, deterministic, batch_invariant, selection_key()
+        settings = precision, instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def grouped_gemm(
@@ -212,6 +215,7 @@ class Library:
         operands: Mapping[str, Any] | None = None,
         gating: str | None = None,
         out_dtype: Any = None,
+        precision: str | None = None,
         instance: str | Instance | None = None,
         target: str | None = None,
         stream: Any = None,
@@ -225,7 +229,7 @@ class Library:
         options, arrays = grouped_call(
             (a, b, offsets), alpha, beta, bias, operands, epilogue, gating, activation, out_dtype
         )
-        settings = instance, target, deterministic, batch_invariant, selection_key()
+        settings = precision, instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def experts(
@@ -243,6 +247,7 @@ class Library:
         operands: Mapping[str, Any] | None = None,
         gating: str | None = None,
         out_dtype: Any = None,
+        precision: str | None = None,
         instance: str | Instance | None = None,
         target: str | None = None,
         stream: Any = None,
@@ -255,7 +260,7 @@ class Library:
         """
         inputs = x, ids, weights, gate_up, down
         options, arrays = experts_call(inputs, bias, down_bias, operands, epilogue, gating, out_dtype)
-        settings = instance, target, deterministic, batch_invariant, selection_key()
+        settings = precision, instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def import_weight(self, format: str, /, *, group: int | None = None, **tensors: Any) -> Weight:
@@ -316,6 +321,7 @@ class Library:
         operands: Mapping[str, Any] | None = None,
         out: Any = None,
         out_dtype: Any = None,
+        precision: str | None = None,
         instance: str | Instance | None = None,
         target: str | None = None,
         stream: Any = None,
@@ -326,14 +332,16 @@ class Library:
             raise ArgumentTypeError(f"a convolution takes no {', '.join(unknown)}")
         rest = *hashable(window), layout, hashable(shape), activation, out_dtype, None
         options, arrays = conv_call(direction, inputs, bias, operands, epilogue, rest)
-        settings = instance, target, deterministic, False, selection_key()
+        settings = precision, instance, target, deterministic, False, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def _resolve(
         self, options: CallOptions, operands: Mapping[str, Operand], place: Place, settings: tuple[Any, ...]
     ) -> tuple[Binding, Executable | None]:
-        binding = options.bind(operands)
-        return binding, None if 0 in binding.out.shape else self.executable(binding.problem, place, *settings[:-1])
+        binding, (precision, *demands, _) = options.bind(operands), settings
+        if precision is not None:
+            binding = replace(binding, problem=binding.problem.replace(precision=precision))
+        return binding, None if 0 in binding.out.shape else self.executable(binding.problem, place, *demands)
 
     def executable(
         self,

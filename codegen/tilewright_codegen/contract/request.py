@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.dtypes import IEEE, TF32
 from tilewright.epilogue import Form
 from tilewright.problems import Problem
 
@@ -33,6 +34,13 @@ class Request:
     weight: str = ""
     #: Whether a grouped product should read the rows of A through an index. A design that does has a true `gathers`.
     gathers: bool = False
+    #: With `tf32`, the kernel multiplies f32 inputs as that. A family that can has the attribute `precisions`.
+    precision: str = IEEE
+
+    @property
+    def arithmetic(self) -> str:
+        """What its products are worked out in: the name of a matrix instruction's type, and of a peak rate."""
+        return TF32 if self.precision == TF32 else self.dtype
 
 
 class Impossible(Exception):

@@ -33,6 +33,7 @@ def layout_panels(instance: Instance) -> list[list[Panel]]:
         instance.direction,
         instance.repack,
         weight=instance.weight or "",
+        precision=instance.precision,
     )
     design = derive(request).design
     if not isinstance(design, BlockDesign):

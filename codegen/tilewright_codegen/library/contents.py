@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tilewright import manifest
+from tilewright.dtypes import IEEE
 from tilewright.ops import OPERATIONS
 from tilewright.select.catalog import Query, Site
 
@@ -115,6 +116,7 @@ class Contents:
             "resources": resources,
             **({"epilogue": form.text, "operands": list(form.kinds), "gating": form.gating} if form else {}),
             **({"weight": request.weight} if request.weight else {}),
+            **({"precision": request.precision} if request.precision != IEEE else {}),
         }
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tilewright import manifest
-from tilewright.dtypes import ITEMSIZE, OUTPUTS
+from tilewright.dtypes import ITEMSIZE, OUTPUTS, PRECISIONS
 from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.manifest.expressions import OPERATORS
 from tilewright.ops import OPERATIONS
@@ -88,6 +88,7 @@ def _instance() -> Schema:
             "operands": _list({"enum": list(OPERAND_KINDS)}),
             "gating": {"enum": [*GATINGS, None]},
             "weight": {"enum": list(CODES), "description": "The type of codes, if its B is a quantised weight."},
+            "precision": {"enum": list(PRECISIONS), "description": "With tf32, it rounds its inputs to that."},
         },
     )
 

@@ -14,12 +14,12 @@ from ..ops.native import NativeSide
 
 SHARED_KEYS = (
     *("dtype", "out_dtype", "bias", "bias_dtype", "activation", "epilogue", "operands", "count"),
-    *("weight", "group", "zeros", "act_order"),
+    *("weight", "group", "zeros", "act_order", "precision"),
 )
 SHARED_FIELDS = (
     *("units", "shared_limit", "deterministic", "batch_invariant", "alpha", "beta"),
     *("activation", "outer_activation", "bias_kind", "bias_is_input", "long_sums"),
-    *("weight", "group_shift", "group_size", "zeros", "act_order"),
+    *("weight", "group_shift", "group_size", "zeros", "act_order", "tf32"),
 )
 #: Each of a formula's operands has these fields, and then a stride for each of six axes.
 OPERAND_FIELDS = ("type", "value", "align")

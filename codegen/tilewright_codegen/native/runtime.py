@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from importlib import resources
 
 from tilewright.checks import F32_OVERFLOW
-from tilewright.dtypes import DTYPES, SPELLINGS
+from tilewright.dtypes import DTYPES, PRECISIONS, SPELLINGS
 from tilewright.epilogue import ACTIVATIONS, FUNCTIONS, GATINGS
 from tilewright.epilogue.form import SHARED_FORMS
 from tilewright.epilogue.parser import LONGEST_FORMULA, MOST_LEVELS, MOST_OPERANDS
@@ -106,6 +106,7 @@ def _constants(operations: Iterable[NativeOperation]) -> Iterator[str]:
     yield _enumeration("OPERAND", (*OPERAND_FIELDS, "strides"))
     yield _words("ACTIVATIONS", ACTIVATIONS)
     yield _words("GATINGS", GATINGS)
+    yield _words("PRECISIONS", PRECISIONS)
     yield _words("SHARED_FORMS", map(str, SHARED_FORMS.values()))
     yield _words("FUNCTION_NAMES", FUNCTIONS)
     arities = (str(len(each.parameters)) for each in FUNCTIONS.values())

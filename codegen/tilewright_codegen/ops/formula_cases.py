@@ -43,7 +43,7 @@ def formula_sketches(instance: Instance, sketches: Sequence[Sketch], ragged: Wis
 
 def make_problem(kind: Any, keys: Mapping[str, Any], instance: Instance) -> Problem:
     """A problem of the class `kind`. Beside its own keys, `keys` holds the knobs of `formula_sketches`."""
-    keys = dict(keys)
+    keys = {"precision": instance.precision, **keys}
     if keys.keys() & {"alpha"} - set(kind.scalars):
         raise ArgumentError(f"a {kind.op} has no alpha")
     if not instance.epilogue:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.dtypes import type_pair
+from tilewright.dtypes import IEEE, type_pair
 from tilewright.ops import OPERATIONS
 
 from ..blueprint import Blueprint
@@ -87,7 +87,8 @@ def _add_row(expansion: Expansion, requests: Iterator[Request]) -> list[tuple[Re
 def _requests(spec: Spec, row: Row, targets: Sequence[Target]) -> Iterator[Request]:
     keys = [key for key in find_family(spec.family).tile_keys if key in row.sweeps]
     axes = spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks, spec.forms, spec.weights
-    for target, dtypes, layout, specialization, direction, repack, form, weight in itertools.product(targets, *axes):
+    for target, precision, *point in itertools.product(targets, spec.precisions, *axes):
+        dtypes, layout, specialization, direction, repack, form, weight = point
         if form and form.shared_name == "plain" and direction in OPERATIONS[spec.op].activated_directions:
             form = None
         for values in itertools.product(*(row.sweeps[key] for key in keys)):
@@ -104,6 +105,7 @@ def _requests(spec: Spec, row: Row, targets: Sequence[Target]) -> Iterator[Reque
                 repack,
                 form=form,
                 weight=weight,
+                precision=precision,
             )
 
 
@@ -131,6 +133,7 @@ def instance_name(request: Request) -> str:
         "x".join(str(tile[key]) for key in sizes),
         *(f"{key}={tile[key]}".lower() for key in pinned),
         "repack" if request.repack else "",
+        f"precision={request.precision}" if request.precision != IEEE else "",
         f"weight={request.weight}" if request.weight else "",
         f"epilogue={form_tag(request.form)}" if request.form else "",
         f"static={digest(str(request.static))[:10]}" if request.static else "",

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tilewright.dtypes import type_pair
+from tilewright.dtypes import IEEE, PRECISIONS, type_pair
 from tilewright.epilogue import GATINGS, Form, parse_formula
 from tilewright.errors import Error
 from tilewright.ops import OPERATIONS, Operation
@@ -53,6 +53,7 @@ class Spec:
     rows: tuple[Row, ...]
     forms: tuple[Form | None, ...] = (None,)
     weights: tuple[str, ...] = ("",)
+    precisions: tuple[str, ...] = (IEEE,)
 
 
 def shipped_folder() -> Path:
@@ -105,7 +106,7 @@ def _refuse_runaway_sweep(documents: Iterable[Fields], mistakes: list[Mistake]) 
         targets = _as_list(document.get("targets"))
         axes = (
             _as_list(document.get(key))
-            for key in ("dtypes", "layouts", "specializations", "directions", "epilogues", "weights")
+            for key in ("dtypes", "layouts", "specializations", "directions", "epilogues", "weights", "precision")
         )
         named = sum(_TARGETS_IN_A_GROUP if name in GROUPS else 1 for name in targets)
         repeats = (_TARGETS_IN_ALL if "all" in targets else named) * math.prod(map(len, axes))
@@ -141,11 +142,11 @@ class _SpecReader:
         directions = self._axis("directions", _one_of(f"{op} direction", operation.directions), operation.directions[0])
         forms = self._axis("epilogues", _form, operation.usual_formula)
         weights = self._axis("weights", lambda name: "" if name == "none" else code_name(name), "none")
-        if family not in family_names() or not all(
-            (targets, dtypes, layouts, specializations, directions, forms, weights)
-        ):
+        precisions = self._axis("precision", _one_of("precision", PRECISIONS), IEEE)
+        axes = targets, dtypes, layouts, specializations, directions
+        if family not in family_names() or not all((*axes, forms, weights, precisions)):
             return None
-        return Spec(op, family, targets, dtypes, layouts, specializations, directions, self._rows(), forms, weights)
+        return Spec(op, family, *axes, self._rows(), forms, weights, precisions)
 
     def _entries(self, key: str) -> list[tuple[SourceLine, Any]]:
         """The values under a key that the schema has accepted."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tilewright.dtypes import OUTPUTS
+from tilewright.dtypes import OUTPUTS, PRECISIONS
 from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.ops import OPERATIONS
 from tilewright.weights import CODES
@@ -87,6 +87,7 @@ def _spec_keys() -> dict[str, Any]:
         "kernel": {"enum": list(family_names()), "description": "The kernel family."},
         "targets": _sweep(_name("Machines or groups; `not NAME` takes some out. Default: native.", targets)),
         "dtypes": _sweep(dtype),
+        "precision": _sweep(_name("With tf32, f32 inputs are rounded to that. Default: ieee.", PRECISIONS)),
         "layouts": _sweep(_name("Default: rrr; nchw for conv, and cc for experts.", layouts)),
         "specializations": _sweep(
             _name("The sizes that an instance takes. Default: default, if there is a choice.", specializations)

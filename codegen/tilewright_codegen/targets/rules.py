@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args, get_origin, get_type_hints
 
-from tilewright.dtypes import OUTPUTS
+from tilewright.dtypes import OUTPUTS, TF32
 
 from .atoms import all_atoms
 from .target import CHOICES, GROUPS, Target
@@ -87,7 +87,7 @@ def _check_peak(rates: Mapping[str, Any]) -> None:
     for dtype, rate in rates.items():
         if dtype in FILE_KEYS:
             raise Fault(f"{dtype} stands under [peak], which makes it part of that table. Move it above.", dtype)
-        if dtype not in OUTPUTS:
+        if dtype not in (*OUTPUTS, TF32):
             raise Fault(f"[peak] has the unknown type {dtype!r:.60}. {_suggestion(dtype, OUTPUTS)}", dtype)
         if not _is_rate(rate):
             raise Fault(f"{dtype} has {rate!r:.60}, where it needs operations a second, such as 50e12.", dtype)

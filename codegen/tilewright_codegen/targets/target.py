@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from tilewright.dtypes import TF32
 from tilewright.select.sites import target_name
 
 CHOICES = ("native", "all", "cpu")  # names that stand for no one file
@@ -20,7 +21,7 @@ class Target:
     kind: Literal["cpu", "cuda", "hip"]
     model: str  # the product whose counts and rates these are
     units: int
-    peak: Mapping[str, float] = field(hash=False)  # operations a second, for each input type
+    peak: Mapping[str, float] = field(hash=False)  # operations a second, for each input type, and for TF32
     bandwidth: float  # bytes a second, to main memory
     l2_bytes: int  # for a unit on a CPU; for all dies together on a GPU
     l3_bytes: int = 0
@@ -64,7 +65,7 @@ class Target:
     @property
     def dtypes(self) -> tuple[str, ...]:
         """The input types that this target has."""
-        return tuple(self.peak)
+        return tuple(name for name in self.peak if name != TF32)
 
     @property
     def lineage(self) -> tuple[str, ...]:

@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.dtypes import TF32
 from tilewright.problems import ACTIVATIONS, Operand
 
 from . import element_types, shell
 from .calls import Call, MalformedError, Source, UnsupportedError
-from .element_types import bias_type, operand_types, read_type
+from .element_types import allowed_precision, bias_type, operand_types, read_type
 from .fields import Fields, names, plain
 
 # A script may hold the program in a variable; then the flags show which it is.
@@ -77,7 +78,7 @@ _HOW_IT_RUNS = """
 _RESULTS = """
     us rocblas_Gflops rocblas_GB/s hipblaslt_Gflops hipblaslt_GB/s CPU_Gflops CPU_us norm_error gcnArchName CUs
 """
-# Sums here are always at least as exact as these ask.
+# Sums here are always at least as exact as these ask. They are read only for whether they allow TF32.
 _PRECISION_OF_SUMS = "compute_type composite_compute_type scale_type math_mode"
 # Each is read where it acts: a bias's type, say, is logged without a bias too.
 _IDLE = """
@@ -171,16 +172,18 @@ def _gemm(fields: Fields, program: _Program) -> Call:
     return fields.call("gemm", keys | {"count": fields.integer("call_count", 1)}, _HARMLESS)
 
 
-def _types(fields: Fields, precision: str | None) -> dict[str, Any]:
-    dtype, out_dtype = operand_types(fields, precision)
+def _types(fields: Fields, usual: str | None) -> dict[str, Any]:
+    precision = allowed_precision(fields, "compute_type", "math_mode", "precision", "dtype", "a_type")
+    dtype, out_dtype = operand_types(fields, usual)
     for operand in "AB":
         if read_type(fields, f"compute_input_type{operand}") not in (None, dtype):
             raise UnsupportedError(f"compute_input_type{operand} rounds an input to another type first")
     if dtype == "i8" and re.search(r"pack|[13579]$", fields.text("flags")):
         raise UnsupportedError("flags asks for int8 packed in fours, which is not supported")
     if not fields.in_table:
-        out_dtype = out_dtype or read_type(fields, "dtype", "precision") or precision
-    return {"dtype": dtype, "out_dtype": out_dtype}
+        out_dtype = out_dtype or read_type(fields, "dtype", "precision") or usual
+    is_xf32_mode = fields.text("math_mode") == "1"  # rocblas_xf32_xdl_math_op
+    return {"dtype": dtype, "out_dtype": out_dtype, "precision": TF32 if is_xf32_mode else precision}
 
 
 def _scale(fields: Fields, name: str) -> str | None:

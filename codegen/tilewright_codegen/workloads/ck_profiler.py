@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from tilewright.dtypes import TF32
+
 from . import shell
 from .calls import Call, MalformedError, Source, UnsupportedError
 from .conv_layouts import layout_keys
@@ -56,6 +58,8 @@ def read_command(command: re.Match[str], arguments: str, source: Source) -> list
     if dtype == "f8e4m3":
         dtype = unqualified_fp8(fields)
     op, keys = operation.read(fields)
+    if dtype == TF32:
+        dtype, out_dtype, keys["precision"] = "f32", "f32", TF32
     return [fields.call(op, keys | {"dtype": dtype, "out_dtype": out_dtype}, _HARMLESS)]
 
 
@@ -158,20 +162,19 @@ _OPERATIONS = {
     ),
     "conv_fwd": _Operation([_GROUPED, _OLD_CONV], _codes(*_PLAIN), partial(_conv, "forward", _UNGROUPED_LAYOUTS)),
     "conv_bwd_data": _Operation([_GROUPED], _codes(*_PLAIN), partial(_conv, "backward_data", _UNGROUPED_LAYOUTS)),
-    # The last code of each is f32 that may use TF32.
     "grouped_conv_fwd": _Operation(
         [_GROUPED.replace("layout", "layout index_type"), _GROUPED],
-        _codes(*_PLAIN, None, None, None, None, "f32"),
+        _codes(*_PLAIN, None, None, None, None, TF32),
         partial(_conv, "forward", _GROUPED_LAYOUTS),
     ),
     "grouped_conv_bwd_data": _Operation(
         _with_tails(_GROUPED, "split_k"),
-        _codes("f32", "f16", "bf16", "f32"),
+        _codes("f32", "f16", "bf16", TF32),
         partial(_conv, "backward_data", _GROUPED_LAYOUTS),
     ),
     "grouped_conv_bwd_weight": _Operation(
         [f"{_GROUPED} split_k"],
-        _codes("f32", "f16", "bf16>f32", None, "i8", "bf16", "f32"),
+        _codes("f32", "f16", "bf16>f32", None, "i8", "bf16", TF32),
         partial(_conv, "backward_weight", _WEIGHT_LAYOUTS),
     ),
 }

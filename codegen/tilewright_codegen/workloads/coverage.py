@@ -44,7 +44,7 @@ def coverage(library: Library, entry: Entry, target: str) -> Coverage:
         )
         if (
             alike
-            and other.weight == instance.weight
+            and (other.weight, other.precision) == (instance.weight, instance.precision)
             and not other.repack
             and other.specialization in ("mnk_padding", instance.specialization)
         ):

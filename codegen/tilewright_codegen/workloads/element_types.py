@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from tilewright import ArgumentError
-from tilewright.dtypes import OUTPUTS, dtype_name
+from tilewright.dtypes import OUTPUTS, PRECISIONS, TF32, dtype_name
 
 from .calls import MalformedError, UnsupportedError
 from .fields import Fields, plain
@@ -17,6 +17,7 @@ SYNONYMS = {
 }
 
 _OTHER_NAMES = {"h": "f16", "s": "f32", "d": "f64", "double": "f64", "f8": "f8e4m3", "f8fnuz": "f8e4m3fnuz"}
+_OTHER_NAMES |= dict.fromkeys((*PRECISIONS, "xf32"), "f32")
 _UNQUALIFIED_FP8 = re.compile(r"(torch\.)?(f|fp|float)8(_r)?")
 #: What is surely a type, whether or not there are kernels for it.
 _SOME_TYPE = re.compile(r"(torch\.)?(b?fp?|b?float|complex|u?int|[iu]|mxfp|nvfp|[tx]f|e)\d\w*|double|[dcz]")
@@ -32,6 +33,12 @@ def known_type(text: str) -> str | None:
         return dtype_name(_OTHER_NAMES.get(name, name))
     except ArgumentError:
         return None
+
+
+def allowed_precision(fields: Fields, *names: str) -> str | None:
+    """`tf32` if one of these fields names it, as in `xf32_r`, `c_xf32_r` and `CUBLAS_COMPUTE_32F_FAST_TF32`."""
+    unread = {plain(name): value for name, value in fields.unread().items()}
+    return TF32 if any(re.search("[xt]f32", unread.get(plain(name), "").lower()) for name in names) else None
 
 
 def read_type(fields: Fields, *names: str) -> str | None:

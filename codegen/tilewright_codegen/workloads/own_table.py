@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection
 
 from tilewright import ops
+from tilewright.dtypes import PRECISIONS
 from tilewright.epilogue import ACTIVATIONS
 from tilewright.ops.problem import line_keys
 from tilewright.problems.parse import TEXT_KEYS
 
 from . import element_types
 from .calls import Call, MalformedError, UnsupportedError
-from .element_types import operand_types
+from .element_types import allowed_precision, operand_types
 from .fields import Fields, names, plain
 
 _FIELDS = {op: line_keys(operation.problem) for op, operation in ops.OPERATIONS.items()}
@@ -34,6 +35,8 @@ SYNONYMS = element_types.SYNONYMS | {
     "kt": "kd",
     "padding": "pad",
 }
+#: Other tools' tables have the type in a column `precision`.
+_TYPE_KEYS = ("dtype", "out_dtype", "precision")
 _HARMLESS = names("compute_type acc_type acc_dtype split_k")
 
 
@@ -51,7 +54,10 @@ def read_row(fields: Fields) -> Call:
     keys = _sizes_by_axis(fields)
     op = op or max(_SIZES, key=lambda op: sum(size in keys or size in fields for size in _SIZES[op]) / len(_SIZES[op]))
     # A key of another operation, such as `tokens` beside m, n and k, is judged as any unknown column is.
-    own = [key for key in (*_FIELDS[op], "count") if key in fields and key not in ("dtype", "out_dtype")]
+    own = [key for key in (*_FIELDS[op], "count") if key in fields and key not in _TYPE_KEYS]
+    keys["precision"] = allowed_precision(fields, "dtype", "precision", "compute_type")
+    if any(plain(name) == "precision" and cell.lower() in PRECISIONS for name, cell in fields.unread().items()):
+        keys["precision"] = fields.text("precision")
     keys |= {key: _value(fields, key) for key in own if not _is_a_share(fields, key)}
     if (named := fields.text("epilogue")) in ACTIVATIONS and "activation" not in keys:
         keys["epilogue"], keys["activation"] = None, named  # other tools' tables name an activation in this column

@@ -2,9 +2,11 @@
 
 import re
 
+from tilewright.dtypes import TF32
+
 from .blas import row_major_layout
 from .calls import Call, MalformedError, Source, UnsupportedError
-from .element_types import bias_type
+from .element_types import allowed_precision, bias_type
 from .fields import Fields, names
 
 ROW = re.compile(
@@ -58,6 +60,7 @@ def read_row(row: re.Match[str], rest: str, source: Source) -> list[Call]:
         "batch": sizes["batch"],
         "dtype": types[0],
         "out_dtype": types[-1],
+        "precision": TF32 if row["types"].lower() == TF32 else allowed_precision(call, "compute_type"),
         "layout": row_major_layout(sizes["trans_a"], sizes["trans_b"]),
         "lda": sizes["ldb"],
         "ldb": sizes["lda"],

@@ -18,7 +18,7 @@ from .dispatch import Dispatcher
 from .execution import Executable
 
 #: Beside the epilogue's numbers, these fields and keys may differ from call to call.
-_FREE_FIELDS = ("bias_kind", "bias_is_input", "scale_a_kind", "scale_b_kind")
+_FREE_FIELDS = ("bias_kind", "bias_is_input", "scale_a_kind", "scale_b_kind", "tf32")
 _FREE_KEYS = ("bias_dtype", "scale_a", "scale_b")
 _NOT_ARRAYS = tuple, Weight
 

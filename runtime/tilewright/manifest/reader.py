@@ -9,6 +9,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar
 
 from ..caching import cached_property, without_collection
+from ..dtypes import IEEE
 from ..errors import ArgumentTypeError, LibraryError, TilewrightWarning
 from ..ops import OPERATIONS
 from ..settings import user_path
@@ -64,6 +65,8 @@ class Instance:
     gating: str | None = None
     #: The type of the codes that it reads, if its B is a quantised weight.
     weight: str | None = None
+    #: With `tf32` it rounds its inputs, and takes only the problems that allow that.
+    precision: str = IEEE
 
     @property
     def kind(self) -> tuple[str, ...]:

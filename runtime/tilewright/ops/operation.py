@@ -17,6 +17,8 @@ class OptionalField(NamedTuple):
     feature: str
     #: Other fields, which are 0 while it has the usual value.
     zeros: tuple[str, ...] = ()
+    #: It only allows something, so a library that does not know it still serves the problem.
+    is_permission: bool = False
 
 
 #: Those of every operation.
@@ -24,6 +26,7 @@ OPTIONAL_FIELDS = {
     "bias_is_input": OptionalField(0, "a bias of the inputs' type"),
     "long_sums": OptionalField(0, "i8 sums so long that i32 may overflow"),
     "weight": OptionalField(0, "a quantised weight", tuple(NO_WEIGHT)[1:]),
+    "tf32": OptionalField(0, "TF32", is_permission=True),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from ..caching import cached_property
 from ..checks import one_of, whole_number
-from ..dtypes import DTYPES, ITEMSIZE, dtype_name
+from ..dtypes import DTYPES, IEEE, ITEMSIZE, PRECISIONS, TF32, dtype_name
 from ..epilogue import ACTIVATIONS, GATINGS, Form, Formula, FormulaOperand, parse_formula
 from ..epilogue.form import activations_of
 from ..epilogue.operands import formula_operands
@@ -52,6 +52,7 @@ class Problem:
     direction: str
     dtype: str
     out_dtype: str
+    precision: str
     layout: str
     align: int
     alpha: float
@@ -162,6 +163,7 @@ class Problem:
         found["bias_kind"] = BIAS_NONE if not self.bias else BIAS_F32 if self.bias_dtype == "f32" else BIAS_OUTPUT_TYPE
         found["bias_is_input"] = int(self.bias and self._type_of(self.bias_dtype) == "input")
         found["long_sums"] = int(most_terms is not None and self.sum_length > most_terms)
+        found["tf32"] = int(self.precision == TF32)
         found |= self._weight_fields() if self.weight else NO_WEIGHT
         if self.formula:
             found |= {field: ACTIVATIONS.index(name) for field, name in activations_of(self.formula).items()}
@@ -215,6 +217,11 @@ class Problem:
 
     def __str__(self) -> str:
         return " ".join((self.op, *(f"{key}={_text(key, value)}" for key, value in self.given().items())))
+
+    def _settle_precision(self) -> None:
+        """Needs the types. It says nothing about any but f32."""
+        given = one_of("precision", self.precision or IEEE, PRECISIONS)
+        vars(self)["precision"] = given if self.dtype == "f32" else IEEE
 
     def _settle_epilogue(self, *, takes_activation: bool = True) -> None:
         """Needs the types. It comes before the output is settled, since a gate halves that."""

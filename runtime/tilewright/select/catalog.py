@@ -124,9 +124,13 @@ class Catalog:
 
     @cached_property
     def fields_lacked(self) -> dict[str, list[tuple[str, OptionalField]]]:
-        """For each operation, the optional fields that the library's kernels know nothing of."""
+        """For each operation, the optional fields that the library's kernels know nothing of, and would need to."""
         return {
-            op: [each for each in operation.optional_fields.items() if each[0] not in self._optional_fields(op)]
+            op: [
+                (name, field)
+                for name, field in operation.optional_fields.items()
+                if name not in self._optional_fields(op) and not field.is_permission
+            ]
             for op, operation in OPERATIONS.items()
         }
 

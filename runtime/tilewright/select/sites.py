@@ -37,7 +37,7 @@ class Sites:
         self._manifest = manifest
         self._targets: Mapping[str, TargetInfo] = manifest.targets
         self._runners = {name: info.devices or (name,) for name, info in self._targets.items()}
-        self._stand_in = stand_in
+        self.stand_in = stand_in
         self._known: dict[object, Site] = {}
 
     def target(self, wanted: str | None) -> str:
@@ -51,8 +51,8 @@ class Sites:
             if other := self._by_other_name(name):
                 return other
             raise UnservedError(f"the library has no target {wanted!r}; it has {self._listed()}")
-        if self._stand_in:
-            return self._best_for(self._stand_in)
+        if self.stand_in:
+            return self._best_for(self.stand_in)
         if len(self._targets) == 1:
             return next(iter(self._targets))
         found = best_target(device_at(HOST).targets, self._runners) or self._best_here(self._targets)
@@ -87,8 +87,8 @@ class Sites:
 
     def device(self, target: str, ordinal: int | None = None) -> Device:
         kind = self._targets[target].kind
-        if self._stand_in and kind != "cpu":
-            return self._stand_in
+        if self.stand_in and kind != "cpu":
+            return self.stand_in
         if ordinal is None:
             return device_for(target, kind, self._runners[target])
         return self._checked(device_at(Place(kind, ordinal)), target)
@@ -96,7 +96,7 @@ class Sites:
     def for_arrays(self, place: Place, wanted: str | None) -> tuple[Site, Device]:
         """Where a call runs. Arrays on a GPU run there; host arrays run on the CPU unless a target is wanted."""
         if wanted is None or target_name(wanted) == "native":
-            device = self._stand_in if self._stand_in and place == HOST else device_at(place)
+            device = self.stand_in if self.stand_in and place == HOST else device_at(place)
             target = self._best_for(device)
         else:
             target = self.target(wanted)
@@ -112,19 +112,19 @@ class Sites:
 
     def on(self, target: str, device: Device | None) -> Site:
         info = self._targets[target]
-        if device is None or device is self._stand_in:
+        if device is None or device is self.stand_in:
             return Site(target, None, info.units, info.shared_limit)
         # The CPU's choice ignores the number of threads, since another instance might give other bits.
         return Site(target, device.name, info.units if info.kind == "cpu" else device.units, device.shared_limit)
 
     def _device_if_any(self, target: str) -> Device | None:
         try:
-            return self.device(target) if self._stand_in or may_exist(self._targets[target].kind) else None
+            return self.device(target) if self.stand_in or may_exist(self._targets[target].kind) else None
         except DeviceError:
             return None
 
     def _best_for(self, device: Device) -> str:
-        runners = {name: (name,) for name in self._targets} if device is self._stand_in else self._runners
+        runners = {name: (name,) for name in self._targets} if device is self.stand_in else self._runners
         if target := best_target(device.targets, runners):
             return target
         runs = ", ".join(device.targets) or "no target"

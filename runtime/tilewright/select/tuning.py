@@ -152,7 +152,7 @@ class Table:
 
 
 def _neighbourhood(problem: Problem) -> tuple[Any, ...]:
-    return *problem.kind, *problem.neighbourhood
+    return *problem.kind, problem.precision, *problem.neighbourhood
 
 
 def _position(problem: Problem) -> list[float]:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..settings import selection_key
-from . import convolutions, products
+from . import convolutions, precision, products
 from .tensors import Runner
 
 
@@ -17,6 +17,8 @@ class Replacement(NamedTuple):
     #: All that a runner depends on, beside the arguments.
     settings: Callable[[], Hashable] = selection_key
     is_gradient: bool = False
+    #: Reads PyTorch's flag for TF32, if its own kernel follows one.
+    precision: Callable[[], str] | None = None
 
 
 def _convolution_settings() -> Hashable:
@@ -38,7 +40,10 @@ def _replacements() -> dict[str, Replacement]:
     table["convolution_backward"] = Replacement(
         "convolution_backward", convolutions.differentiate, _convolution_settings, is_gradient=True
     )
-    return table
+    flags = dict.fromkeys(("mm", "bmm", "addmm", "baddbmm", "addmm_", "baddbmm_"), precision.for_products)
+    flags |= dict.fromkeys(("_grouped_mm", "_addmm_activation"), precision.for_products)
+    flags |= dict.fromkeys(("convolution", "convolution_backward"), precision.for_convolutions)
+    return {operator: each._replace(precision=flags.get(each.name)) for operator, each in table.items()}
 
 
 #: By the operator's name in `torch.ops.aten`, with its overload.

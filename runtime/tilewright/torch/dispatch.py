@@ -105,11 +105,12 @@ def _kernel(operator: str, backend: str) -> Callable[..., Any]:
         route = thread_route()
         if route is None and (node := running_node()) is not None:
             route = node.metadata.get(NODE_ROUTE)
-        if route is None and PROCESS_ROUTES:
+        is_enabled = route is None  # only `enable` follows PyTorch's flags for TF32
+        if is_enabled and PROCESS_ROUTES:
             route = PROCESS_ROUTES[-1]
         if route is not None:
             library, report = route
-            result = run(library, replacement, arguments, keywords) if replacement else reason
+            result = run(library, replacement, arguments, keywords, is_enabled) if replacement else reason
             if type(result) is not str:
                 report(name, None)
                 return result

@@ -8,18 +8,29 @@ from torch import Tensor
 
 from ..arrays.base import ALIGNMENT_MASK
 from ..caching import remember
+from ..dtypes import IEEE
 from ..library import Library
 from . import subnormals
 from .aten import Replacement
 from .libraries import runtime_of
+from .precision import may_matter, with_precision
 from .tensors import PLAIN_TYPES, Declined, Runner
 
 _TENSORS_HAVE_NAMES = hasattr(Tensor, "has_names")  # before PyTorch 2.13
 
 
-def run(library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def run(
+    library: Library,
+    replacement: Replacement,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    follows_flags: bool = False,
+) -> Any:
     """The operator's result or, as a string, the reason why the call stays with PyTorch."""
-    parts: list[Hashable] = [replacement.prepare, replacement.settings()]
+    precision = IEEE
+    if follows_flags and replacement.precision and may_matter(library, arguments[0]):
+        precision = replacement.precision()
+    parts: list[Hashable] = [replacement.prepare, replacement.settings(), precision]
     values: tuple[Any, ...] = (*arguments, *keywords, *keywords.values()) if keywords else arguments
     for value in values:
         if type(value) in PLAIN_TYPES:
@@ -36,7 +47,7 @@ def run(library: Library, replacement: Replacement, arguments: tuple[Any, ...], 
     try:
         runner = library.shortcuts.get(key)
         if runner is None:
-            runner = remember(library.shortcuts, key, _prepare(library, replacement, arguments, keywords))
+            runner = remember(library.shortcuts, key, _prepare(library, replacement, arguments, keywords, precision))
         return runner(*arguments, **keywords) if keywords else runner(*arguments)
     except Exception as error:
         runtime, reason = runtime_of(library), str(error)
@@ -52,7 +63,7 @@ def subclass_reason(tensor: Tensor) -> str:
 
 
 def _prepare(
-    library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    library: Library, replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any], precision: str
 ) -> Runner:
     first = arguments[0]
     # Asking the library would load the GPU's driver binding, which need not be installed.
@@ -60,7 +71,7 @@ def _prepare(
         target.kind == ("hip" if torch.version.hip else "cuda") for target in library.manifest.targets.values()
     ):
         raise Declined(f"the library has no kernels for this GPU, only for {', '.join(library.targets)}")
-    runner = replacement.prepare(library, *arguments, **keywords)
+    runner = replacement.prepare(with_precision(library, precision), *arguments, **keywords)
     if not subnormals.flushes(library, first):
         return runner
     if replacement.is_gradient:

@@ -38,7 +38,7 @@ _SETTLING_SECONDS = 0.02  # threads that wake together share one core until the 
 
 def floor_us(problem: Problem, target: Target, units: int | None = None) -> float:
     """The larger of operations over the peak rate and bytes over the bandwidth, both from the target's data file."""
-    peak = target.peak[problem.dtype] * (units or target.units) / target.units
+    peak = target.peak.get(problem.precision, target.peak[problem.dtype]) * (units or target.units) / target.units
     return 1e6 * max(problem.flops / peak, bytes_moved(problem) / target.bandwidth)
 
 

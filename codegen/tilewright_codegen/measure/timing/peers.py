@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from tilewright import Problem
 from tilewright.devices import HOST, Device
-from tilewright.dtypes import ARRAY_NAMES, ITEMSIZE
+from tilewright.dtypes import ARRAY_NAMES, ITEMSIZE, TF32
 from tilewright.weights import Storage
 
 from ...ops import lowering_of
@@ -40,7 +40,7 @@ def peer_for(staged: Staged, device: Device) -> Peer:
         threadpool_limits(device.units, "blas")
         name, numpy_call = peers.numpy.call(problem, peers.numpy.arrays(problem, staged.sets[0]))
         return Peer(name, lambda _index, _stream: numpy_call(), device.stopwatch)
-    torch = _torch(device)
+    torch = _torch(device, problem.precision == TF32)
     if any(stride < 0 or 0 in each.shape for each in problem.operands.values() for stride in each.strides):
         raise NoPeer("PyTorch is not timed on negative strides or empty operands")
     tensors = _tensors(torch, staged, device)
@@ -76,7 +76,7 @@ def _in_steps(torch: Any, problem: Problem, device: Device) -> NamedCall:
     return name, lambda **tensors: program(*tensors.values())
 
 
-def _torch(device: Device) -> Any:
+def _torch(device: Device, allows_tf32: bool) -> Any:
     try:
         import torch
     except ImportError:
@@ -86,8 +86,8 @@ def _torch(device: Device) -> Any:
     elif not torch.cuda.is_available():
         raise NoPeer("this PyTorch has no GPU support")
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = allows_tf32
+    torch.backends.cuda.matmul.allow_tf32 = allows_tf32
     return torch
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from tilewright.dtypes import IEEE
 from tilewright.epilogue import Form
 from tilewright.epilogue.operands import formula_operands
 
@@ -43,10 +44,10 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
     tiles: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for each in requests:
         types = each.op, each.family, each.target.name, each.dtype, each.out_dtype, each.layout, each.specialization
-        tiles[*types, each.direction, each.repack, each.form, each.weight].append(dict(each.tile))
+        tiles[*types, each.direction, each.repack, each.form, each.weight, each.precision].append(dict(each.tile))
     documents: list[dict[str, Any]] = []
     for kind, rows in tiles.items():
-        op, family, target, dtype, out_dtype, layout, specialization, direction, repack, form, weight = kind
+        op, family, target, dtype, out_dtype, layout, specialization, direction, repack, form, weight, precision = kind
         document = {
             "version": 1,
             "name": f"winners_{len(documents) + first_number}",
@@ -58,6 +59,7 @@ def winners_spec(requests: Iterable[Request], first_number: int = 1) -> str:
             "specializations": [specialization],
         }
         document |= {"directions": [direction]} if direction != "forward" else {}
+        document |= {"precision": precision} if precision != IEEE else {}
         document |= {"repack": True} if repack else {}
         document |= {"weights": [weight]} if weight else {}
         document |= {"epilogues": [_epilogue_entry(form)]} if form else {}

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from tilewright import Plan, Problem
-from tilewright.dtypes import DTYPES, is_integer, numpy_dtype
+from tilewright.dtypes import DTYPES, TF32, is_integer, numpy_dtype
 
 from ...ops import lowering_of
 from ...ops.definition import Arithmetic, Array, Bounds, Chain, Picks, Tensor
@@ -21,7 +21,9 @@ _UNIT = 2.0**-24
 _F64_UNIT = 2.0**-52  # twice its own, since the reference rounds as much as the kernel
 #: The `c` of the bound `c * sqrt(k) * 2^-24 * (|a| @ |b|)`. Matrix cores truncate their sums, where FMA rounds;
 #: some keep only 14 bits of a sum of fp8 products.
-ERROR_FACTOR = {"f32": 2, "f16": 4, "bf16": 4, "i8": 0, "f8e4m3": 2048, "f8e4m3fnuz": 2048, "f64": 4}
+ERROR_FACTOR = {"f32": 2, "f16": 4, "bf16": 4, "i8": 0, "f8e4m3": 2048, "f8e4m3fnuz": 2048, "f64": 4, TF32: 4}
+#: Of a product whose two factors are each rounded to the 11 bits of TF32.
+TF32_ERROR = (1 + 2.0**-11) ** 2 - 1
 _EPILOGUE_ROUNDINGS = 6
 _ACTIVATION_ERROR = 16  # in units of 2^-24 of the argument
 _STEEPEST_SLOPE = 1.13  # GELU's
@@ -133,8 +135,7 @@ class _Chained(Expected):
         """Between -infinity and infinity, NaN is right too."""
         problem, (low, high, nan) = self._problem, self._first.allowed(exact)
         is_open = nan & ~np.isnan(low)
-        units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) + _EPILOGUE_ROUNDINGS
-        units += _weight_error(problem)
+        units = _product_error(problem) + _EPILOGUE_ROUNDINGS
         arithmetic = Arithmetic(lambda values: rounded(values, problem.dtype).astype(np.float64), _UNIT * units, exact)
         with np.errstate(all="ignore"):
             low, high = rest((np.where(is_open, -np.inf, low), np.where(is_open, np.inf, high)), arithmetic)
@@ -190,11 +191,15 @@ def _weight_error(problem: Problem) -> float:
     return float(ml_dtypes.finfo(numpy_dtype(problem.dtype)).eps) / 2 / _UNIT if problem.weight else 0
 
 
+def _product_error(problem: Problem) -> float:
+    """In units of `|a| @ |b|`: that of the sum, and that of rounding an input first."""
+    if problem.precision == TF32:
+        return ERROR_FACTOR[TF32] * math.sqrt(problem.sum_length) + TF32_ERROR / _UNIT
+    return ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) + _weight_error(problem)
+
+
 def _slack(problem: Problem, result: reference.Accumulator) -> Array:
-    units = ERROR_FACTOR[problem.dtype] * math.sqrt(problem.sum_length) * result.products
-    if problem.weight:
-        units += _weight_error(problem) * result.products
-    units += _EPILOGUE_ROUNDINGS * result.terms
+    units = _product_error(problem) * result.products + _EPILOGUE_ROUNDINGS * result.terms
     if problem.activation not in ("none", "relu"):
         units = _STEEPEST_SLOPE * units + _ACTIVATION_ERROR * result.terms
     return np.asarray(np.nan_to_num((_F64_UNIT if problem.dtype == "f64" else _UNIT) * units, posinf=0))

@@ -160,6 +160,9 @@ static tw_status settle_types(Problem* problem) {
     problem->out_dtype = type->usual_output;
     if (*out) TRY(find_dtype(out, &problem->out_dtype));
     problem->epilogue_dtype = problem->out_dtype;
+    int precision = 0;
+    if (*text_or(problem, KEY_PRECISION, "")) TRY(one_of(problem, KEY_PRECISION, PRECISIONS, &precision));
+    problem->fields[FIELD_TF32] = precision && problem->dtype == DTYPE_F32;
     if (type->outputs >> problem->out_dtype & 1) return TW_OK;
     return invalid("%s inputs do not give %s", type->name, DTYPES[problem->out_dtype].name);
 }
@@ -340,8 +343,8 @@ static void start_statement(Statement* given, const Operation* operation) {
 
 // Starts a probe with the problem's types, weights and formula, and with these of its other keys.
 static void start_probe(const Problem* problem, const int* kept, int count, Statement* probe) {
-    static const int SHARED_KEYS[] = {KEY_DTYPE, KEY_OUT_DTYPE, KEY_EPILOGUE, KEY_WEIGHT,
-                                      KEY_GROUP, KEY_ZEROS,     KEY_ACT_ORDER};
+    static const int SHARED_KEYS[] = {KEY_DTYPE, KEY_OUT_DTYPE, KEY_EPILOGUE,  KEY_WEIGHT,
+                                      KEY_GROUP, KEY_ZEROS,     KEY_ACT_ORDER, KEY_PRECISION};
     const Statement* given = &problem->given;
     start_statement(probe, given->operation);
     for (int i = 0; i < COUNT(SHARED_KEYS); ++i) probe->values[SHARED_KEYS[i]] = given->values[SHARED_KEYS[i]];

@@ -29,6 +29,7 @@ static Tuned locate(const Problem* problem) {
     memcpy(traits + 1, problem->neighbourhood, sizeof problem->neighbourhood);
     alike_fields(problem, fields);
     *words = *traits;
+    *traits += (uint64_t)fields[FIELD_TF32];
     for (int i = 0; i < MOST_FIELDS; ++i) words[i + 1] = (uint64_t)(int64_t)fields[i];
     Tuned tuned = {
         .is_read = true, .key = hash_words(words, COUNT(words)), .neighbourhood = hash_words(traits, COUNT(traits))};

@@ -157,6 +157,7 @@ static tw_status read_conv_call(const void* arguments, Call* call) {
     give_text(call, CONV_DIRECTION, args.direction);
     give_text(call, KEY_DTYPE, args.dtype);
     give_text(call, KEY_OUT_DTYPE, args.out_dtype);
+    give_text(call, KEY_PRECISION, args.precision);
     give_text(call, CONV_LAYOUT, args.layout);
     give_sizes(call, CONV_X_STRIDES, args.x_strides, 3 + rank);
     give_sizes(call, CONV_W_STRIDES, args.w_strides, 3 + rank);

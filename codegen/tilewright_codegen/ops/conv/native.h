@@ -20,6 +20,7 @@ typedef struct tw_conv_args {
     const char *bias_dtype, *activation, *epilogue;
     const tw_operand* operands;
     size_t operand_count;
+    const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
 } tw_conv_args;
 
 /* Forward, in two dimensions, on dense f32 arrays in nchw. `pad_end` follows `pad`. */

@@ -126,6 +126,7 @@ static tw_status read_experts_call(const void* arguments, Call* call) {
     for (int i = 0; i < COUNT(sizes); ++i) give_size(call, EXPERTS_TOKENS + i, sizes[i]);
     give_text(call, KEY_DTYPE, args.dtype);
     give_text(call, KEY_OUT_DTYPE, args.out_dtype);
+    give_text(call, KEY_PRECISION, args.precision);
     give_text(call, EXPERTS_LAYOUT, args.layout);
     give_text(call, EXPERTS_IDS_DTYPE, args.ids_dtype);
     give_text(call, EXPERTS_WEIGHTS_DTYPE, args.weights_dtype);

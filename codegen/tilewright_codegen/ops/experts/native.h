@@ -17,6 +17,7 @@ typedef struct tw_experts_args {
     const char *bias_dtype, *down_bias_dtype, *epilogue, *gating;
     const tw_operand* operands;
     size_t operand_count;
+    const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
 } tw_experts_args;
 
 /* "silu(gate) * up" in f32, with i32 ids, f32 weights and the layout "cc" of torch.nn.Linear. */

@@ -68,7 +68,7 @@ def _first(problem: ExpertsProblem, tensors: Mapping[str, Tensor], picks: Picks)
     first = GroupedGemmProblem(
         m=len(places), n=problem.gate_up_columns, k=problem.hidden, groups=problem.experts, dtype=problem.dtype,
         bias=problem.bias, epilogue=problem.epilogue, formula_operands=tuple(operands), gating=problem.gating,
-        **problem.storage._asdict(),
+        precision=problem.precision, **problem.storage._asdict(),
     )  # fmt: skip
     rows = tensors["x"].take(picks[0][places, None], np.arange(problem.hidden))
     ends = np.searchsorted(experts, np.arange(problem.experts), "right")

@@ -241,6 +241,7 @@ static tw_status read_gemm_call(const void* arguments, Call* call) {
     give_integer(call, GEMM_BATCH, args.batch, 1);
     give_text(call, KEY_DTYPE, args.dtype);
     give_text(call, KEY_OUT_DTYPE, args.out_dtype);
+    give_text(call, KEY_PRECISION, args.precision);
     give_text(call, GEMM_LAYOUT, args.layout);
     const int later_align = (int)smaller(give_buffer(call, "b1", args.b1), give_buffer(call, "b2", args.b2));
     give_matrix(call, MATRIX_A, args.lda, args.inca, give_buffer(call, "a", args.a));

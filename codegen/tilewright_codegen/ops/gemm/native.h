@@ -26,6 +26,7 @@ typedef struct tw_gemm_args {
     const int64_t *b1_strides, *b2_strides;
     /* A quantised B, or each of its parts, in place of b, b1 and b2. */
     const tw_weight* weights[3];
+    const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
 } tw_gemm_args;
 
 /* One product of dense, row-major f32 matrices. */

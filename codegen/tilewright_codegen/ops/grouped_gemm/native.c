@@ -97,6 +97,7 @@ static tw_status read_grouped_gemm_call(const void* arguments, Call* call) {
     give_text(call, GROUPED_GEMM_FORM, args.form);
     give_text(call, KEY_DTYPE, args.dtype);
     give_text(call, KEY_OUT_DTYPE, args.out_dtype);
+    give_text(call, KEY_PRECISION, args.precision);
     give_text(call, GEMM_LAYOUT, args.layout);
     give_matrix(call, MATRIX_A, args.lda, args.inca, give_buffer(call, "a", args.a));
     give_matrix(call, MATRIX_B, args.ldb, args.incb, give_buffer(call, "b", args.b));

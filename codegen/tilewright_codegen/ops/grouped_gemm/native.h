@@ -20,6 +20,7 @@ typedef struct tw_grouped_gemm_args {
     const char *bias_dtype, *activation, *epilogue, *gating;
     const tw_operand* operands;
     size_t operand_count;
+    const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
 } tw_grouped_gemm_args;
 
 /* By rows, on dense f32 matrices. The layout is "rrr" by rows, and "crr" by weights. */

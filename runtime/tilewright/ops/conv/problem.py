@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ...caching import cached_property
 from ...checks import one_of, whole_number
-from ...dtypes import ITEMSIZE, type_pair
+from ...dtypes import IEEE, ITEMSIZE, type_pair
 from ...epilogue import FormulaOperand
 from ...errors import ArgumentError
 from ...operand import FULL_ALIGNMENT, Operand, dense_strides
@@ -83,6 +83,7 @@ class ConvProblem(Problem):
     direction: str = "forward"
     dtype: str = "f32"
     out_dtype: str = DERIVED
+    precision: str = IEEE
     layout: str = "nchw"
     x_strides: tuple[int, ...] = DERIVED
     w_strides: tuple[int, ...] = DERIVED
@@ -108,6 +109,7 @@ class ConvProblem(Problem):
             steps = zip(shape, given, dense, strict=True)
             values[key] = tuple(whole_number(key, step) if extent > 1 else usual for extent, step, usual in steps)
         values["align"] = alignment("align", self.align, self.dtype)
+        self._settle_precision()
         self._settle_epilogue(takes_activation=self.direction == "forward")
         if self.direction != "forward" and (self.bias or self.activation != "none"):
             raise ArgumentError(f"bias and activation belong to the forward direction, not to {self.direction}")

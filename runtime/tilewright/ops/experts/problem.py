@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from ...checks import one_of, whole_number
-from ...dtypes import ITEMSIZE, dtype_name, type_pair
+from ...dtypes import IEEE, ITEMSIZE, dtype_name, type_pair
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, Operand, dense_strides
@@ -59,6 +59,7 @@ class ExpertsProblem(Problem):
     intermediate: int
     dtype: str = "f32"
     out_dtype: str = DERIVED
+    precision: str = IEEE
     layout: str = EXPERT_LAYOUTS[0]
     weight: str = ""
     group: int = 0
@@ -99,6 +100,7 @@ class ExpertsProblem(Problem):
         values["weights_dtype"] = self._checked_type("weights", self.weights_dtype)
         values["down_bias"] = bool(self.down_bias)
         values["down_bias_dtype"] = self._checked_type("down_bias", self.down_bias_dtype if self.down_bias else None)
+        self._settle_precision()
         self._settle_epilogue(takes_activation=False)
         values["gating"] = one_of("gating", self.gating, GATINGS)
         if self.gating != GATINGS[0] and not self.is_gated:

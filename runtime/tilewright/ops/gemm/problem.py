@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from ...checks import finite_number, one_of, whole_number
-from ...dtypes import DTYPES, ITEMSIZE, type_pair
+from ...dtypes import DTYPES, IEEE, ITEMSIZE, type_pair
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError
 from ...operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand, dense_strides
@@ -57,6 +57,7 @@ class GemmProblem(Problem):
     batch: int = 1
     dtype: str = "f32"
     out_dtype: str = DERIVED
+    precision: str = IEEE
     layout: str = "rrr"
     weight: str = ""
     group: int = 0
@@ -96,6 +97,7 @@ class GemmProblem(Problem):
         values["dtype"], values["out_dtype"] = type_pair(self.dtype, self.out_dtype)
         values["layout"] = one_of("layout", self.layout, GEMM_LAYOUTS)
         values["alpha"], values["beta"] = finite_number("alpha", self.alpha), finite_number("beta", self.beta)
+        self._settle_precision()
         self._settle_epilogue()
         self._settle_gate()
         if self.parts or self.b1_strides or self.b2_strides:
@@ -194,7 +196,7 @@ class GemmProblem(Problem):
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on B and the formula alone. An instance that takes any A and any output comes first."""
         keys = ("n", "k", "dtype", "out_dtype", "ldb", "incb", "align_b", "parts", "b1_strides", "b2_strides")
-        kept = {key: getattr(self, key) for key in (*keys, *Storage._fields, "epilogue", "gating")}
+        kept = {key: getattr(self, key) for key in (*keys, *Storage._fields, "precision", "epilogue", "gating")}
         kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
 
         def probe(m: int, a: str, c: str, **lie: Any) -> Problem:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from ...checks import one_of, whole_number
-from ...dtypes import DTYPES, ITEMSIZE, dtype_name
+from ...dtypes import DTYPES, IEEE, ITEMSIZE, dtype_name
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, Operand
@@ -54,6 +54,7 @@ class GroupedGemmProblem(Problem):
     groups: int
     dtype: str = "f32"
     out_dtype: str = DERIVED
+    precision: str = IEEE
     direction: str = FORMS[0]
     layout: str = DERIVED
     weight: str = ""
@@ -146,7 +147,7 @@ class GroupedGemmProblem(Problem):
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on the formula, and by rows on B. An instance that takes any other arrays comes first."""
         keys = ("m", "n", "k", "groups", "dtype", "out_dtype", "direction", "epilogue", "gating", *Storage._fields)
-        kept = {key: getattr(self, key) for key in keys}
+        kept = {key: getattr(self, key) for key in (*keys, "precision")}
         kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
         awkward = {"inca": 3, "incc": 3, "align_a": 1, "align_c": 1}
         if self.by_rows:
