@@ -209,6 +209,7 @@ def random_cases(lib, count, seed):
     for _ in range(count):
         like = rng.choice(instances)
         keys = {"dtype": like.dtype, "out_dtype": like.out_dtype, **KEYS[like.op](rng, like), **weight_keys(rng, like)}
+        keys |= sometimes(rng, 0.6 if like.dtype == "f32" else 0.02, precision=["tf32"] * 8 + ["ieee", "high"])
         line = " ".join([like.op, *(f"{key}={value}" for key, value in keys.items())])
         if tuned and rng.random() < 0.2:
             factor = rng.choice([1, 1, 0.6, 0.9, 1.25, 1.9])
