@@ -168,6 +168,9 @@ def conv_keys(rng, instance):
     keys |= sometimes(rng, 0.08, dilation=[axes(1, 2)], pad_end=[axes(0, 2)], align=[2, 8])
     strides = "x".join(str(rng.choice([1, -1]) * 2 ** rng.randint(0, 26)) for _ in range(3 + rank))
     keys |= sometimes(rng, 0.04, x_strides=[strides], w_strides=[strides], y_strides=[strides])
+    if instance.direction == "backward_data" and rng.random() < 0.5:
+        del keys["direction"]
+        keys |= sometimes(rng, 0.5, output_padding=[axes(0, 1, 1, 2)], bias=[1], dilation=[2, 3])
     return keys | epilogue_keys(rng, instance, 3 + rank)
 
 
@@ -210,7 +213,8 @@ def random_cases(lib, count, seed):
         like = rng.choice(instances)
         keys = {"dtype": like.dtype, "out_dtype": like.out_dtype, **KEYS[like.op](rng, like), **weight_keys(rng, like)}
         keys |= sometimes(rng, 0.6 if like.dtype == "f32" else 0.02, precision=["tf32"] * 8 + ["ieee", "high"])
-        line = " ".join([like.op, *(f"{key}={value}" for key, value in keys.items())])
+        word = "conv_transpose" if like.op == "conv" and "direction" not in keys else like.op
+        line = " ".join([word, *(f"{key}={value}" for key, value in keys.items())])
         if tuned and rng.random() < 0.2:
             factor = rng.choice([1, 1, 0.6, 0.9, 1.25, 1.9])
             line = re.sub(

@@ -12,6 +12,13 @@ directions: [forward, backward_data, backward_weight]
 tiles:
   - {}
 ---
+# For the transposed convolutions with a bias or an activation that no strip takes.
+name: conv_depthwise_transposed
+layouts: [nchw]
+directions: [backward_data]
+tiles:
+  - {bias: true}
+---
 # Strips, for flat images. An instance takes a wider filter in several turns.
 name: conv_depthwise_strips
 directions: [forward, backward_data, backward_weight]

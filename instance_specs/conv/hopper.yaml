@@ -18,6 +18,16 @@ tiles:
   - {m: 96, n: 128, k: 64}
   - {m: 64, n: 64, k: 64}
 ---
+# For transposed convolutions with a bias or an activation. Those with neither run on the kernels above.
+name: conv_hopper_transposed
+specializations: [default]
+directions: [backward_data]
+repack: true
+tiles:
+  - {m: 128, n: 256, k: 64, bias: true}
+  - {m: 128, n: 128, k: 64, pingpong: true, bias: true}
+  - {m: 192, n: 64, k: 64, swap: true, pingpong: true, bias: true}
+---
 name: conv_hopper_data_few_channels
 specializations: [default]
 directions: [backward_data]

@@ -5,7 +5,15 @@ from .errors import ArgumentError, ArgumentTypeError, DeviceError, Error, Librar
 from .launch.plans import Plan
 from .library import Library, load
 from .manifest import Instance
-from .problems import ConvProblem, ExpertsProblem, GemmProblem, GroupedGemmProblem, Problem, parse_problem
+from .problems import (
+    ConvProblem,
+    ConvTransposeProblem,
+    ExpertsProblem,
+    GemmProblem,
+    GroupedGemmProblem,
+    Problem,
+    parse_problem,
+)
 from .select.selector import Choice
 from .weights import Weight
 
@@ -18,6 +26,7 @@ __all__ = [
     "ArgumentTypeError",
     "Choice",
     "ConvProblem",
+    "ConvTransposeProblem",
     "DeviceError",
     "Error",
     "ExpertsProblem",

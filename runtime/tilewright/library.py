@@ -17,7 +17,7 @@ from .launch.plans import Plan
 from .manifest import Instance, Manifest
 from .ops import OPERATIONS
 from .ops.binding import Binding, CallOptions
-from .ops.conv.call import conv_call, hashable
+from .ops.conv.call import TRANSPOSED, conv_call, hashable
 from .ops.experts.call import experts_call
 from .ops.gemm.call import gemm_call
 from .ops.grouped_gemm.call import grouped_call
@@ -304,6 +304,23 @@ class Library:
         """The gradient of `conv` with respect to w."""
         return self._convolve("backward_weight", (x, dy), w_shape, (stride, padding, dilation, groups), **options)
 
+    def conv_transpose(
+        self,
+        x: Any,
+        w: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        dilation: Any = 1,
+        *,
+        batch_invariant: bool = False,
+        **options: Any,
+    ) -> Any:
+        """The transposed convolution of x with w, which is (C, K / groups, *filter). Takes the options of `conv`."""
+        window = stride, padding, dilation, groups
+        return self._convolve(TRANSPOSED, (x, w), None, window, hashable(output_padding), batch_invariant, **options)
+
     def __repr__(self) -> str:
         return f"<Library of {len(self.manifest.instances)} instances for {', '.join(self.targets)}>"
 
@@ -313,6 +330,9 @@ class Library:
         inputs: tuple[Any, Any],
         shape: Any,
         window: tuple[Any, Any, Any, Any],
+        output_padding: Any = 0,
+        batch_invariant: bool = False,
+        /,
         *,
         layout: str | None = None,
         bias: Any = None,
@@ -330,9 +350,9 @@ class Library:
     ) -> Any:
         if unknown:
             raise ArgumentTypeError(f"a convolution takes no {', '.join(unknown)}")
-        rest = *hashable(window), layout, hashable(shape), activation, out_dtype, None
+        rest = *hashable(window), layout, hashable(shape), activation, out_dtype, None, output_padding
         options, arrays = conv_call(direction, inputs, bias, operands, epilogue, rest)
-        settings = precision, instance, target, deterministic, False, selection_key()
+        settings = precision, instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
 
     def _resolve(

@@ -35,6 +35,9 @@ CPU_SPEC = """
     ---
     {name: weights, op: gemm, specializations: [mnk_padding], weights: [u4], tiles: [{m: 4, n: 64, k: 64}]}
     ---
+    {name: transposed, op: conv, directions: [backward_data], layouts: [nhwc], specializations: [default],
+     repack: false, tiles: [{m: 96, n: 64, k: 64}]}
+    ---
     name: convolution
     op: conv
     layouts: [nhwc]

@@ -48,3 +48,13 @@ def test_the_stand_in_for_convolutions(lib, monkeypatch):
     expected = derivatives()
     monkeypatch.setattr(tilewright_torch.subnormals, "flushes", lambda *_: True)
     torch.testing.assert_close(derivatives(), expected, rtol=0, atol=0)
+
+
+def test_the_stand_in_for_transposed_convolutions(lib):
+    x, w, bias = (torch.randint(-2, 3, shape).float() for shape in ((2, 4, 5), (4, 3, 3), (6,)))
+    options = {"stride": (2,), "padding": ((1, 0),), "output_padding": (1,), "dilation": (1,), "groups": 2}
+    expected = lib.conv_transpose(x, w, bias=bias, **options)
+    tilewright_torch.subnormals.ByPyTorch.conv_transpose(
+        x, w, out=(out := torch.empty_like(expected)), bias=bias, **options
+    )
+    assert torch.equal(out, expected)

@@ -17,12 +17,19 @@ OPPOSITE = "conv n=2 k=32 image=9x9 filter=3x3 groups=4 direction=backward_data"
         (f"conv {SIZES} -F 1 -_ 3 '-!' 5 -@ 1 -\\$ 1", "conv n=2 c=8 k=4 image=5x9x9 filter=1x3x3 pad=1x0x0", []),
         (f"conv {SIZES} -F 1 --out_layout NHWC", f"{CONV} y_strides=0x196x1x28x4", []),
         (f"conv {SIZES} -F 1 -I NHWC -O NHWC", f"{CONV} layout=nhwc w_strides=0x72x9x3x1", []),
+        (
+            "conv -n 2 -c 4 -H 7 -W 7 -k 8 -F 1 -m trans -u 2 -v 2 -Y 1 -b 1 -O NHWC",
+            "conv_transpose n=2 c=4 k=8 image=7x7 filter=3x3 stride=2 output_padding=1x0 bias=1 "
+            "y_strides=0x1920x1x120x8",
+            [],
+        ),
         # The input of a transposed convolution is its opposite's feature map.
         (
             "conv -n 2 -c 4 -H 7 -W 7 -k 8 -F 1 -m trans -I NHWC",
             f"{CONV} direction=backward_data y_strides=0x196x1x28x4",
             [],
         ),
+        ("conv -n 2 -c 4 -H 7 -W 7 -k 8 -F 4 -m trans -b 1", f"{CONV} direction=backward_weight", []),
         (
             f"MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver {TRANSPOSED}",
             f"{OPPOSITE} c=64",

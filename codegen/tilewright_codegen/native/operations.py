@@ -8,6 +8,7 @@ from tilewright.caching import cached_property
 from tilewright.epilogue.parser import MOST_OPERANDS
 from tilewright.ops import OPERATIONS, Operation
 from tilewright.ops.buffers import OPERAND_PREFIX
+from tilewright.problems import Problem
 
 from .. import ops
 from ..ops.native import NativeSide
@@ -35,6 +36,11 @@ class NativeOperation:
     @property
     def name(self) -> str:
         return self.operation.name
+
+    @property
+    def problems(self) -> dict[str, type[Problem]]:
+        """By the first word of their lines. Each has its own `WORD_code` in C."""
+        return {each.keyword(): each for each in (self.operation.problem, *self.operation.variants)}
 
     def file(self, name: str) -> str:
         return resources.files(f"{ops.__name__}.{self.name}").joinpath(name).read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from tilewright.epilogue import ACTIVATIONS, FUNCTIONS, GATINGS
 from tilewright.epilogue.form import SHARED_FORMS
 from tilewright.epilogue.parser import LONGEST_FORMULA, MOST_LEVELS, MOST_OPERANDS
 from tilewright.ops.buffers import OPERAND_PREFIX
-from tilewright.ops.problem import line_keys
+from tilewright.ops.problem import Problem, line_keys
 from tilewright.problems.parse import LONGEST_LINE, MOST_CALLS, TEXT_KEYS
 from tilewright.select.selector import NEARBY_SLACK
 from tilewright.select.tuning import NEARBY_FACTOR
@@ -59,7 +59,11 @@ def runtime_source() -> tuple[str, str]:
     for each in operations:
         pieces[f"{each.name}/constants"] = "\n".join(_operation_constants(each))
         pieces[f"{each.name}/native.c"] = each.file("native.c")
-    rows = (f'{{"{name}", {name}_keys, {name}_buffers, &{name}_code}}' for name in native_operations())
+    rows = (
+        f'{{"{word}", {word}_keys, {each.name}_buffers, &{word}_code, "{each.name}"}}'
+        for each in operations
+        for word in each.problems
+    )
     pieces["operations"] = f"static const Operation OPERATIONS[] = {{{', '.join(rows)}}};"
     pieces["exports.c"] = c_file("exports.c")
     source = "".join(f'#line 1 "{name}"\n{text}\n' for name, text in pieces.items())
@@ -96,7 +100,7 @@ def _constants(operations: Iterable[NativeOperation]) -> Iterator[str]:
         "NEARBY_FACTOR": NEARBY_FACTOR,
         "NEARBY_SLACK": NEARBY_SLACK,
         "OPERAND_PREFIX": c_text(OPERAND_PREFIX),
-        "OPERATION_NAMES": c_text(" or ".join(each.name for each in operations)),
+        "OPERATION_NAMES": c_text(" or ".join(word for each in operations for word in each.problems)),
         "DTYPE_NAMES": c_text(", ".join(DTYPES)),
     }
     yield from (f"#define {name} {value}" for name, value in numbers.items())
@@ -145,8 +149,13 @@ def _operation_constants(native: NativeOperation) -> Iterator[str]:
     yield _enumeration(name.upper(), native.side.keys, len(SHARED_KEYS))
     yield _enumeration(f"{name.upper()}_FIELD", native.side.fields, FIRST_OWN_FIELD)
     yield _words(f"{name}_buffers", (buffer.name for buffer in native.operation.buffers))
-    yield f"static const Key {name}_keys[] = {{"
-    for key, field in line_keys(native.operation.problem).items():
+    for word, problem in native.problems.items():
+        yield from _keys(native, word, problem)
+
+
+def _keys(native: NativeOperation, word: str, problem: type[Problem]) -> Iterator[str]:
+    yield f"static const Key {word}_keys[] = {{"
+    for key, field in line_keys(problem).items():
         if key in native.key_places:
             kind = _KEY_TYPES[str if key in TEXT_KEYS else field.type]  # type: ignore[index]
             yield f'    {{"{key}", {native.key_places[key]}, {kind}, {int(field.default is dataclasses.MISSING)}}},'

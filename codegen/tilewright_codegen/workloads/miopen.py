@@ -1,6 +1,7 @@
 """MIOpenDriver command lines: its convolutions in every direction, and its GEMM."""
 
 import re
+from typing import Any
 
 from . import shell
 from .calls import Call, MalformedError, Source, UnsupportedError
@@ -40,8 +41,8 @@ _AS_LOGGED = re.compile(
 )
 _LAYOUTS = {"nchw": "nchw", "ncdhw": "nchw", "nhwc": "nhwc", "ndhwc": "nhwc"}
 _DIRECTIONS = {1: "forward", 2: "backward_data", 4: "backward_weight"}
-# A transposed convolution's forward pass is the data gradient of the opposite convolution.
-_TRANSPOSED_DIRECTIONS = {1: "backward_data", 2: "forward", 4: "backward_weight"}
+# With no bias, a transposed convolution's forward pass is the data gradient of the opposite convolution.
+_OPPOSITE_DIRECTIONS = {1: "backward_data", 2: "forward", 4: "backward_weight"}
 
 
 def read_command(command: re.Match[str], arguments: str, source: Source) -> list[Call]:
@@ -100,20 +101,28 @@ def _convolutions(fields: Fields, dtype: str, logged: bool) -> list[Call]:
     transposed = mode == "trans"
     sizes = _sizes(fields, transposed, logged)
     x, w, y = (fields.choice(f"{tensor}_layout", _LAYOUTS, "nchw") for tensor in ("in", "fil", "out"))
-    keys = sizes | layout_keys(sizes, *((y, w, x) if transposed else (x, w, y))) | {"dtype": dtype}
-    has_bias = fields.switch("bias")
-    if has_bias and transposed:
-        fields.notes.append("left out the bias of a transposed convolution, which is not fused")
-    calls = []
-    for bit, direction in (_TRANSPOSED_DIRECTIONS if transposed else _DIRECTIONS).items():
-        if (wanted or 7) & bit:
-            bias = 1 if has_bias and bit == 1 and not transposed else None
-            calls.append(fields.call("conv", {**keys, "direction": direction, "bias": bias}, _HARMLESS))
+    wanted, bias, calls = wanted or 7, 1 if fields.switch("bias") else None, []
+    if transposed and bias and wanted & 1:
+        keys = sizes | layout_keys(sizes, x, w, y, "conv_transpose") | {"dtype": dtype, "bias": bias}
+        calls.append(fields.call("conv_transpose", keys, _HARMLESS))
+        wanted -= 1
+    if transposed:
+        sizes, x, y = _opposite(sizes), y, x
+    for bit, direction in (_OPPOSITE_DIRECTIONS if transposed else _DIRECTIONS).items():
+        if wanted & bit:
+            keys = sizes | layout_keys(sizes, x, w, y) | {"dtype": dtype, "direction": direction}
+            calls.append(fields.call("conv", keys | {"bias": bias if bit == 1 else None}, _HARMLESS))
     return calls
 
 
-def _sizes(fields: Fields, transposed: bool, logged: bool) -> dict[str, object]:
-    """The sizes of the plain convolution: for a transposed one, of its opposite."""
+def _opposite(sizes: dict[str, Any]) -> dict[str, Any]:
+    """The convolution whose data gradient this transposed one is."""
+    axes = zip(*(sizes[key] for key in ("image", "filter", "pad", "stride", "dilation", "output_padding")), strict=True)
+    image = [s * (size - 1) + d * (f - 1) + 1 - 2 * p + e for size, f, p, s, d, e in axes]
+    return sizes | {"c": sizes["k"], "k": sizes["c"], "image": image, "output_padding": None}
+
+
+def _sizes(fields: Fields, transposed: bool, logged: bool) -> dict[str, Any]:
     axes = {2: "hw", 3: "dhw"}.get(fields.integer("spatial_dim", 2))
     if axes is None:
         raise MalformedError("spatial_dim must be 2 or 3")
@@ -127,23 +136,19 @@ def _sizes(fields: Fields, transposed: bool, logged: bool) -> dict[str, object]:
         raise MalformedError(f"a stride is {min(stride)}; it must be at least 1")
     c, k = fields.integer("in_channels", 3), fields.integer("out_channels", 32)
     groups = max(fields.integer("group_count", 1), 1)
+    extra = None
     if transposed:
         # The driver takes -k over all groups, and refuses one that they do not divide.
         if groups > 1 and (logged or k % groups):
             fields.notes.append("read -k of a grouped -m trans line as one group's channels, as MIOpen logs it")
             k *= groups
-        c, k = k, c
         extra = each_axis("trans_output_pad", 0)
         if any(not 0 <= e < s for e, s in zip(extra, stride, strict=True)):
             raise MalformedError("trans_output_pad must be below the stride")
-        image = [
-            s * (size - 1) + d * (f - 1) + 1 - 2 * p + e
-            for size, f, p, s, d, e in zip(image, taps, pad, stride, dilation, extra, strict=True)
-        ]
     elif set(dilation) == {1} or set(taps) == {1}:
         pad = _padding(fields.text("pad_mode", "default"), pad, image, taps, stride)
     window = {"image": image, "filter": taps, "stride": stride, "pad": pad, "dilation": dilation}
-    return {"n": fields.integer("batchsize", 100), "c": c, "k": k, "groups": groups, **window}
+    return {"n": fields.integer("batchsize", 100), "c": c, "k": k, "groups": groups, **window, "output_padding": extra}
 
 
 def _refuse_other_formats(fields: Fields) -> None:

@@ -15,7 +15,7 @@ from .calls import Call, MalformedError, UnsupportedError
 from .element_types import allowed_precision, operand_types
 from .fields import Fields, names, plain
 
-_FIELDS = {op: line_keys(operation.problem) for op, operation in ops.OPERATIONS.items()}
+_FIELDS = {op: line_keys(kind) for op, kind in ops.PROBLEMS.items()}
 _SIZES = {
     op: [key for key, each in known.items() if each.default is dataclasses.MISSING] for op, known in _FIELDS.items()
 }
@@ -41,10 +41,10 @@ _HARMLESS = names("compute_type acc_type acc_dtype split_k")
 
 
 def operation_of(columns: Collection[str]) -> str | None:
-    """The operation whose sizes these columns name; of several, the one with the most."""
+    """The operation whose sizes these columns name; of several, the one with the most, and then the most other keys."""
     given = {*columns, *(key for key, axes in _AXIS_COLUMNS.items() if axes[-1] in columns)}
     fitting = [op for op, sizes in _SIZES.items() if given.issuperset(map(plain, sizes))]
-    return max(fitting, key=lambda op: len(_SIZES[op]), default=None)
+    return max(fitting, key=lambda op: (len(_SIZES[op]), len(given & {*map(plain, _FIELDS[op])})), default=None)
 
 
 def read_row(fields: Fields) -> Call:

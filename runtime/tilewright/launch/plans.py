@@ -91,7 +91,7 @@ class Plan:
     def _misuse(self, named: Mapping[str, Any]) -> ArgumentTypeError:
         unknown = ", ".join(sorted(named.keys() - self._optional))
         wanted = f"no {unknown}" if unknown else f"{', '.join(self.problem.inputs)}, and then out"
-        return ArgumentTypeError(f"a plan of {self.problem.op} takes {wanted}")
+        return ArgumentTypeError(f"a plan of {self.problem.keyword()} takes {wanted}")
 
     def _resolve(
         self, options: CallOptions, operands: Mapping[str, Operand], place: Place, _settings: None

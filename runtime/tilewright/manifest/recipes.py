@@ -40,6 +40,7 @@ def buffer_slots(problem: Problem) -> dict[str, int]:
 
 def _slots(problem: Problem, workspace_bytes: int) -> _Slots:
     slots: _Slots = {name: (name, slot) for name, slot in buffer_slots(problem).items()}
+    slots |= {alias: slots[name] for name, alias in problem.recipe_names.items()}
     operands = [slots.pop(problem.buffer_of(each.name), None) for each in problem.formula_operands]
     slots |= {f"{OPERAND_PREFIX}{index}": each for index, each in enumerate(operands) if each}
     return slots if workspace_bytes else slots | {"workspace": ("workspace", None)}

@@ -3,7 +3,12 @@
 from . import conv, experts, gemm, grouped_gemm
 from .buffers import Buffer
 from .operation import Operation
+from .problem import Problem
 
 OPERATIONS: dict[str, Operation] = {each.OPERATION.name: each.OPERATION for each in (gemm, conv, grouped_gemm, experts)}
+#: Each kind of problem, by the first word of its line.
+PROBLEMS: dict[str, type[Problem]] = {
+    kind.keyword(): kind for each in OPERATIONS.values() for kind in (each.problem, *each.variants)
+}
 
-__all__ = ["OPERATIONS", "Buffer", "Operation"]
+__all__ = ["OPERATIONS", "PROBLEMS", "Buffer", "Operation"]

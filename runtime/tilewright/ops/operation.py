@@ -48,6 +48,8 @@ class Operation:
     activated_directions: tuple[str, ...] = ("forward",)
     #: The formula of a spec that names none.
     usual_formula: str = "acc"
+    #: Subclasses of `problem` that have a line of their own, and run on its instances.
+    variants: tuple[type[Problem], ...] = ()
 
     @property
     def name(self) -> str:

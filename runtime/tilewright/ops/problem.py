@@ -48,6 +48,8 @@ class Problem:
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]]
     #: The attribute behind a key of the line, where they differ: `problem.operands` holds every buffer.
     attributes: ClassVar[Mapping[str, str]] = {"operands": "formula_operands"}
+    #: What recipes call a buffer, where that is not its name.
+    recipe_names: ClassVar[Mapping[str, str]] = {}
 
     direction: str
     dtype: str
@@ -68,6 +70,11 @@ class Problem:
     group: int = 0
     zeros: bool = False
     act_order: bool = False
+
+    @classmethod
+    def keyword(cls) -> str:
+        """The first word of its line."""
+        return cls.op
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -96,7 +103,7 @@ class Problem:
 
     def invariance_probes(self) -> Iterator[Probes]:
         """The problems that settle a `batch_invariant` choice, in the order to try them."""
-        raise ArgumentError("batch_invariant is for GEMMs")
+        raise ArgumentError("batch_invariant is for GEMMs and transposed convolutions")
 
     def _own_operands(self) -> dict[str, Operand]:
         raise NotImplementedError
@@ -216,7 +223,7 @@ class Problem:
         return type(self)(**(self.given() | changes))
 
     def __str__(self) -> str:
-        return " ".join((self.op, *(f"{key}={_text(key, value)}" for key, value in self.given().items())))
+        return " ".join((self.keyword(), *(f"{key}={_text(key, value)}" for key, value in self.given().items())))
 
     def _settle_precision(self) -> None:
         """Needs the types. It says nothing about any but f32."""

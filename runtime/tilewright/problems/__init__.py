@@ -3,6 +3,7 @@
 from ..epilogue import ACTIVATIONS
 from ..operand import FULL_ALIGNMENT, Operand
 from ..ops.conv.problem import BUFFERS, CONV_LAYOUTS, DIRECTIONS, ConvProblem, conv_layout
+from ..ops.conv.transposed import ConvTransposeProblem
 from ..ops.experts.problem import ExpertsProblem
 from ..ops.gemm.problem import GEMM_LAYOUTS, SCALES, GemmProblem
 from ..ops.grouped_gemm.problem import GroupedGemmProblem
@@ -22,6 +23,7 @@ __all__ = [
     "MOST_CALLS",
     "SCALES",
     "ConvProblem",
+    "ConvTransposeProblem",
     "ExpertsProblem",
     "Fields",
     "GemmProblem",

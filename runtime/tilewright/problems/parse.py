@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import ArgumentError, ArgumentTypeError
-from ..ops import OPERATIONS
+from ..ops import PROBLEMS
 from ..ops.problem import Problem, line_keys
 
 LONGEST_LINE = 4096
@@ -40,10 +40,10 @@ def parse_counted(line: str) -> tuple[Problem, int]:
         raise ArgumentError(f"a problem line has at most {LONGEST_LINE} characters, not {len(line)}")
     words = _WORD.finditer(line.partition("#")[0])
     op = next((word[0].lower() for word in words), "")
-    if op not in OPERATIONS:
-        names = " or ".join(OPERATIONS)
+    if op not in PROBLEMS:
+        names = " or ".join(PROBLEMS)
         raise ArgumentError(f"a problem starts with {names}, not {op!r}; for example: gemm m=64 n=64 k=64")
-    fields = line_keys(OPERATIONS[op].problem)
+    fields = line_keys(PROBLEMS[op])
     types = {key: str if key in TEXT_KEYS else field.type for key, field in fields.items()} | {"count": int}
     values: dict[str, Any] = {}
     for word in words:
@@ -68,7 +68,7 @@ def parse_counted(line: str) -> tuple[Problem, int]:
     count = values.pop("count", 1)
     if not 1 <= count <= MOST_CALLS:
         raise ArgumentError(f"count must be at least 1 and within the limit of {MOST_CALLS:,}, not {str(count)[:40]}")
-    return OPERATIONS[op].problem(**values), count
+    return PROBLEMS[op](**values), count
 
 
 def as_problem(problem: Problem | str) -> Problem:

@@ -2,7 +2,7 @@
 
 from . import version  # noqa: F401  (first, so that a PyTorch that is too old is named as the cause)
 from .experts import experts_forward
-from .functional import conv, linear, matmul
+from .functional import conv, conv_transpose, linear, matmul
 from .libraries import set_library
 from .pretrained import from_pretrained
 from .process import ProcessRouting, enable
@@ -15,6 +15,7 @@ __all__ = [
     "Routing",
     "accelerate",
     "conv",
+    "conv_transpose",
     "enable",
     "experts_forward",
     "from_pretrained",

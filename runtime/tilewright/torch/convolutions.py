@@ -38,6 +38,25 @@ class Window(NamedTuple):
         return x.shape[0], weight.shape[1] * self.groups if self.transposed else weight.shape[0], *image
 
 
+def opposite_window(
+    shape: Sequence[int], stride: Sequence[int], pad: Sequence[int], pad_end: Sequence[int], more: Sequence[int]
+) -> tuple[tuple[slice, ...] | None, list[int], list[int]]:
+    """The convolution that takes a transposed one's output, of this shape, back to the shape of its input.
+
+    Gives the part that it reads, or None for all, and its padding at both ends. They differ from the transposed one's
+    only where `more`, the output padding, is a whole stride or more: the input never reaches that far.
+    """
+    unreached = [extra // step * step for extra, step in zip(more, stride, strict=True)]
+    if not any(unreached):
+        return None, list(pad), list(pad_end)
+    kept = [size - max(cut - end, 0) for size, cut, end in zip(shape[2:], unreached, pad_end, strict=True)]
+    return (
+        (slice(None), slice(None), *(slice(max(size, 0)) for size in kept)),
+        [begin + min(size, 0) for begin, size in zip(pad, kept, strict=True)],
+        [max(end - cut, 0) for end, cut in zip(pad_end, unreached, strict=True)],
+    )
+
+
 def backend_settings() -> tuple[Any, ...]:
     """What steers PyTorch's choice of a backend, and with it the strides of its results."""
     return torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled(), torch.get_num_threads()
@@ -52,21 +71,17 @@ def convolve(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None, *
     allocate = allocator_for(shape)
     if not window.transposed:
         launch = Repeated(library.conv, **options).run
+    elif hasattr(library, "conv_transpose"):
+        launch = Repeated(library.conv_transpose, output_padding=tuple(window.output_padding), **options).run
+    else:
+        raise Declined("the library was packed by a release that had no transposed convolution")
 
-        def run(x: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
-            y = allocate()
-            launch(x, weight, y) if bias is None else launch(x, weight, y, bias)
-            return y
-
-        return run
-    launch = Repeated(library.conv_backward_data, x_shape=shape, **options).run
-
-    def run_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
+    def run(x: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
         y = allocate()
-        launch(x, weight, y)
-        return y if bias is None else y.add_(bias.reshape(-1, *[1] * (len(shape) - 2)))
+        launch(x, weight, y) if bias is None else launch(x, weight, y, bias)
+        return y
 
-    return run_transposed
+    return run
 
 
 def differentiate(library: Library, dy: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *settings: Any) -> Runner:
@@ -77,6 +92,11 @@ def differentiate(library: Library, dy: Tensor, x: Tensor, weight: Tensor, bias_
     if dy.shape != window.output_shape(x, weight) or (any(window.output_padding) and not window.transposed):
         raise Declined(f"the gradient {tuple(dy.shape)} is not that of this convolution")
     options, summed_axes = window.options(x.dim() - 2), [0, *range(2, x.dim())]
+    reached = None
+    if window.transposed:
+        stride, pad, _, more = zip(*window.axes(x.dim() - 2), strict=True)
+        reached, begin, end = opposite_window(dy.shape, stride, pad, pad, more)
+        options["padding"] = tuple(zip(begin, end, strict=True))
     allocate_dx, allocate_dw = allocator_for(x.shape), allocator_for(weight.shape)
     for_weight = Repeated(library.conv_backward_weight, w_shape=tuple(weight.shape), **options).run
     if window.transposed:
@@ -86,11 +106,12 @@ def differentiate(library: Library, dy: Tensor, x: Tensor, weight: Tensor, bias_
 
     def run(dy: Tensor, x: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         dx = dw = None
+        whole, dy = dy, dy[reached] if reached else dy
         if wants_x:
             for_x(dy, weight, dx := allocate_dx())
         if wants_weight:
             for_weight(*((dy, x) if window.transposed else (x, dy)), dw := allocate_dw())
-        return dx, dw, dy.sum(summed_axes) if wants_bias else None
+        return dx, dw, whole.sum(summed_axes) if wants_bias else None
 
     return run
 

@@ -1,4 +1,4 @@
-"""`linear`, `matmul` and `conv` with PyTorch's own conventions, in terms of the custom operators."""
+"""`linear`, `matmul` and the convolutions with PyTorch's own conventions, in terms of the custom operators."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -57,24 +57,61 @@ def conv(
 ) -> Tensor:
     """As `torch.nn.functional.conv1d`, `conv2d` or `conv3d`. Padding may also be a (begin, end) pair for each axis."""
     x, weight, bias = _operands(x, weight, bias)
-    rank = weight.dim() - 2
-    if not 1 <= rank <= 3 or x.dim() not in (rank + 1, rank + 2):
-        raise ArgumentError(f"cannot convolve the shape {tuple(x.shape)} with the weights {tuple(weight.shape)}")
-    strides, dilations = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)
-    if min(strides) < 1:
-        raise ArgumentError(f"stride must be positive, not {stride}")
+    rank, strides, dilations = _steps(x, weight, stride, dilation)
     if padding == "same" and max(strides) == 1:
         totals = [step * (taps - 1) for step, taps in zip(dilations, weight.shape[2:], strict=True)]
         pairs = [(total // 2, total - total // 2) for total in totals]
     elif isinstance(padding, str) and padding != "valid":
         raise ArgumentError(f"padding {padding!r} is neither 'valid' nor, at stride 1, 'same'")
     else:
-        pads = _per_axis("padding", 0 if padding == "valid" else padding, rank)
-        pairs = [(pad[0], pad[1]) if isinstance(pad, (tuple, list)) and len(pad) == 2 else (pad, pad) for pad in pads]
+        pairs = _pairs(0 if padding == "valid" else padding, rank)
     window = (strides, [pair[0] for pair in pairs], [pair[1] for pair in pairs], dilations, groups, handle_of(library))
-    if x.dim() == rank + 1:
-        return operators.call(operators.conv, x.unsqueeze(0), weight, bias, *window).squeeze(0)
-    return operators.call(operators.conv, x, weight, bias, *window)
+    return _batched(operators.conv, x, weight, bias, *window)
+
+
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | Sequence[tuple[int, int]] = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    library: Library | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.conv_transpose1d`, `2d` or `3d`. Padding may also be a pair for each axis."""
+    x, weight, bias = _operands(x, weight, bias)
+    rank, strides, dilations = _steps(x, weight, stride, dilation)
+    if isinstance(padding, str) or groups < 1:
+        raise ArgumentError(f"padding must be numbers and groups positive, not {padding!r} and {groups}")
+    pairs, more = _pairs(padding, rank), _per_axis("output_padding", output_padding, rank)
+    window = (strides, [pair[0] for pair in pairs], [pair[1] for pair in pairs], dilations, groups, handle_of(library))
+    return _batched(operators.conv_transpose, x, weight, bias, more, *window)
+
+
+def _steps(x: Tensor, weight: Tensor, stride: PerAxis, dilation: PerAxis) -> tuple[int, list[int], list[int]]:
+    """A convolution's rank, and its stride and dilation along each axis."""
+    rank = weight.dim() - 2
+    if not 1 <= rank <= 3 or x.dim() not in (rank + 1, rank + 2):
+        raise ArgumentError(f"cannot convolve the shape {tuple(x.shape)} with the weights {tuple(weight.shape)}")
+    strides = _per_axis("stride", stride, rank)
+    if min(strides) < 1:
+        raise ArgumentError(f"stride must be positive, not {stride}")
+    return rank, strides, _per_axis("dilation", dilation, rank)
+
+
+def _pairs(padding: PerAxis | Sequence[tuple[int, int]], rank: int) -> list[tuple[int, int]]:
+    pads = _per_axis("padding", padding, rank)
+    return [(pad[0], pad[1]) if isinstance(pad, (tuple, list)) and len(pad) == 2 else (pad, pad) for pad in pads]
+
+
+def _batched(operator: Any, x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    """One image may come without the axis that counts them."""
+    if x.dim() < weight.dim():
+        return operators.call(operator, x.unsqueeze(0), weight, *rest).squeeze(0)
+    return operators.call(operator, x, weight, *rest)
 
 
 def _operands(*tensors: Any) -> Sequence[Any]:

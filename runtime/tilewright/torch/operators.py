@@ -10,6 +10,7 @@ from torch._prims_common import suggest_memory_format
 from torch.utils.flop_counter import register_flop_formula
 
 from . import subnormals
+from .convolutions import opposite_window
 from .libraries import library_of
 from .tensors import PLAIN_TYPES
 
@@ -219,4 +220,38 @@ conv_backward_weight = _operator(
     _weight_gradients,
     lambda x, dy, dw: math.prod(dy) * math.prod(dw[1:]),
     f"Tensor x, Tensor dy, SymInt[] shape, {_WINDOW}",
+)
+
+
+def _allocate_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, more: list[int], *window: Any) -> Tensor:
+    axes = zip(x.shape[2:], weight.shape[2:], more, *window[:4], strict=True)
+    image = [
+        torch.sym_max((size - 1) * stride + dilation * (taps - 1) + 1 - pad - pad_end + extra, 1)
+        for size, taps, extra, stride, pad, pad_end, dilation in axes
+    ]
+    return _allocate_like(x, weight, (x.shape[0], weight.shape[1] * window[4], *image))
+
+
+def _transposed_gradients(
+    needed: Sequence[bool], grad: Tensor, x: Tensor, weight: Tensor, bias: None, more: list[int], *window: Any
+) -> Gradients:
+    stride, pad, pad_end, *rest = window
+    reached, pad, pad_end = opposite_window(grad.shape, stride, pad, pad_end, more)
+    part = grad[reached] if reached else grad
+    return (
+        conv(part, weight, None, stride, pad, pad_end, *rest) if needed[0] else None,
+        conv_backward_weight(part, x, weight.shape, stride, pad, pad_end, *rest) if needed[1] else None,
+        grad.sum([0, *range(2, grad.dim())]) if needed[2] else None,
+    )
+
+
+conv_transpose = _operator(
+    "conv_transpose",
+    _allocate_transposed,
+    lambda library, out, x, weight, bias, more, *window: library.conv_transpose(
+        x, weight, output_padding=tuple(more), bias=bias, out=out, **_keywords(*window)
+    ),
+    _transposed_gradients,
+    lambda x, weight, y: math.prod(x) * math.prod(weight[1:]),
+    f"Tensor x, Tensor weight, Tensor? bias, int[] output_padding, {_WINDOW}",
 )

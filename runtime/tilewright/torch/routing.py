@@ -28,7 +28,7 @@ _ROUTED = {*TRACED_NAMES, "_int_mm", "_scaled_mm", "_grouped_mm"}
 # These are counted too, so that the counts show all that was left.
 _NOT_ROUTED = {
     *("scaled_dot_product_attention", "multi_head_attention_forward", "einsum", "tensordot", "bilinear", "convolution"),
-    *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "lstm", "gru", "rnn_tanh", "rnn_relu"),
+    *("lstm", "gru", "rnn_tanh", "rnn_relu"),
     *("lstm_cell", "gru_cell", "addmm_", "baddbmm_", "addbmm", "mv", "addmv", "multi_dot"),
     *("_scaled_grouped_mm", "_scaled_mm_v2", "_weight_int8pack_mm", "_weight_int4pack_mm"),
 }

@@ -43,6 +43,15 @@ class ByPyTorch:
             out.copy_(torch.convolution(_padded(x, window), weight.float(), bias, *_unpadded(window)))
 
     @staticmethod
+    def conv_transpose(x: Tensor, weight: Tensor, *, out: Tensor, bias: Tensor | None, **window: Any) -> None:
+        stride, zeros, dilation, _, _, groups = _unpadded(window)
+        with _exactly(out):
+            bias = None if bias is None else bias.float()
+            settings = stride, zeros, dilation, True, window["output_padding"], groups
+            whole = torch.convolution(x.float(), weight.float(), bias, *settings)
+            out.copy_(torch.nn.functional.pad(whole, [-pad for pad in _pads(window)]))
+
+    @staticmethod
     def conv_backward_data(dy: Tensor, weight: Tensor, shape: Sequence[int], *, out: Tensor, **window: Any) -> None:
         whole = _gradients(dy, _padded(out, window), weight, window, (True, False, False))[0]
         out.copy_(torch.nn.functional.pad(whole, [-pad for pad in _pads(window)]))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..library import Library
-from .functional import conv, linear, matmul
+from .functional import conv, conv_transpose, linear, matmul
 from .products import is_ordinary
 from .tensors import FLOATS
 
@@ -53,8 +53,10 @@ def _add_product(
     return None
 
 
-def _convolve(rank: int, x: Tensor, weight: Tensor, *rest: Any, **keywords: Any) -> Tensor | None:
-    return conv(x, weight, *rest, **keywords) if weight.dim() == rank + 2 else None
+def _convolve(
+    function: Callable[..., Tensor], rank: int, x: Tensor, weight: Tensor, *rest: Any, **keywords: Any
+) -> Tensor | None:
+    return function(x, weight, *rest, **keywords) if weight.dim() == rank + 2 else None
 
 
 # By PyTorch's name, as a function or a method: what replaces it, and how many tensors come first.
@@ -65,8 +67,9 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor | None], int]] = {
     "bmm": (partial(_product, 3), 2),
     "addmm": (partial(_add_product, 2), 3),
     "baddbmm": (partial(_add_product, 3), 3),
-    **{f"conv{rank}d": (partial(_convolve, rank), 2) for rank in (1, 2, 3)},
+    **{f"conv{rank}d": (partial(_convolve, conv, rank), 2) for rank in (1, 2, 3)},
+    **{f"conv_transpose{rank}d": (partial(_convolve, conv_transpose, rank), 2) for rank in (1, 2, 3)},
 }
-_KEYWORDS = {"bias", "stride", "padding", "dilation", "groups", "alpha", "beta"}
+_KEYWORDS = {"bias", "stride", "padding", "output_padding", "dilation", "groups", "alpha", "beta"}
 
 TRACED_NAMES = frozenset(_FUNCTIONS)

@@ -83,6 +83,24 @@ static void convolve(void) {
     free(x), free(w), free(skip), free(y);
 }
 
+static void convolve_transposed(void) {
+    enum { C = 3, K = 5, WIDTH = 4, TAPS = 3, OUT = 8 };
+    float *x = numbers(WIDTH * C, 1), *w = numbers(C * TAPS * K, 2), *bias = numbers(K, 3), *y = numbers(OUT * K, 4);
+    tw_conv_args args = tw_conv_defaults();
+    args.n = 1, args.c = C, args.k = K, args.rank = 1, args.image[0] = WIDTH, args.filter[0] = TAPS, args.stride[0] = 2,
+    args.pad[0] = 1, args.output_padding[0] = 1;
+    args.layout = "nhwc", args.x = x, args.w = w, args.bias = bias, args.out = y;
+    CHECK(tw_conv_transpose(kernels_library(), &args) == TW_OK);
+    for (int at = 0; at < OUT * K; ++at) {
+        float sum = bias[at % K];
+        for (int place = 0, tap = at / K + 1; place < WIDTH; ++place, tap -= 2)
+            if (tap >= 0 && tap < TAPS) sum += dot(x + place * C, 1, w + tap * K + at % K, TAPS * K, C);
+        CHECK(fabsf(y[at] - sum) < 1e-4f);
+    }
+    REFUSED(tw_conv(kernels_library(), &args), TW_INVALID_ARGUMENT, "output_padding");
+    free(x), free(w), free(bias), free(y);
+}
+
 /* Imports random AWQ tensors, and gives the numbers that they stand for too. */
 static tw_weight* quantised(int experts, int k, int n, unsigned seed, float* dense) {
     static const int PLACES[] = {0, 4, 1, 5, 2, 6, 3, 7};
@@ -213,6 +231,7 @@ static void* work(void* shared_plan) {
     for (int i = 0; i < 20; ++i) multiply(1 + 7 * i, 40 - i, i, 0.5f), gate(3, 8 + i % 2, 5, (float)i);
     multiply(200, 130, 70, -1);
     convolve();
+    convolve_transposed();
     use_weights();
     free(a), free(out);
     return NULL;

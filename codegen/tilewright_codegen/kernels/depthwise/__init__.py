@@ -7,6 +7,7 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import Design, Impossible, Request, integer_key
+from ...ops.conv.solution import BIAS_KEY
 from .design import DepthwiseDesign
 from .strip_tile import derive_strip_tile
 from .strips import StripDesign
@@ -27,6 +28,7 @@ class Depthwise:
         },
         "taps": integer_key("Makes a thread's pixels a strip, whose inputs serve this many taps at once.", maximum=16),
         "stride": integer_key("The one stride along a strip that the instance takes. Default: 1.", maximum=4),
+        "bias": BIAS_KEY,
     }
 
     def derive(self, request: Request) -> Design:

@@ -8,6 +8,7 @@ from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ...contract import Need, Request, TileValue
 from ...epilogue import Epilogue
+from ...ops.conv.solution import BIAS_US, adds_bias, bare_sums_rule
 from ...ops.conv.terms import ConvTerms
 from ...ops.conv.view import ConvView
 from ...recipe import (
@@ -45,7 +46,8 @@ class DepthwiseDesign:
 
     @property
     def tile(self) -> Mapping[str, TileValue]:
-        return {"points": self.points, "vector": self.vector, "threads": _THREADS}
+        bias = {"bias": True} if adds_bias(self.request) else {}
+        return {"points": self.points, "vector": self.vector, "threads": _THREADS, **bias}
 
     @property
     def needs(self) -> Mapping[str, Need]:
@@ -81,9 +83,9 @@ class DepthwiseDesign:
             grid=(blocks, 1, 1),
             block=(_THREADS, 1, 1),
             attributes={"dependent_launch": 1} if self.request.target.dependent_launch else {},
-            cost=self._time(terms, blocks, steps),
+            cost=self._time(terms, blocks, steps) + BIAS_US * adds_bias(self.request),
         )
-        rules = (*group_rules(terms, self.vector), *gemm.rules)
+        rules = (*group_rules(terms, self.vector), *gemm.rules, *([bare_sums_rule()] if self._stores_bare_sums else ()))
         if not self._reduces:
             return Solution(rules, (launch,))
         rules += (Rule(gemm.out_is_matrix, "the taps of out are not evenly spaced"),)
@@ -109,6 +111,10 @@ class DepthwiseDesign:
         return self.request.direction == "backward_weight"
 
     @property
+    def _stores_bare_sums(self) -> bool:
+        return self.request.direction == "backward_data" and not self.request.form and not adds_bias(self.request)
+
+    @property
     def _view(self) -> ConvView:
         return ConvView(self.request.direction, self.request.dtype, self.request.out_dtype, channels_first=False)
 
@@ -119,9 +125,8 @@ class DepthwiseDesign:
     @property
     def _symbol(self) -> str:
         request = self.request
-        return self._epilogue.symbol(
-            "depthwise", request.direction, request.dtype, request.out_dtype, f"p{self.points}_v{self.vector}"
-        )
+        shape = f"p{self.points}_v{self.vector}" + "_bias" * adds_bias(request)
+        return self._epilogue.symbol("depthwise", request.direction, request.dtype, request.out_dtype, shape)
 
     def _render(self, signature: Signature) -> str:
         return render(
@@ -132,6 +137,7 @@ class DepthwiseDesign:
             view=self._view,
             epilogue=self._epilogue,
             reduces=self._reduces,
+            stores_bare_sums=self._stores_bare_sums,
             points=self.points,
             vector=self.vector,
             threads=_THREADS,

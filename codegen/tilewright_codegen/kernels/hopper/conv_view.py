@@ -13,6 +13,7 @@ from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Impossible, Matrix, Need, Request
 from ...epilogue import LIKE_OUT, Epilogue, EpilogueTerms
+from ...ops.conv.solution import adds_bias, bare_sums_rule
 from ...ops.conv.terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
 from ...recipe import Argument, Rule, TensorMap, all_of, any_of, ceil_div, maximum, round_up, where
 from ...targets import Target
@@ -40,9 +41,8 @@ def conv_view(request: Request) -> "Im2colView":
     if folds and (request.direction == "backward_data" or any(ITEMSIZE[dtype] != 2 for dtype in copied)):
         message = "hopper has odd_c only forward and backward_weight, where x and w have 16-bit types"
         raise Impossible("the family lacks the specialization", message)
-    return Im2colView(
-        request.target, request.direction, request.dtype, request.out_dtype, folds, request.repack, bool(request.form)
-    )
+    kind = request.target, request.direction, request.dtype, request.out_dtype
+    return Im2colView(*kind, folds, request.repack, bool(request.form), adds_bias(request))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +68,12 @@ class Im2colView:
     folds: bool
     repacks: bool
     has_formula: bool
+    adds_bias: bool  # to backward-data, whose usual kernels have no epilogue
     template = "hopper/conv.j2"
 
     @property
     def name(self) -> str:
-        return f"conv_{self.direction}"
+        return f"conv_{self.direction}{'_bias' * self.adds_bias}"
 
     @property
     def k_major(self) -> tuple[bool, bool]:
@@ -80,7 +81,7 @@ class Im2colView:
 
     @property
     def has_epilogue(self) -> bool:
-        return self.direction == "forward" or self.has_formula
+        return self.direction == "forward" or self.has_formula or self.adds_bias
 
     @property
     def can_slice(self) -> bool:
@@ -119,6 +120,8 @@ class Im2colView:
             Rule(terms.g == 1, "it takes one group, not {groups}", groups=terms.g),
             Rule(terms.x.elements * terms.w.elements > 0, "TMA cannot describe an empty tensor"),
         ]
+        if self.direction == "backward_data" and not self.has_epilogue:
+            rules.append(bare_sums_rule())
         if not self.folds:
             product = _PRODUCTS[self.direction](terms, tile)
             return replace(product, rules=(*rules, *product.rules))

@@ -10,6 +10,7 @@ from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT, Impossible, Matrix, Need, Request, TileValue
 from ...epilogue import Epilogue, EpilogueTerms
+from ...ops.conv.solution import BIAS_US, adds_bias
 from ...recipe import Argument, Kernel, Launch, Pointer, Rule, Signature, Solution, TensorMap, round_up, where
 from ...source import render
 from ...support import reduce_launch
@@ -84,7 +85,8 @@ class HopperDesign:
     @property
     def tile(self) -> Mapping[str, TileValue]:
         keys = ("m", "n", "k", "swap", "consumers", "pingpong", "stages", "resident", "threads")
-        return {key: getattr(self.shape, key) for key in keys} | {"sliced": self.sliced}
+        bias = {"bias": True} if adds_bias(self.request) else {}
+        return {key: getattr(self.shape, key) for key in keys} | {"sliced": self.sliced} | bias
 
     @property
     def needs(self) -> Mapping[str, Need]:
@@ -157,7 +159,7 @@ class HopperDesign:
             cluster=(schedule.cluster_m, schedule.cluster_n, schedule.split),
             shared_bytes=schedule.shared_bytes,
             attributes={"dependent_launch": schedule.starts_early},
-            cost=estimate_us(product, tile, schedule, fetch, sliced=self.sliced),
+            cost=estimate_us(product, tile, schedule, fetch, sliced=self.sliced) + BIAS_US * adds_bias(self.request),
         )
 
     @property

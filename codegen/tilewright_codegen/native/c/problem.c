@@ -62,6 +62,7 @@ typedef struct Operation {
     const Key* keys;             // ending with a null name
     const char* const* buffers;  // ending with NULL
     const struct OperationCode* code;
+    const char* runs_on;  // the operation of its instances
 } Operation;
 
 struct Call;
@@ -76,6 +77,8 @@ typedef struct OperationCode {
     bool (*invariance_probes)(const Problem*, int round, Probes*);
     // Reads the operation's public struct.
     tw_status (*read_call)(const void* arguments, struct Call*);
+    // May be null. A buffer's name, and what recipes call it.
+    const char *buffer, *recipe_name;
 } OperationCode;
 
 static const Operation* find_operation(const char* name);
@@ -326,8 +329,8 @@ static tw_status finish_problem(Problem* problem, const OperandRules* rules, int
     const int64_t most_terms = DTYPES[problem->dtype].most_terms;
     problem->fields[FIELD_LONG_SUMS] = most_terms && sum_length > most_terms;
     Writer kind = {problem->kind, sizeof problem->kind, strlen(problem->kind)};
-    const char* words[] = {problem->is_gated ? gating : "", problem->given.operation->name,  problem->direction,
-                           DTYPES[problem->dtype].name,     DTYPES[problem->out_dtype].name, problem->weight};
+    const char* words[] = {problem->is_gated ? gating : "", problem->given.operation->runs_on, problem->direction,
+                           DTYPES[problem->dtype].name,     DTYPES[problem->out_dtype].name,   problem->weight};
     for (int i = 0; i < COUNT(words); ++i) {
         write_text(&kind, "|");
         write_text(&kind, words[i]);

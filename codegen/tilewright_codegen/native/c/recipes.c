@@ -252,6 +252,8 @@ static void free_solution(Solution* solution) {
 
 // Recipes name a formula's operands by their place.
 static int slot_of(const Problem* problem, const char* buffer) {
+    const OperationCode* code = problem->given.operation->code;
+    if (code->recipe_name && !strcmp(buffer, code->recipe_name)) buffer = code->buffer;
     const size_t prefix = strlen(OPERAND_PREFIX);
     const int operand = strncmp(buffer, OPERAND_PREFIX, prefix) ? -1 : buffer[prefix] - '0';
     for (int slot = 0; slot < problem->array_count; ++slot) {

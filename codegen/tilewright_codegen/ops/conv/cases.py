@@ -2,8 +2,9 @@
 
 import math
 from functools import partial
+from typing import Any
 
-from tilewright import ConvProblem, Problem
+from tilewright import ConvProblem, ConvTransposeProblem, Problem
 from tilewright.manifest import Instance
 from tilewright.operand import dense_strides
 from tilewright.ops.conv.problem import axis_order
@@ -15,6 +16,9 @@ from ..formula_cases import formula_sketches, make_problem
 _WINDOWS = ({"filter": 3, "pad": 1}, {"filter": 1, "pad": 0}, {"filter": 3, "pad": 1, "stride": 2})
 # Groups, and the channels in one: dense, few channels, narrow groups, depthwise.
 _CHANNELS = ((1, 32, 32), (1, 64, 64), (1, 3, 64), (4, 4, 4), (32, 1, 1), (1, 128, 128), (1, 256, 256))
+_SIZES = {"n", "c", "k", "groups", "image", "filter", "stride", "pad", "pad_end", "dilation"}
+#: With any of these, a case of backward-data is a transposed convolution.
+_TRANSPOSED_KNOBS = {"bias", "activation", "output_padding"}
 
 
 def conv_book(instance: Instance, units: int) -> CaseBook:
@@ -76,6 +80,10 @@ def _sketches(instance: Instance, units: int) -> list[Sketch]:
         Sketch({"n": [4], "image": [(side, side), (side, side // 8 * 8 + 8)]}, sweep=True, large=True),
         Sketch({**even, "n": [5], "image": [(14, 14)], "c": [256], "k": [320]}, "random", sweep=True, large=True),
     ]
+    if instance.direction == "backward_data":
+        past_the_input: Wishes = {"dilation": [3], "output_padding": [2], "bias": [True]}
+        sketches += [Sketch({**even, **window, **past_the_input}) for window in ({}, windows[0], windows[3])]
+        sketches += [Sketch({**even, "pad": [0], "filter": [2], "stride": [2], **epilogue}, sweep=True)]
     return formula_sketches(instance, sketches, {**ragged, "groups": [2]})
 
 
@@ -84,7 +92,10 @@ def _problem(instance: Instance, knobs: Knobs) -> Problem:
     keys = {key: getattr(instance, key) for key in ("dtype", "out_dtype", "layout", "direction")} | dict(knobs)
     gap, backwards = keys.pop("gap", 0), keys.pop("reversed", False)
     keys["c"], keys["k"] = keys["c"] * keys["groups"], keys["k"] * keys["groups"]
-    problem = make_problem(ConvProblem, keys, instance)
+    kind = ConvProblem
+    if instance.direction == "backward_data" and keys.keys() & _TRANSPOSED_KNOBS:
+        kind, keys = ConvTransposeProblem, _transposed(keys)
+    problem = make_problem(kind, keys, instance)
     if not gap and not backwards:
         return problem
     assert isinstance(problem, ConvProblem)
@@ -92,11 +103,23 @@ def _problem(instance: Instance, knobs: Knobs) -> Problem:
         order = axis_order(problem.layout, tensor, len(problem.image))
         shape = list(problem.shapes[tensor])
         shape[order[-1]] += gap
-        keys[f"{tensor}_strides"] = tuple(-stride if backwards else stride for stride in dense_strides(shape, order))
-    return make_problem(ConvProblem, keys, instance)
+        keys[problem.stride_keys[tensor]] = tuple(
+            -stride if backwards else stride for stride in dense_strides(shape, order)
+        )
+    return make_problem(kind, keys, instance)
+
+
+def _transposed(keys: Knobs) -> dict[str, Any]:
+    """The keys of the transposed convolution that has the sizes of this backward-data, or a little more output."""
+    opposite = ConvProblem(**{key: keys[key] for key in keys.keys() & _SIZES})
+    axes = zip(opposite.image, opposite.pad, opposite.pad_end, opposite.reaches, opposite.stride, strict=True)
+    unreached = tuple((begin + size + end - reach) % stride for size, begin, end, reach, stride in axes)
+    own = {"c": opposite.k, "k": opposite.c, "image": opposite.output}
+    return {"output_padding": unreached} | {key: value for key, value in keys.items() if key != "direction"} | own
 
 
 def deepened(problem: ConvProblem, times: int) -> ConvProblem:
     size = {"forward": "c", "backward_data": "k", "backward_weight": "n"}[problem.direction]
+    size = "c" if isinstance(problem, ConvTransposeProblem) else size
     taps = 1 if size == "n" else math.prod(problem.filter)  # they lengthen the sum too
     return problem.replace(**{size: -(-times // taps) * getattr(problem, size)})

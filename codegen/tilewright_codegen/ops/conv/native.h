@@ -21,6 +21,7 @@ typedef struct tw_conv_args {
     const tw_operand* operands;
     size_t operand_count;
     const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
+    int64_t output_padding[3]; /* for tw_conv_transpose */
 } tw_conv_args;
 
 /* Forward, in two dimensions, on dense f32 arrays in nchw. `pad_end` follows `pad`. */
@@ -40,3 +41,7 @@ static inline tw_conv_args tw_conv_defaults(void) {
 }
 
 TW_API tw_status tw_conv(const tw_library* library, const tw_conv_args* args);
+
+/* The transposed convolution of x with w into out. Here c and `image` describe x, k counts the channels of out, and
+   the axes of w are (G, C/G, K/G, ...). `direction` and `dy` stay NULL. */
+TW_API tw_status tw_conv_transpose(const tw_library* library, const tw_conv_args* args);

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tilewright import ConvProblem
+from tilewright import ConvProblem, ConvTransposeProblem
 from tilewright.ops.conv.call import ungrouped
-from tilewright.problems import BUFFERS
 
 from ..peers import Axes, NamedCall, NoPeer, Peers
 
@@ -14,7 +13,7 @@ def _torch_axes(problem: ConvProblem, name: str) -> Axes:
     operand = problem.operands[name]
     if len(operand.shape) == 1:
         return operand.shape, operand.strides
-    tensor = next((tensor for tensor, buffer in BUFFERS[problem.direction].items() if buffer == name), None)
+    tensor = next((tensor for tensor, buffer in problem.tensor_buffers.items() if buffer == name), None)
     if tensor is None:  # a formula's operand, which has the output's axes
         tensor, operand = problem.result, operand._replace(shape=problem.operands["out"].shape)
         groups, _, channels, *_ = operand.shape
@@ -27,8 +26,11 @@ def _torch_call(torch: Any, problem: ConvProblem) -> NamedCall:
     """An activation is left out, to the peer's advantage."""
     if problem.pad != problem.pad_end or (problem.layout == "gnhwc" and problem.groups > 1):
         raise NoPeer("PyTorch takes neither uneven padding nor groups outermost")
-    window = problem.stride, problem.pad, problem.dilation, False, (0,) * len(problem.image), problem.groups
-    if problem.direction == "forward":
+    transposing = (False, (0,) * len(problem.image))
+    if isinstance(problem, ConvTransposeProblem):
+        transposing = True, problem.output_padding
+    window = problem.stride, problem.pad, problem.dilation, *transposing, problem.groups
+    if problem.takes_bias:
         return "torch.convolution", lambda x, w, out, bias=None: torch.convolution(x, w, bias, *window)
     backward, name = torch.ops.aten.convolution_backward.default, "aten.convolution_backward"
     if problem.direction == "backward_data":
@@ -39,7 +41,7 @@ def _torch_call(torch: Any, problem: ConvProblem) -> NamedCall:
 def _torch_product(torch: Any, problem: ConvProblem, tensors: Mapping[str, Any]) -> dict[str, Any]:
     first, second = (tensors[name] for name in problem.inputs)
     acc = _torch_call(torch, problem)[1](first, second, tensors["out"])
-    if problem.direction != "forward":
+    if not problem.takes_bias:
         return {"acc": acc[0 if problem.direction == "backward_data" else 1]}
     return {"acc": acc + tensors["bias"].view(-1, *[1] * len(problem.image)) if problem.bias else acc}
 

@@ -38,7 +38,7 @@ def _convolution(problem: ConvProblem, tensors: Mapping[str, Tensor], picks: Pic
         windows = _padded(tensors["x"], (group, inner, row), _image_places(problem, step, place))
         plain = tensors["dy"].take(plain_group, plain_inner, column, *plain_step)
     else:
-        windows = _padded(tensors["dy"], (group, row, inner), _output_places(problem, place, step))
+        windows = _padded(tensors[problem.inputs[0]], (group, row, inner), _output_places(problem, place, step))
         plain = tensors["w"].take(plain_group, plain_inner, column, *plain_step)
 
     row_shape = (len(outer), *map(len, places))

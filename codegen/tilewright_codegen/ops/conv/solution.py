@@ -5,10 +5,22 @@ from typing import Any
 
 from ...contract import Design, Request
 from ...epilogue import operand_rule
-from ...recipe import Rule, Solution, all_of
+from ...recipe import Rule, Solution, all_of, field
 from .needs import meet_conv_needs
 from .pointwise import AS_GEMM, pointwise_solution
 from .terms import ConvTerms, conv_terms
+
+#: The tile key of the families whose usual kernels of backward-data have no epilogue.
+BIAS_KEY = {
+    "type": "boolean",
+    "description": "In backward_data, also apply the bias and activation of a transposed convolution.",
+}
+#: Not fitted. With it, such an instance yields to its twin that has no epilogue.
+BIAS_US = 0.05
+
+
+def adds_bias(request: Request) -> bool:
+    return request.tile.get("bias", False) and request.direction == "backward_data" and not request.form
 
 
 def conv_solution(request: Request, design: Design) -> Solution:
@@ -26,6 +38,11 @@ def axes_rule(what: str, values: tuple[Any, ...], wanted: tuple[int, ...]) -> Ru
     holds = all_of(*(value == each for value, each in zip(values, wanted, strict=True)))
     sentence = f"the {what} is {{d}}x{{h}}x{{w}}; it takes only {'x'.join(map(str, wanted))}"
     return Rule(holds, sentence, **dict(zip("dhw", values, strict=True)))
+
+
+def bare_sums_rule() -> Rule:
+    """For a kernel of backward-data that has no epilogue."""
+    return Rule(field("transposed_epilogue") == 0, "it applies no bias or activation; a tile with `bias: true` does")
 
 
 def _specialization_rules(specialization: str, terms: ConvTerms) -> list[Rule]:

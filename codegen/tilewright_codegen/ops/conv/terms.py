@@ -99,13 +99,13 @@ def conv_terms(request: Request) -> ConvTerms:
         return Tensor(buffer, Pointer(buffer), element, group, outer, channel, tuple(rest), field(f"{prefix}_align"))
 
     epilogue = EpilogueTerms()
-    if direction == "forward":
+    if direction != "backward_weight":  # a transposed convolution runs as backward-data
         epilogue = EpilogueTerms(
             activation=field("activation"),
             bias=Pointer("bias"),
             bias_kind=field("bias_kind"),
             bias_is_input=field("bias_is_input"),
-            bias_stride_batch=sizes["k"],
+            bias_stride_batch=sizes["k" if direction == "forward" else "c"],
         )
     epilogue = with_formula(epilogue, request.form)
     operands = tuple(tensor(result_of(direction), f"{OPERAND_PREFIX}{at}") for at in range(len(epilogue.operands)))

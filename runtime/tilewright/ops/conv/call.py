@@ -11,8 +11,13 @@ from ...operand import Operand, dense_strides
 from ..binding import Binding, PlannedCall, check_shape, element_types
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
 from .problem import BUFFERS, CONV_LAYOUTS, ConvProblem, axis_order, conv_layout
+from .transposed import ConvTransposeProblem
 
-_INPUTS = {direction: tuple(buffers.values())[:2] for direction, buffers in BUFFERS.items()}
+#: In a call's options, this stands in the place of a direction.
+TRANSPOSED = "transposed"
+
+_BUFFERS: dict[str, Mapping[str, str]] = {**BUFFERS, TRANSPOSED: ConvTransposeProblem.TENSOR_BUFFERS}
+_INPUTS = {direction: tuple(buffers.values())[:2] for direction, buffers in _BUFFERS.items()}
 
 
 def hashable(value: Any) -> Any:
@@ -40,6 +45,7 @@ class ConvOptions(NamedTuple):
     activation: str | None
     out_dtype: Any
     memory_format: str | None = None
+    output_padding: Any = 0
 
     @property
     def problem_type(self) -> type[ConvProblem]:
@@ -57,9 +63,10 @@ class ConvOptions(NamedTuple):
         first, second = inputs.values()
         dtype, out_dtype = element_types(inputs, out, self.out_dtype)
         axes = conv_layout(self.layout or "nchw")
-        *given, result = buffers = BUFFERS[self.direction]
+        *given, result = buffers = _BUFFERS[self.direction]
         arrays = dict(zip(given, (first, second), strict=True))
-        if result != "y":
+        is_transposed = self.direction == TRANSPOSED
+        if result != "y" and not is_transposed:
             if not isinstance(self.shape, tuple):
                 raise ArgumentError(f"the shape of {result} must be a sequence of sizes, not {self.shape!r}")
             shape = tuple(whole_number(f"the shape of {result}", size, 0) for size in self.shape)
@@ -70,14 +77,17 @@ class ConvOptions(NamedTuple):
             raise ArgumentError(
                 f"the ranks differ: {', '.join(f'{key} is {each.shape}' for key, each in arrays.items())}"
             )
-        (_, n, c, *image), (_, k, filter_c, *taps) = grouped["x"].shape, grouped["w"].shape
+        (_, n, c, *image), (_, k, filter_c, *taps) = grouped["y" if is_transposed else "x"].shape, grouped["w"].shape
+        k, filter_c = (filter_c, k) if is_transposed else (k, filter_c)
         if c != filter_c:
             raise ArgumentError(f"x has {c * groups} channels, but w takes {filter_c} in each of {groups} groups")
 
         pad, pad_end = _padding(self.padding)
-        problem = ConvProblem(
+        kind: Any = ConvTransposeProblem if is_transposed else ConvProblem
+        own = {"output_padding": self.output_padding} if is_transposed else {"direction": self.direction}
+        problem: ConvProblem = kind(
             n=n, c=c * groups, k=k * groups, image=tuple(image), filter=tuple(taps), stride=self.stride, pad=pad,
-            pad_end=pad_end, dilation=self.dilation, groups=groups, direction=self.direction, dtype=dtype,
+            pad_end=pad_end, dilation=self.dilation, groups=groups, **own, dtype=dtype,
             out_dtype=out_dtype, layout=axes if axes != "nchw" else self._memory_format(grouped, given),
             bias=bias is not None, bias_dtype=bias.dtype if bias else "", activation=self.activation or "none",
         )  # fmt: skip
@@ -87,7 +97,7 @@ class ConvOptions(NamedTuple):
         if bias and not (axes == "gnhwc" and bias.shape == (groups, k)):
             check_shape("bias", bias, (problem.k,))
         grouped[result] = _grouped("out", result, out or dense[result], axes, groups)
-        strides = {f"{tensor}_strides": each.strides for tensor, each in grouped.items()}
+        strides = {problem.stride_keys[tensor]: each.strides for tensor, each in grouped.items()}
         lying = [
             _formula_operand(name, operands[buffer], dense[result].shape, axes, groups)
             for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True)
@@ -137,7 +147,9 @@ def planned_call(problem: ConvProblem) -> PlannedCall:
         problem.activation,
         problem.out_dtype,
         problem.layout,
+        getattr(problem, "output_padding", 0),
     )
+    direction = TRANSPOSED if isinstance(problem, ConvTransposeProblem) else problem.direction
 
     def call(
         first: Any, second: Any, alpha: Any, beta: Any, bias: Any, scale_a: Any, scale_b: Any, operands: Any
@@ -146,7 +158,7 @@ def planned_call(problem: ConvProblem) -> PlannedCall:
             raise ArgumentError("a convolution takes no alpha, beta or scales")
         if problem.epilogue:
             operands = planned_operands(problem, operands)
-        return conv_call(problem.direction, (first, second), bias, operands, epilogue, fixed)
+        return conv_call(direction, (first, second), bias, operands, epilogue, fixed)
 
     return call
 
@@ -190,7 +202,7 @@ def _grouped(name: str, tensor: str, operand: Operand, axes: str, groups: int) -
         outer, channel, *spatial = listed if axes == "nchw" else (listed[0], listed[-1], *listed[1:-1])
         length, stride = outer if tensor == "w" else channel
         if length % groups:
-            raise ArgumentError(f"groups={groups} must divide the channels, and {tensor} has {length}")
+            raise ArgumentError(f"groups={groups} must divide the channels, and {name} has {length}")
         group, part = (groups, length // groups * stride), (length // groups, stride)
         outer, channel = (part, channel) if tensor == "w" else (outer, part)
     shape, strides = zip(group, outer, channel, *spatial, strict=True)

@@ -67,6 +67,8 @@ class ConvProblem(Problem):
     op: ClassVar[str] = "conv"
     buffers: ClassVar[tuple[Buffer, ...]] = _BUFFERS
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]] = {"scalar": (), "column": (0, 2)}
+    #: For each of `shapes`, the key of its strides.
+    stride_keys: ClassVar[Mapping[str, str]] = {"x": "x_strides", "w": "w_strides", "y": "y_strides"}
     alpha: ClassVar[float] = 1.0  # type: ignore[misc]
     beta: ClassVar[float] = 0.0  # type: ignore[misc]
 
@@ -102,16 +104,16 @@ class ConvProblem(Problem):
         values["dtype"], values["out_dtype"] = type_pair(self.dtype, self.out_dtype)
         values["layout"] = conv_layout(self.layout)
         for tensor, shape in self.shapes.items():
-            key, dense = f"{tensor}_strides", self._dense_strides(tensor)
+            key, dense = self.stride_keys[tensor], self._dense_strides(tensor)
             given = dense if values[key] is None or 0 in shape else values[key]
             if not isinstance(given, tuple | list) or len(given) != len(shape):
-                raise ArgumentError(f"{key} needs {len(shape)} values: for the group, then for each axis of {tensor}")
+                raise ArgumentError(f"{key} needs {len(shape)} values: for the group, then for each axis of {key[0]}")
             steps = zip(shape, given, dense, strict=True)
             values[key] = tuple(whole_number(key, step) if extent > 1 else usual for extent, step, usual in steps)
         values["align"] = alignment("align", self.align, self.dtype)
         self._settle_precision()
-        self._settle_epilogue(takes_activation=self.direction == "forward")
-        if self.direction != "forward" and (self.bias or self.activation != "none"):
+        self._settle_epilogue(takes_activation=self.takes_bias)
+        if not self.takes_bias and (self.bias or self.activation != "none"):
             raise ArgumentError(f"bias and activation belong to the forward direction, not to {self.direction}")
         if self.epilogue and self.direction == "backward_weight":
             raise ArgumentError(
@@ -136,6 +138,9 @@ class ConvProblem(Problem):
             values[key] = per_axis(key, values[key], rank, least)
         if self.c % self.groups or self.k % self.groups:
             raise ArgumentError(f"groups={self.groups} must divide the channels, c={self.c} and k={self.k}")
+        self._settle_output()
+
+    def _settle_output(self) -> None:
         for axis, (padded, reach) in enumerate(self._padded_and_reach()):
             if reach > padded:
                 raise ArgumentError(
@@ -144,11 +149,16 @@ class ConvProblem(Problem):
                 )
 
     def _padded_and_reach(self) -> list[tuple[int, int]]:
-        axes = zip(self.image, self.pad, self.pad_end, self.filter, self.dilation, strict=True)
-        return [(begin + size + end, (taps - 1) * dilation + 1) for size, begin, end, taps, dilation in axes]
+        axes = zip(self.image, self.pad, self.pad_end, self.reaches, strict=True)
+        return [(begin + size + end, reach) for size, begin, end, reach in axes]
 
     def _dense_strides(self, tensor: str) -> tuple[int, ...]:
         return dense_strides(self.shapes[tensor], axis_order(self.layout, tensor, len(self.image)))
+
+    @property
+    def reaches(self) -> list[int]:
+        """How many pixels the filter spans along each axis."""
+        return [(taps - 1) * dilation + 1 for taps, dilation in zip(self.filter, self.dilation, strict=True)]
 
     @cached_property
     def output(self) -> tuple[int, ...]:
@@ -162,8 +172,18 @@ class ConvProblem(Problem):
         return {"x": (g, self.n, c, *self.image), "w": (g, k, c, *self.filter), "y": (g, self.n, k, *self.output)}
 
     @property
+    def tensor_buffers(self) -> Mapping[str, str]:
+        """For each of `shapes`, the buffer that holds it. The output is the last."""
+        return BUFFERS[self.direction]
+
+    @property
+    def takes_bias(self) -> bool:
+        """And with that an activation."""
+        return self.direction == "forward"
+
+    @property
     def inputs(self) -> tuple[str, str]:
-        first, second, _ = BUFFERS[self.direction].values()
+        first, second, _ = self.tensor_buffers.values()
         return first, second
 
     @property
@@ -174,9 +194,9 @@ class ConvProblem(Problem):
     def _own_operands(self) -> dict[str, Operand]:
         """Each has the group as its first axis."""
         found = {}
-        for tensor, name in BUFFERS[self.direction].items():
+        for tensor, name in self.tensor_buffers.items():
             dtype = self.out_dtype if name == "out" else self.dtype
-            strides = getattr(self, f"{tensor}_strides")
+            strides = getattr(self, self.stride_keys[tensor])
             found[name] = Operand(self.shapes[tensor], strides, dtype, max(self.align, ITEMSIZE[dtype]))
         if self.bias:
             found["bias"] = Operand((self.k,), (1,), self.bias_dtype, ITEMSIZE[self.bias_dtype])
@@ -195,22 +215,17 @@ class ConvProblem(Problem):
     def gemm_sizes(self) -> tuple[int, int, int, int]:
         """Batch, m, n and k of the forward problem as an implicit GEMM."""
         groups, filters, *window = self.shapes["w"]
-        return groups, self.n * math.prod(self.output), filters, math.prod(window)
+        return groups, self.n * math.prod(self.shapes["y"][3:]), filters, math.prod(window)
 
     def _own_fields(self) -> Fields:
         """Always three axes d, h and w, with `c` and `k` counted in one group."""
-        found: Fields = {
-            "g": self.groups,
-            "n": self.n,
-            "c": self.c // self.groups,
-            "k": self.k // self.groups,
-            "rank": len(self.image),
-        }
-        missing = 3 - len(self.image)
+        x, y, missing = self.shapes["x"], self.shapes["y"], 3 - len(self.image)
+        found: Fields = {"g": x[0], "n": x[1], "c": x[2], "k": y[2], "rank": 3 - missing, "transposed_epilogue": 0}
+        axes = vars(self) | {"image": x[3:], "output": y[3:]}
         for key in ("image", "filter", "output", "stride", "dilation", "pad", "pad_end"):
-            values = (0 if key.startswith("pad") else 1,) * missing + getattr(self, key)
+            values = (0 if key.startswith("pad") else 1,) * missing + axes[key]
             found.update(zip((f"{key}_d", f"{key}_h", f"{key}_w"), values, strict=True))
-        for tensor, name in BUFFERS[self.direction].items():
+        for tensor, name in self.tensor_buffers.items():
             found |= self._stride_fields(tensor, self.operands[name].used_strides(), tensor)
             found[f"{tensor}_align"] = self.operands[name].align
         return found
@@ -228,11 +243,11 @@ class ConvProblem(Problem):
     def _defaults(self) -> dict[str, Any]:
         rank = len(self.image)
         window = {"stride": (1,) * rank, "pad": (0,) * rank, "pad_end": self.pad, "dilation": (1,) * rank}
-        return window | {f"{tensor}_strides": self._dense_strides(tensor) for tensor in self.shapes}
+        return window | {key: self._dense_strides(tensor) for tensor, key in self.stride_keys.items()}
 
     def given(self) -> dict[str, Any]:
         values = super().given()
-        for key in ("stride", "pad", "pad_end", "dilation"):
+        for key in ("stride", "pad", "pad_end", "dilation", "output_padding"):
             if len(set(values.get(key, ()))) == 1:
                 values[key] = values[key][:1]
         return values
