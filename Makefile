@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 DEMO := --library generated/demo --target cpu
 PROBLEM := gemm m=1024 n=1024 k=1024 dtype=f32
 
+# The tests start hundreds of processes, and each would compile the same modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint generated clean
 
 demo: $(VENV)/installed

@@ -1,6 +1,7 @@
 """Fixtures that all tests share."""
 
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -19,6 +20,15 @@ ROOT = Path(__file__).parents[1]
 # A developer's own settings must not steer the tests. The compile cache is checked by content, and stays.
 for name in [name for name in os.environ if name.startswith("TILEWRIGHT_") and name != "TILEWRIGHT_CACHE"]:
     del os.environ[name]
+
+
+# References run on OpenMP's threads, which would spin after each call on the core that another test needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def pytest_collection_finish():
+    """PyTorch's and transformers' modules hold a million objects, which each full collection would visit again."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -89,14 +89,16 @@ class CpuCompiler:
         linker_flags = [] if self.imports else ["--no-undefined"]
         data, assembly = self.clang.build(source, [*_CPU_FLAGS, *_COMMON_FLAGS, *self.flags], machine, linker_flags)
         kernel = CompiledKernel(_cpu_resources(assembly), arguments=None)
-        return Binary(data, assembly, dict.fromkeys(re.findall(r"^\s*\.globl\s+(\w+)", assembly, re.M), kernel))
+        return Binary(data, assembly, dict.fromkeys(re.findall(r"\.globl\s+(\w+)", assembly), kernel))
 
 
 def _cpu_resources(assembly: str) -> Resources:
     """A shared object has no metadata, so count the vector registers named and the slots they spill to."""
-    registers = set(re.findall(r"(?:%[xyz]mm|\bv(?=\d+\.))(\d+)", assembly))
-    slots = dict(re.findall(r"%[xyz]mm\d+, (\S+)\s+# (\d+)-byte Spill", assembly))
-    slots.update(re.findall(r"\bq\d+, (\[.*?\])\s+// (\d+)-byte (?:Folded )?Spill", assembly))
+    # Each pattern starts with plain text, which makes the search of a long file many times faster.
+    registers = {*re.findall(r"%[xyz]mm(\d+)", assembly), *re.findall(r"v(?<!\wv)(\d+)\.", assembly)}
+    spills = "\n".join(line for line in assembly.splitlines() if "Spill" in line)
+    slots = dict(re.findall(r"%[xyz]mm\d+, (\S+)\s+# (\d+)-byte Spill", spills))
+    slots.update(re.findall(r"\bq\d+, (\[.*?\])\s+// (\d+)-byte (?:Folded )?Spill", spills))
     return Resources(len(registers), spill_bytes=sum(map(int, slots.values())))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ class Layout:
     @property
     def leaves(self) -> list[tuple[int, int]]:
         """The extent and stride of each innermost mode."""
-        return list(_leaves(self.shape, self.stride))
+        return _leaves(self.shape, self.stride)
 
     @property
     def size(self) -> int:
@@ -82,6 +83,7 @@ def unmerge(layout: Layout, *extents: int) -> Layout:
     return compose(layout, Layout((*extents, layout.size // math.prod(extents))))
 
 
+@functools.lru_cache(4096)  # a sweep's tiles have most of their layouts in common
 def coalesce(layout: Layout) -> Layout:
     """The same function of a position, in the fewest modes."""
     leaves: list[tuple[int, int]] = []
@@ -93,6 +95,7 @@ def coalesce(layout: Layout) -> Layout:
     return _flat(leaves)
 
 
+@functools.lru_cache(4096)
 def compose(outer: Layout, inner: Layout) -> Layout:
     """The layout with the modes of `inner` that gives `outer(inner(x))`."""
     digits = coalesce(outer).leaves
@@ -198,11 +201,12 @@ def _dense_strides(shape: Nested, start: int) -> Nested:
     return tuple(_dense_strides(mode, start * _size(shape[:place])) for place, mode in enumerate(shape))
 
 
-def _leaves(shape: Nested, stride: Nested) -> Iterator[tuple[int, int]]:
+def _leaves(shape: Nested, stride: Nested) -> list[tuple[int, int]]:
     if isinstance(shape, int) and isinstance(stride, int):
-        yield shape, stride
-    elif isinstance(shape, tuple) and isinstance(stride, tuple) and len(shape) == len(stride):
-        for mode in zip(shape, stride, strict=True):
-            yield from _leaves(*mode)
-    else:
+        return [(shape, stride)]
+    if not (isinstance(shape, tuple) and isinstance(stride, tuple) and len(shape) == len(stride)):
         raise LayoutError(f"shape {shape} and stride {stride} are not nested alike")
+    leaves = []
+    for place, extent in enumerate(shape):
+        leaves += _leaves(extent, stride[place])
+    return leaves

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tilewright.caching import cached_property
+from tilewright.caching import cached_property, without_collection
 
 from ..blueprint import Blueprint
 from ..compile import Binary, CompileError
@@ -56,7 +56,8 @@ class KernelFile:
 class Draft:
     def __init__(self, instances: Mapping[str, Blueprint]) -> None:
         self.instances = dict(sorted(instances.items()))
-        self.solutions: dict[str, Solution] = {name: each.solution() for name, each in self.instances.items()}
+        with without_collection():
+            self.solutions: dict[str, Solution] = {name: each.solution() for name, each in self.instances.items()}
         self.targets = list(dict.fromkeys(blueprint.request.target for blueprint in self.instances.values()))
         self.kernels: dict[KernelKey, KernelFile] = {}
         for name, solution in self.solutions.items():

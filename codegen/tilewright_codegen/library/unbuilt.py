@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tilewright.caching import without_collection
 from tilewright.manifest import FILE_NAME, Manifest
 from tilewright.manifest.reader import without_epilogue
 
@@ -66,6 +67,7 @@ class UnbuiltManifest(Manifest):
         return compile_kernels([kernels[key]], self.toolchain)[0][key].data
 
 
+@without_collection()
 def _outline(instances: Mapping[str, Blueprint], tables: Mapping[str, bytes]) -> dict[str, Any]:
     draft = Draft(instances)
     contents = Contents(draft, tables)

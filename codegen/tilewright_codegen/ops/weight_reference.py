@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from tilewright import Problem
@@ -14,12 +13,18 @@ from .definition import Array, Tensor
 
 #: With integer test data, every weight is a multiple of this.
 FINEST_WEIGHT = 1 / 8
-_FLOATS = {"f4e2m1": ml_dtypes.float4_e2m1fn, "f8e4m3": ml_dtypes.float8_e4m3fn}
+_FLOATS = {"f4e2m1": "float4_e2m1fn", "f8e4m3": "float8_e4m3fn"}
+
+
+def _decoded(codes: Array, float_type: str) -> Array:
+    import ml_dtypes
+
+    return codes.view(getattr(ml_dtypes, float_type)).astype(np.float64)
 
 
 def code_values(weight: str) -> Array:
     codes = np.arange(1 << CODES[weight].bits, dtype=np.uint8)
-    return (codes.view(_FLOATS[weight]) if weight in _FLOATS else codes).astype(np.float64)
+    return _decoded(codes, _FLOATS[weight]) if weight in _FLOATS else codes.astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class StoredWeight:
         zeros = self.tensors[self.name + ZEROS].take(*grouped) % 256 if self.storage.zeros else code.usual_zero
         scales = self.tensors[self.name + SCALES].take(*grouped)
         if code.has_byte_scales:
-            scales = (scales % 256).astype(np.uint8).view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+            scales = _decoded((scales % 256).astype(np.uint8), "float8_e8m0fnu")
         weights: Array = (values - zeros) * scales
         return weights
 

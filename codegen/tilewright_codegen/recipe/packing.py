@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.caching import without_collection
+
 from .solution import Argument, Launch, Pointer, Solution, TensorMap
 from .terms import Term
 
@@ -17,11 +19,8 @@ class PackedRecipes:
     instances: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class _Tree:
+class _Tree(int):
     """A place in a recipe's skeleton that holds the node with this index."""
-
-    node: int
 
 
 class _Outline:
@@ -84,15 +83,18 @@ class _Outline:
         return [self._tree(each) for each in value] if isinstance(value, tuple) else _Tree(self._node(value))
 
     def _node(self, value: Any) -> int:
-        if not isinstance(value, Term):
-            self.nodes.append(("literal", len(self.literals)))
-            self.literals.append(int(value) if isinstance(value, bool) else value)
-            return len(self.nodes) - 1
-        if value not in self._seen:
-            operands = value.operands if value.operator == "name" else [self._node(each) for each in value.operands]
-            self._seen[value] = len(self.nodes)
-            self.nodes.append((value.operator, *operands))
-        return self._seen[value]
+        """A library has millions of these, so each is looked up once."""
+        nodes = self.nodes
+        if type(value) is not Term:
+            nodes.append(("literal", len(self.literals)))
+            self.literals.append(int(value) if type(value) is bool else value)
+            return len(nodes) - 1
+        index = self._seen.get(value)
+        if index is None:
+            operands = value.operands if value.operator == "name" else map(self._node, value.operands)
+            nodes.append((value.operator, *operands))
+            index = self._seen[value] = len(nodes) - 1
+        return index
 
 
 class _Pool:
@@ -138,6 +140,7 @@ class _Pool:
         return self._indexes[key]
 
 
+@without_collection()
 def pack_recipes(
     solutions: Iterable[tuple[Hashable, Solution]], binary_of: Callable[[Hashable, Launch], str | None]
 ) -> PackedRecipes:
@@ -199,4 +202,4 @@ def _filled(skeleton: Any, fill: Callable[[int], Any]) -> Any:
         return {key: _filled(value, fill) for key, value in skeleton.items()}
     if isinstance(skeleton, list):
         return [_filled(value, fill) for value in skeleton]
-    return fill(skeleton.node) if isinstance(skeleton, _Tree) else skeleton
+    return fill(skeleton) if isinstance(skeleton, _Tree) else skeleton

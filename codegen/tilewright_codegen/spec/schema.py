@@ -1,8 +1,10 @@
 """The JSON Schema of a spec, and its violations as mistakes with a line and a remedy."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tilewright.caching import remember
 from tilewright.dtypes import OUTPUTS, PRECISIONS
 from tilewright.epilogue import GATINGS, OPERAND_KINDS
 from tilewright.ops import OPERATIONS
@@ -16,6 +18,7 @@ from .errors import Mistake, suggest
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
+    from jsonschema.protocols import Validator
 
 VERSION = 1
 _REQUIRED = ("version", "op", "kernel", "dtypes", "tiles")
@@ -124,15 +127,32 @@ def _family_schema(name: str) -> dict[str, Any]:
     }
 
 
+@functools.cache
+def _validator(family: str | None, is_spec: bool) -> "Validator":
+    """jsonschema is slow, and specs repeat their values. A value that has passed under a key is not checked again."""
+    from jsonschema import Draft202012Validator, validators
+
+    passed: dict[tuple[int, str], bool] = {}
+
+    def properties(validator: "Validator", rules: Mapping[str, Any], value: object, _: object) -> Iterator[Any]:
+        for key, rule in rules.items():
+            if isinstance(value, dict) and key in value and (case := (id(rule), repr(value[key]))) not in passed:
+                errors = list(validator.descend(value[key], rule, path=key, schema_path=key))
+                if not errors:
+                    remember(passed, case, True)
+                yield from errors
+
+    schema = spec_schema([family] if family else [])
+    if is_spec:
+        schema["else"] = {"required": list(_REQUIRED)}
+    validator: Validator = validators.extend(Draft202012Validator, {"properties": properties})(schema)
+    return validator
+
+
 def violations(document: Fields) -> Iterator[tuple[tuple[str | int, ...], Mistake]]:
     """Each way in which a document breaks the schema, with the path of the value at fault."""
-    from jsonschema import Draft202012Validator
-
-    families = [name for name in family_names() if name == document.get("kernel")]
-    schema = spec_schema(families)
-    if "defaults" not in document:
-        schema["else"] = {"required": list(_REQUIRED)}
-    for error in Draft202012Validator(schema).iter_errors(document):
+    family = next((name for name in family_names() if name == document.get("kernel")), None)
+    for error in _validator(family, "defaults" not in document).iter_errors(document):
         path = tuple(error.absolute_path)
         place, value = document.place, document
         for step in path:

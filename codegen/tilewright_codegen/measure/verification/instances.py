@@ -1,5 +1,6 @@
 """Checks instances on the cases derived from their tiles and rules, in workers, so that a crash hides nothing."""
 
+import functools
 import queue
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -147,6 +148,7 @@ def cases_of(library: Library, instance: Instance) -> list[Case]:
         large = problem.flops > _LARGEST_GUARDED_FLOPS
         return [Case(problem, "integer", sweep=True, large=large), Case(problem, "random", large=large)]
 
+    @functools.cache
     def accepts(problem: Problem) -> bool:
         try:
             library.choose(problem, instance=instance)

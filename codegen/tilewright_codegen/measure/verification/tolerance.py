@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 
-import ml_dtypes
 import numpy as np
 
 from tilewright import Plan, Problem
@@ -173,8 +172,15 @@ def _saturated(values: Array, dtype: str) -> Array:
     elif np.isinf(np.float32(np.inf).astype(numpy_dtype(dtype))):
         return values
     else:
-        limits = ml_dtypes.finfo(numpy_dtype(dtype))
+        limits = _float_limits(dtype)
     return values.clip(float(limits.min), float(limits.max))
+
+
+def _float_limits(dtype: str) -> "np.finfo[np.floating]":
+    import ml_dtypes
+
+    limits: np.finfo[np.floating] = ml_dtypes.finfo(numpy_dtype(dtype))
+    return limits
 
 
 def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -> bool:
@@ -188,7 +194,7 @@ def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -
 
 def _weight_error(problem: Problem) -> float:
     """In units: a quantised weight may be rounded to the inputs' type."""
-    return float(ml_dtypes.finfo(numpy_dtype(problem.dtype)).eps) / 2 / _UNIT if problem.weight else 0
+    return float(_float_limits(problem.dtype).eps) / 2 / _UNIT if problem.weight else 0
 
 
 def _product_error(problem: Problem) -> float:
