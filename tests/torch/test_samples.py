@@ -4,7 +4,6 @@ import pytest
 
 torch = pytest.importorskip("torch")
 tilewright_torch = pytest.importorskip("tilewright.torch")
-op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
 
 CONVOLUTIONS = [f"nn.functional.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)]
 NAMES = {"mm", "bmm", "addmm", "baddbmm", "matmul", "nn.functional.linear", "einsum", *CONVOLUTIONS}
@@ -31,6 +30,7 @@ def outcome(operator, sample, dtype=None):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 def test_samples(lib, device, dtype):
+    op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db  # takes seconds
     taken = []
     for operator in (each for each in op_db if each.name in NAMES):
         torch.manual_seed(0)

@@ -167,6 +167,7 @@ def rounded(values: Array, dtype: str) -> Array:
 
 def _saturated(values: Array, dtype: str) -> Array:
     """A type with no infinity stops at its largest value."""
+    limits: np.iinfo[np.integer] | np.finfo[np.floating]
     if is_integer(dtype):
         limits = np.iinfo(numpy_dtype(dtype))
     elif np.isinf(np.float32(np.inf).astype(numpy_dtype(dtype))):
