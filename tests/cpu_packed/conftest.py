@@ -1,4 +1,4 @@
-"""Builds instances for this CPU, and runs those of other CPUs: under qemu, or recompiled for this one."""
+"""Builds instances for this CPU, and runs those of other CPUs: under qemu, recompiled, or with traps."""
 
 import ctypes
 import functools
@@ -6,12 +6,14 @@ import mmap
 import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tilewright import Plan
 from tilewright.devices.base import Place
 from tilewright.devices.cpu import CpuDevice, load_shared_object
+from tilewright.devices.cpu_targets import machine_features
 from tilewright.manifest.launches import ArgumentPacker
 from tilewright_codegen.compile import compile_source
 from tilewright_codegen.compile.clang import find_clang
@@ -60,6 +62,7 @@ class QemuDevice(CpuDevice):
         super().__init__()
         self.targets = (target.name,)
         self.triple = next(flag for flag in target.flags if flag.startswith("--target="))
+        self.extensions = [flag for flag in target.flags if flag.startswith("-march=")]
         self.qemu = "qemu-" + self.triple.removeprefix("--target=").partition("-")[0]
         self.folder = folder
         self.file = (folder / "arena").open("w+b")
@@ -98,7 +101,7 @@ class QemuDevice(CpuDevice):
         (self.folder / "kernel.s").write_text(assembly)
         (self.folder / "guest.cpp").write_text(GUEST)
         macros = f"-DSYMBOL={program.name}", f"-DBASE={GUEST_BASE}", f"-DBYTES={ARENA_BYTES}"
-        run([*clang.compiler, self.triple, "-c", "kernel.s", "-o", "kernel.o"])
+        run([*clang.compiler, self.triple, *self.extensions, "-c", "kernel.s", "-o", "kernel.o"])
         run([*clang.compiler, self.triple, "-O1", "-fno-stack-protector", *macros, "-c", "guest.cpp", "-o", "guest.o"])
         run([*clang.linker, "-static", "guest.o", "kernel.o", "-o", program])
 
@@ -120,8 +123,40 @@ class RecompilingDevice(CpuDevice):
         return run
 
 
+class TrappingDevice(CpuDevice):
+    """Runs the real binaries on the real threads. A handler carries out the instructions that this CPU lacks."""
+
+    def __init__(self, target, handler):
+        super().__init__()
+        self.targets, self.handler = (target,), handler
+
+    def launcher(self, manifest, target, launch):
+        launch_natively = super().launcher(manifest, target, launch)
+
+        def run(addresses, stream):
+            self.handler.install()
+            launch_natively(addresses, stream)
+            self.handler.uninstall()
+            assert self.handler.take_fault() is None
+
+        return run
+
+
 @pytest.fixture(scope="session")
-def device_for(tmp_path_factory):
+def instruction_handler(tmp_path_factory):
+    """missing_instructions.c, loaded."""
+    if "cpu-avx512-vnni" not in CpuDevice().targets or "amx_tile" in machine_features() or not shutil.which("gcc"):
+        pytest.skip("needs gcc, and a CPU with AVX-512 and VNNI but no AMX")
+    source, library = Path(__file__).with_name("missing_instructions.c"), tmp_path_factory.mktemp("traps") / "lib.so"
+    flags = "-O3", "-march=x86-64-v4", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"
+    subprocess.run(["gcc", *flags, source, "-o", library], check=True)
+    handler = ctypes.CDLL(str(library))
+    handler.take_fault.restype = ctypes.c_char_p
+    return handler
+
+
+@pytest.fixture(scope="session")
+def device_for(tmp_path_factory, request):
     """`device_for(target)` is something that runs that CPU target's kernels here."""
 
     @functools.cache
@@ -130,6 +165,8 @@ def device_for(tmp_path_factory):
             return CpuDevice()
         if target == "cpu-avx512":  # qemu has no AVX-512
             return RecompilingDevice()
+        if target in ("cpu-avx512-vnni", "cpu-avx512-bf16", "cpu-amx"):
+            return TrappingDevice(target, request.getfixturevalue("instruction_handler"))
         guest = QemuDevice(find_target(target), tmp_path_factory.mktemp("qemu"))
         if not shutil.which(guest.qemu):
             pytest.skip(f"needs {guest.qemu}, from Debian's qemu-user")

@@ -1,8 +1,10 @@
 import subprocess
 import sys
+import warnings
 import zipfile
 from importlib import metadata
 
+import numpy as np
 import pytest
 
 import tilewright
@@ -24,6 +26,7 @@ PROGRAM = """if True:
 """
 
 
+@pytest.mark.filterwarnings("ignore:this wheel needs")
 def test_a_wheel_computes_with_only_its_requirements_and_writes_nothing(build_folder, tmp_path):
     wheel, site = pack(build_folder(SPEC), "my-kernels", tmp_path, version="2.0.1"), tmp_path / "site"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--target", site, wheel]
@@ -39,6 +42,20 @@ def test_a_wheel_computes_with_only_its_requirements_and_writes_nothing(build_fo
     result = subprocess.run(isolated, env={}, check=True, stdout=subprocess.PIPE, text=True)
     assert result.stdout.split() == [instance.name for instance in tilewright.load(build_folder(SPEC)).instances()]
     assert {path: path.stat().st_mtime_ns for path in (site / "my_kernels").rglob("*")} == before
+
+
+def test_a_wheel_for_later_cpus_says_what_it_needs(build_folder, tmp_path, monkeypatch):
+    with pytest.warns(tilewright.TilewrightWarning, match=r"needs .* AVX-512 and VNNI.*`--target cpu-avx2,cpu-avx512-"):
+        wheel = pack(folder := build_folder(SPEC, "cpu-avx512-vnni"), "later", tmp_path)
+    with zipfile.ZipFile(wheel) as archive:
+        assert b"need an x86-64 CPU with AVX-512 and VNNI" in archive.read("later-1.0.dist-info/METADATA")
+    monkeypatch.setattr(tilewright.devices.device_at(tilewright.devices.HOST), "targets", ("cpu-avx2",))
+    with pytest.raises(tilewright.UnservedError, match=r"needs an x86-64 CPU with AVX-512 and VNNI.*--target cpu-avx2"):
+        tilewright.load(folder).gemm(np.ones((2, 2), "f"), np.ones((2, 2), "f"))
+
+    with warnings.catch_warnings(action="error"):
+        pack(both := build_folder(SPEC, "cpu-avx2,cpu-avx512-vnni"), "both", tmp_path)
+    assert tilewright.load(both).select("gemm m=2 n=2 k=2").target == "cpu-avx2"
 
 
 def test_a_gpu_wheel_suits_any_host_names_its_driver_and_repeats_its_bytes(build_folder, tmp_path):

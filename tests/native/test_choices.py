@@ -7,6 +7,7 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright.select.tuning import Record, append_record
+from tilewright_codegen.targets import all_targets
 
 SPECS = {
     "cpu-avx2": ["grouped_gemm/cpu.yaml", "experts/cpu.yaml", "gemm/weights.yaml"],
@@ -49,6 +50,17 @@ def test_a_released_library_of_several_targets_is_read_alike(root, script, link_
     for target in (None, "", "cpu", "native", "SM_90", "gfx90a:xnack-", "gfx942", "cpu-neon"):
         for line in ("gemm m=64 n=64 k=64", "gemm m=64 n=64 k=64 dtype=f16"):
             assert linked.choose(line, target) == choices["chosen_by_python"](lib, line, target), target
+
+
+def test_c_and_python_pick_the_same_cpu_target(script, tmp_path):
+    spec = "{version: 1, op: gemm, kernel: cpu_packed, targets: cpu, dtypes: f32, tiles: [{m: 64, n: 64, k: 64}]}"
+    (tmp_path / "spec.yaml").write_text(spec)
+    choices, targets = script("c_choices"), [each.name for each in all_targets() if not each.is_gpu]
+    folder = tilewright_codegen.generate(tmp_path / "spec.yaml", tmp_path / "lib", targets=targets).folder
+    tilewright_codegen.link(folder, "kernels", tmp_path, binaries=False)
+    lib, line = tilewright.load(folder), "gemm m=64 n=64 k=64"
+    assert lib.select(line).target == tilewright.devices.native_targets()[0]
+    assert choices["Linked"](tmp_path, "kernels").choose(line, None) == choices["chosen_by_python"](lib, line, None)
 
 
 @pytest.mark.parametrize(

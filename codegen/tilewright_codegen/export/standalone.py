@@ -90,6 +90,7 @@ def export(
         "kernels": kernels,
         "launches": launches,
         "map_modes": {each.value["mode"] for launch in launches for each in launch.arguments if _is_map(each)},
+        "uses_tiles": any("ldtilecfg" in kernel.source for kernel in kernels.values()),
         "is_map": _is_map,
         "address": partial(_address, variables),
         "passed": partial(_passed, variables),

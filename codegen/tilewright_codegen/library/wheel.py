@@ -7,6 +7,7 @@ import keyword
 import os
 import re
 import sys
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,8 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 import tilewright
-from tilewright.errors import ArgumentError
+from tilewright.devices.cpu_targets import NEEDS
+from tilewright.errors import ArgumentError, TilewrightWarning
 from tilewright.manifest import FILE_NAME, Manifest, manifest_bytes
 
 from ..outputs import check_output, write_output
@@ -57,13 +59,19 @@ def pack(library: str | os.PathLike[str], name: str, out: str | os.PathLike[str]
     files |= {f"{package}/library/{path}": content for path, content in _library_files(manifest).items()}
 
     info, platforms = f"{package.lower()}-{version}.dist-info", _platforms(manifest)
+    least = _least_cpu_targets(manifest)
+    needs = f". Its CPU kernels need {', or '.join(NEEDS[each] for each in least.values())}" if least else ""
+    for widest, target in least.items():
+        if target != widest:
+            message = f"this wheel needs {NEEDS[target]}. To run on {NEEDS[widest]}, build the library with"
+            warnings.warn(f"{message} `--target {widest},{target}`", TilewrightWarning, stacklevel=2)
     kinds = {target.kind for target in manifest.targets.values()}
     requirements = [*_REQUIREMENTS, *(binding for kind, binding in _DRIVER_BINDINGS.items() if kind in kinds)]
     files[f"{info}/METADATA"] = _lines(
         "Metadata-Version: 2.1",
         f"Name: {name}",
         f"Version: {version}",
-        f"Summary: GEMM and convolution kernels for {', '.join(manifest.targets)}",
+        f"Summary: GEMM and convolution kernels for {', '.join(manifest.targets)}{needs}",
         "Requires-Python: >=3.11",
         *(f"Requires-Dist: {requirement}" for requirement in requirements),
     )
@@ -108,6 +116,12 @@ def _library_files(manifest: Manifest) -> dict[str, bytes]:
         "instances": [instance | {"source": None} for instance in manifest.document["instances"]],
     }
     return {path: manifest.read(path) for path in kept} | {FILE_NAME: manifest_bytes(document)}
+
+
+def _least_cpu_targets(manifest: Manifest) -> dict[str, str]:
+    """For the target that most CPUs of an architecture run, the library's target that asks the least of them."""
+    found = [name for name in NEEDS if name in manifest.targets]  # the best comes first
+    return {"cpu-neon" if name.startswith("cpu-neon") else "cpu-avx2": name for name in found}
 
 
 def _platforms(manifest: Manifest) -> list[str]:

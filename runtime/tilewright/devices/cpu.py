@@ -13,21 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from ..caching import cached_property
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch
 from .base import HOST, Launcher
+from .cpu_targets import runnable_targets
 from .memory_files import memory_file
 from .threads import thread_count
 
-_FEATURES = {
-    "cpu-avx512": ("AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
-    "cpu-avx2": ("AVX2", "FMA3", "F16C"),
-    "cpu-neon": ("ASIMD",),
-}
 _POOL_ENTRY = "tw_pool_v1_launch"
 _ALIGNMENT = 256
 
@@ -52,7 +47,7 @@ class CpuDevice:
     shared_limit = 2**40
 
     def __init__(self) -> None:
-        self.targets = tuple(name for name, needed in _FEATURES.items() if all(map(__cpu_features__.get, needed)))
+        self.targets = runnable_targets()
         self._objects: dict[str, ctypes.CDLL] = {}
         self._pool: Any = None
         self._memory: dict[int, Any] = {}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..devices import HOST, Device, Place, device_at, device_for, may_exist
+from ..devices.cpu_targets import NEEDS
 from ..errors import ArgumentError, DeviceError, UnservedError
 from ..manifest import Manifest, TargetInfo
 from .catalog import Site
@@ -128,8 +129,15 @@ class Sites:
         if target := best_target(device.targets, runners):
             return target
         runs = ", ".join(device.targets) or "no target"
-        advice = "; to copy host arrays to a GPU, pass target=" if device.place == HOST else ""
+        advice = self._advice_for_cpu(device) if device.place == HOST else ""
         raise UnservedError(f"{device.name} runs {runs}, but the library has only {self._listed()}{advice}")
+
+    def _advice_for_cpu(self, cpu: Device) -> str:
+        least = next((name for name in reversed(NEEDS) if name in self._targets), None)
+        if least is None:
+            return "; to copy host arrays to a GPU, pass target="
+        rebuild = f". For this CPU, build it with `--target {cpu.targets[0]}` too" if cpu.targets else ""
+        return f"; {least} needs {NEEDS[least]}{rebuild}"
 
     def _checked(self, device: Device, target: str) -> Device:
         if not any(each in device.targets for each in self._runners[target]):

@@ -95,6 +95,7 @@ class DepthwiseConv(ExactDesign):
         epilogue, operand_rules = self._across_groups(gemm.epilogue, terms.g, width)
         main = launch(
             request,
+            self.unit,
             "depthwise",
             (view.name, f"{self.outputs}x{self.channels}x{self.depth}x{self.turns}"),
             arguments,

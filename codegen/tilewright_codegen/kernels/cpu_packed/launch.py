@@ -34,12 +34,18 @@ def depth_for(request: Request, wanted: int = CHAIN) -> int:
     return int(request.tile.get("depth", step * max(1, wanted // step)))
 
 
+def chain_of(unit: VectorUnit) -> int:
+    """A chain of narrow elements is as many words long as one of f32."""
+    return CHAIN * unit.k_pack if unit.is_narrow else CHAIN
+
+
 def sizes(**values: Value) -> list[Argument]:
     return [Argument(name, "i64", value) for name, value in values.items()]
 
 
 def launch(
     request: Request,
+    unit: VectorUnit,
     template: str,
     traits: Iterable[str],
     arguments: Iterable[Argument],
@@ -52,7 +58,7 @@ def launch(
     **context: object,
 ) -> Launch:
     """`traits` set the source apart, beside its template and types; `cycles` is the slowest thread's time."""
-    unit, epilogue = VectorUnit(request.target, request.dtype), Epilogue.of(request)
+    epilogue = Epilogue.of(request)
     symbol = epilogue.symbol(request.op, template, request.dtype, request.weight, request.out_dtype, *traits)
     arguments = [*arguments, *epilogue.arguments(epilogue_terms)]
     # Long sums get a second copy of the scratch memory, for their carries.
@@ -72,5 +78,5 @@ def launch(
         tuple(arguments),
         grid=(blocks, 1, 1),
         cost=unit.prices.rates["call_us"] + cycles * unit.cycle_us,
-        shared_bytes=scratch_words * VectorUnit(request.target, request.dtype).word_bytes,
+        shared_bytes=scratch_words * unit.word_bytes,
     )

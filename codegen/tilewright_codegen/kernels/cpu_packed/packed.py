@@ -1,13 +1,14 @@
 """The packed path: its parameters and its launch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import EpilogueTerms
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Launch, Solution, Value, ceil_div, round_up
-from .launch import ExactDesign, depth_for, halves_of, launch, sizes
+from .instructions import Reach
+from .launch import ExactDesign, chain_of, depth_for, halves_of, launch, sizes
 from .panels import Panels, offset_function
 from .parts import b_of
 from .sharing import PieceLimits, Sharing, matrix_cycles, share
@@ -17,16 +18,19 @@ _B_SHARE_OF_L2 = 0.4  # the rest is for what passes through: A, the sums, and B'
 
 
 def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Panels:
-    tile, unit = request.tile, VectorUnit(request.target, request.dtype)
+    tile = request.tile
+    unit = VectorUnit(request.target, request.dtype, Reach.LANES if request.weight else Reach.MATRICES)
     mr, nr = map(int, tile["register_tile"].split("x")) if "register_tile" in tile else unit.register_tile
     if nr % unit.lanes:
         message = f"a register tile of {nr} columns is not whole vectors of {unit.lanes}"
         raise Impossible("register tile not whole vectors", message, ("register_tile",))
+    if not unit.multiply_add.takes(mr, nr // unit.lanes):  # a spec that was written for the target's base still builds
+        unit = replace(unit, reach=Reach.DOTS)
     needed, available = unit.registers_for(mr, nr), request.target.vector_registers
     if needed > available:
         message = f"a register tile of {mr}x{nr} needs {needed} vector registers; {request.target.name} has {available}"
         raise Impossible("too many registers", message, ("register_tile",))
-    depth, halves = depth_for(request), halves_of(request)
+    depth, halves = depth_for(request, chain_of(unit)), halves_of(request)
     columns = round_up(tile["n"], nr * halves)
     fitting = int(_B_SHARE_OF_L2 * request.target.l2_bytes) // (ceil_div(depth, unit.k_pack) * unit.word_bytes * nr)
     group_n = tile.get("group_n", min(max(fitting, 1) * nr, columns))
@@ -60,6 +64,7 @@ def packed_launch(
     shape = f"{panels.rows}x{panels.columns}x{panels.depth}_{panels.mr}x{panels.nr}_{panels.group_n}"
     return launch(
         request,
+        panels.unit,
         "packed",
         (view, *sharing.traits, shape),
         [

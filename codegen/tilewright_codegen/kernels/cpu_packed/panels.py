@@ -35,16 +35,35 @@ class Panels:
     @property
     def heights(self) -> list[int]:
         """The rows of each variant of the microkernel; the shorter ones serve the last rows."""
-        return sorted({ceil_div(self.mr * thirds, 3) for thirds in (1, 2, 3)})
+        return sorted({round_up(ceil_div(self.mr * thirds, 3), self.unit.multiply_add.rows) for thirds in (1, 2, 3)})
+
+    @property
+    def turns_a(self) -> bool:
+        """Whether A's lines run across k, though the instruction reads several words of a row at once."""
+        return not self.a_along_k and self.unit.multiply_add.words > 1
+
+    @cached_property
+    def dealt_a(self) -> Layout:
+        """From (row, word of k, panel), as A is copied: it keeps its order. A row's `start_word` follows its last."""
+        panels, words = self.rows // self.mr, self.start_word + self.unit.lanes * self.unit.multiply_add.unsigned_b
+        if self.a_along_k:
+            word, row, panel = pad(Layout((words, self.mr, panels)), 0, LINE_WORDS)
+            return Layout((row.shape, word.shape, panel.shape), (row.stride, word.stride, panel.stride))
+        return _vector_panels(round_up(self.mr, self.unit.lanes), words, panels)
 
     @cached_property
     def a(self) -> Layout:
-        """From (row, word of k, panel). A keeps its order, since the microkernel reads it one word at a time."""
-        panels = self.rows // self.mr
-        if self.a_along_k:
-            word, row, panel = pad(Layout((self._words, self.mr, panels)), 0, LINE_WORDS)
-            return Layout((row.shape, word.shape, panel.shape), (row.stride, word.stride, panel.stride))
-        return _vector_panels(round_up(self.mr, self.unit.lanes), self._words, panels)
+        """The same, as the microkernel reads it: where A is turned, each square of words has been transposed."""
+        if not self.turns_a:
+            return self.dealt_a
+        (row, word, panel), lanes = self.dealt_a, self.unit.lanes
+        shape = (lanes, row.size // lanes), (lanes, word.size // lanes), panel.shape
+        return Layout(shape, ((row.size, lanes), (1, row.size * lanes), panel.stride))
+
+    @property
+    def start_word(self) -> int:
+        """Where a row of A keeps what its sums start from, for an instruction that reads B as unsigned."""
+        return self._words
 
     @cached_property
     def b(self) -> Layout:

@@ -92,6 +92,7 @@ class PlanarConv(ExactDesign):
         ]
         main = launch(
             request,
+            self.unit,
             "planar",
             (self.view.name, f"{self.pixels}x{self.window}"),
             arguments,

@@ -43,7 +43,7 @@ def share(
 ) -> Sharing:
     """`gathers` are the cycles that a view adds to each element of A, of B and of the output."""
     unit, prices = panels.unit, panels.unit.prices
-    products = (m + 2) * round_up(n, unit.lanes) * k / (2 * unit.lanes * unit.k_pack)
+    products = (m + 2) * round_up(n, unit.lanes) * k * unit.multiply_add.cost / (2 * unit.lanes * unit.k_pack)
     threads = prices.useful_threads(batches * (products + m * n * (0.25 + gathers[2]) + m * k * (0.25 + gathers[0])))
     parts = ceil_div(threads, batches)
     # Square pieces pack the least for their area, but threads side by side contend for each row where they meet.
@@ -74,17 +74,19 @@ def matrix_cycles(panels: Panels, m: Value, n: Value, k: Value, bands: Value, la
     ragged_b = where(k % lanes != 0, n, 0) if panels.b_along_k else where(n % lanes != 0, k, 0)
     a_vectors = bands * strips * panels.a[0].size * words / lanes
     b_vectors = layers * vectors * words
+    instruction = unit.multiply_add
+    steps_of_k = round_up(k, instruction.words * unit.k_pack) * (instruction.cost / unit.k_pack)
     itemsize = DTYPES[unit.dtype].size
     far = unit.prices.far_share((m + n) * k * itemsize + m * n * unit.word_bytes)
     return unit.prices.cycles(
-        multiply_add=rows * vectors * words,
-        narrow_multiply_add=rows * narrow * words,
+        multiply_add=rows * vectors * steps_of_k,
+        narrow_multiply_add=rows * narrow * steps_of_k,
         register_tile=strips * ceil_div(n, panels.nr) * steps,
         strip=strips * groups * steps,
         line=a_lines + b_lines,
         ragged_line=bands * ragged_a + layers * ragged_b,
         copy_vector=a_vectors + b_vectors,
-        transpose_vector=b_vectors if panels.b_along_k else 0,
+        transpose_vector=(b_vectors if panels.b_along_k else 0) + (a_vectors if panels.turns_a else 0),
         panel_vector=far * m * (groups * words / lanes + vectors * steps),
         output_vector=(1 + far) * m * vectors,
         output_row=where(n % lanes != 0, m * bands, 0),

@@ -10,7 +10,8 @@ from ...epilogue import Epilogue
 from ...layout import Layout, pad
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div, minimum, round_up, where
-from .launch import CHAIN, ExactDesign, depth_for, halves_of, launch, sizes
+from .instructions import Reach
+from .launch import ExactDesign, chain_of, depth_for, halves_of, launch, sizes
 from .panels import offset_function
 from .parts import Parts, b_of
 from .sharing import PieceLimits, Sharing
@@ -26,15 +27,12 @@ class StreamedGemm(ExactDesign):
     """Sums are `few` x `wide`. Where the few are columns, the kernel computes the transpose and turns it at the end."""
 
     request: Request
+    unit: VectorUnit
     few_columns: bool
     few: int
     wide: int
     depth: int
     along_k: bool  # how the wide operand's lines run
-
-    @property
-    def unit(self) -> VectorUnit:
-        return VectorUnit(self.request.target, self.request.dtype)
 
     @property
     def tile(self) -> Mapping[str, TileValue]:
@@ -56,13 +54,15 @@ class StreamedGemm(ExactDesign):
     @property
     def held(self) -> tuple[int, int]:
         """What registers hold. Along k: sums of thin x wide lines. Across k: words x vectors of wide lines."""
+        if own := self.unit.multiply_add.own_registers:
+            return self.unit.lanes, own[0]
         return 4, 4 if self.request.target.vector_registers > 16 else 4 - self.unit.k_pack
 
     @property
     def few_layout(self) -> Layout:
         """From (word of k, line)."""
         words = round_up(ceil_div(self.depth, self.unit.k_pack), self.unit.lanes)
-        return pad(Layout((words, self.few)), 0, LINE_WORDS)
+        return pad(Layout((words, round_up(self.few, self.unit.multiply_add.rows))), 0, LINE_WORDS)
 
     @property
     def sums_layout(self) -> Layout:
@@ -112,6 +112,7 @@ class StreamedGemm(ExactDesign):
         traits = "columns" if self.few_columns else "rows", "along" if self.along_k else "across"
         main = launch(
             request,
+            self.unit,
             "streamed",
             (*traits, *sharing.traits, f"{self.few}x{self.wide}x{self.depth}"),
             arguments,
@@ -126,7 +127,8 @@ class StreamedGemm(ExactDesign):
             b=b,
             offset_function=offset_function,
         )
-        reorders = self.along_k and request.dtype != "i8"
+        packed = replace(self.unit, reach=Reach.MATRICES).multiply_add
+        reorders = (self.along_k and request.dtype != "i8") or not packed.keeps_order
         rule = Rule(~BATCH_INVARIANT, "it adds in another order than the instances for more rows do")
         return Solution((rule,) if reorders else (), (main,))
 
@@ -139,7 +141,10 @@ class StreamedGemm(ExactDesign):
             vectors = round_up(wide, self.held[1]) * ceil_div(words, lanes)
             passes = ceil_div(few, self.held[0])
             ragged = where(k % lanes != 0, passes * wide, 0)
-            cycles = unit.prices.cycles(dot_multiply_add=few * vectors, dot=few * round_up(wide, self.held[1]) * steps)
+            rows = round_up(few, unit.multiply_add.rows) * unit.multiply_add.cost
+            cycles = unit.prices.cycles(
+                dot_multiply_add=rows * vectors, dot=rows * round_up(wide, self.held[1]) * steps
+            )
         else:
             vectors, passes = ceil_div(wide, lanes) * words, groups
             ragged = where(wide % lanes != 0, groups * k, 0)
@@ -169,8 +174,11 @@ def derive_streamed(request: Request) -> StreamedGemm:
         message = f"a streamed tile has at most {_LIMIT} rows or columns on its thinner side, not {few}"
         raise Impossible("too thick to stream", message, ("n" if few_columns else "m",))
     along_k = request.layout[0] == "r" if few_columns else request.layout[1] == "c"
-    depth = depth_for(request, _DOT_DEPTH if along_k else CHAIN)
+    unit = VectorUnit(request.target, request.dtype, Reach.MATRICES)
+    if not (along_k and unit.multiply_add.own_registers):  # no other matrix instruction reads lines where they lie
+        unit = replace(unit, reach=Reach.DOTS)
+    depth = depth_for(request, _DOT_DEPTH if along_k else chain_of(unit))
     if few_columns and Epilogue.of(request).gating:
         few = round_up(few, 2)
     wide = round_up(wide, LINE_WORDS * (1 if few_columns else halves_of(request)))
-    return StreamedGemm(request, few_columns, few, wide, depth, along_k)
+    return StreamedGemm(request, unit, few_columns, few, wide, depth, along_k)

@@ -7,7 +7,7 @@ from tilewright.caching import cached_property
 from tilewright.dtypes import DTYPES
 
 from ...targets import Target
-from .instructions import MultiplyAdd, multiply_add_for
+from .instructions import MultiplyAdd, Reach, multiply_add_for
 from .prices import Prices
 
 LINE_BYTES = 64
@@ -27,6 +27,7 @@ class Exchange(NamedTuple):
 class VectorUnit:
     target: Target
     dtype: str
+    reach: Reach = Reach.LANES  # the most that the path can use
 
     @property
     def word_bytes(self) -> int:
@@ -50,7 +51,7 @@ class VectorUnit:
 
     @cached_property
     def multiply_add(self) -> MultiplyAdd:
-        return multiply_add_for(self.target, DTYPES[self.dtype].sum_type)
+        return multiply_add_for(self.target, self.dtype, self.reach)
 
     @property
     def k_pack(self) -> int:
@@ -58,14 +59,28 @@ class VectorUnit:
         return self.multiply_add.k_pack
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether a word is several elements as they lie in memory."""
+        return self.multiply_add.reach > Reach.LANES
+
+    @property
+    def widens_to_pairs(self) -> bool:
+        """Whether a word is two i8, each widened to 16 bits."""
+        return self.k_pack == 2 and not self.is_narrow
+
+    @property
     def register_tile(self) -> tuple[int, int]:
         """Rows and columns of sums that fill three quarters of the registers, at least a cache line wide."""
+        if own := self.multiply_add.own_registers:
+            return own[0], own[1] * self.lanes
         columns = max(2 * self.lanes, self.line_words)
         return self.target.vector_registers * 3 // 4 // (columns // self.lanes), columns
 
     def registers_for(self, rows: int, columns: int) -> int:
         """The sums, a row of B, an element of A, and for pairs, their product."""
-        return (rows + 1) * (columns // self.lanes) + self.k_pack
+        if self.multiply_add.own_registers:
+            return 0
+        return (rows + 1) * (columns // self.lanes) + 1 + self.widens_to_pairs
 
     @property
     def cycle_us(self) -> float:

@@ -12,6 +12,7 @@ from .launch import CHAIN, depth_for
 from .packed import PackedGemm, derive_panels
 from .sharing import Sharing
 from .streamed import StreamedGemm, derive_streamed
+from .vectors import VectorUnit
 
 _STREAMED_DEPTH = 4096
 _HEIGHTS = (1, 2, 3, 4, 6, 8)  # of register tiles. The last rows take the least that holds them
@@ -57,4 +58,6 @@ def derive_weighted(request: Request, path: str) -> PackedGemm | StreamedWeights
     if dense.few_columns:
         raise Impossible("too few columns", "a quantised B is streamed past few rows, so m must be under n", ("m", "n"))
     few = min(rows for rows in _HEIGHTS if rows >= dense.few) if dense.few <= 8 else round_up(dense.few, 8)
-    return StreamedWeights(request, False, few, dense.wide, depth, along_k=False)
+    return StreamedWeights(
+        request, VectorUnit(request.target, request.dtype), False, few, dense.wide, depth, along_k=False
+    )

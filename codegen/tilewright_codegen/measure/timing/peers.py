@@ -31,12 +31,12 @@ class Peer:
     stopwatch: Stopwatch
 
 
-def peer_for(staged: Staged, device: Device) -> Peer:
+def peer_for(staged: Staged, device: Device, *, prefers_numpy: bool = True) -> Peer:
     problem = staged.problem
     if problem.weight:
         return _dense_peer(staged, device)
     peers = lowering_of(problem.op).peers
-    if device.place == HOST and peers.numpy and not peers.in_steps(problem):
+    if prefers_numpy and device.place == HOST and peers.numpy and not peers.in_steps(problem):
         threadpool_limits(device.units, "blas")
         name, numpy_call = peers.numpy.call(problem, peers.numpy.arrays(problem, staged.sets[0]))
         return Peer(name, lambda _index, _stream: numpy_call(), device.stopwatch)

@@ -2,26 +2,40 @@
 
 static int (*run_on_pool)(void* kernel, const void* arguments, int64_t blocks, int64_t scratch_bytes, int32_t threads);
 
+static bool has_all(uint64_t bits, uint64_t wanted) { return (bits & wanted) == wanted; }
+
 #ifdef __x86_64__
 #define MACHINE "x86_64"
 
-static bool has_all(uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; }
+// Linux must let a process use AMX. The permission covers all of its threads.
+static bool request_tiles(void) { return !syscall(SYS_arch_prctl, 0x1023L /* ARCH_REQ_XCOMP_PERM */, 18L /* tile data */); }
 
 static void list_cpu_targets(Device* device) {
     const uint32_t fma_avx_f16c_xsave = 1u << 12 | 1u << 28 | 1u << 29 | 1u << 27, avx2 = 1u << 5;
     const uint32_t avx512_f_dq_cd_bw_vl = 1u << 16 | 1u << 17 | 1u << 28 | 1u << 30 | 1u << 31;
-    uint32_t a, b, c, d, saved_registers, count = 0;
+    const uint32_t vnni = 1u << 11, bf16 = 1u << 5, amx_bf16_tile_int8 = 1u << 22 | 1u << 24 | 1u << 25;
+    uint32_t a, b, c, d, later = 0, unused, saved_registers, count = 0;
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, fma_avx_f16c_xsave) || !__get_cpuid_count(7, 0, &a, &b, &c, &d))
         return;
-    __asm__("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));
-    if (has_all(b, avx512_f_dq_cd_bw_vl) && has_all(saved_registers, 0xe6))
-        strcpy(device->architectures[count++], "cpu-avx512");
+    if (a >= 1) __get_cpuid_count(7, 1, &later, &unused, &unused, &unused);
+    __asm__("xgetbv" : "=a"(saved_registers), "=d"(unused) : "c"(0));
+    const bool has_avx512 = has_all(b, avx512_f_dq_cd_bw_vl) && has_all(saved_registers, 0xe6);
+    const bool has_vnni = has_avx512 && has_all(c, vnni), has_bf16 = has_vnni && has_all(later, bf16);
+    if (has_bf16 && has_all(d, amx_bf16_tile_int8) && request_tiles()) strcpy(device->architectures[count++], "cpu-amx");
+    if (has_bf16) strcpy(device->architectures[count++], "cpu-avx512-bf16");
+    if (has_vnni) strcpy(device->architectures[count++], "cpu-avx512-vnni");
+    if (has_avx512) strcpy(device->architectures[count++], "cpu-avx512");
     if (has_all(b, avx2) && has_all(saved_registers, 6)) strcpy(device->architectures[count], "cpu-avx2");
 }
 #else
 #define MACHINE "aarch64"
 
-static void list_cpu_targets(Device* device) { strcpy(device->architectures[0], "cpu-neon"); }
+static void list_cpu_targets(Device* device) {
+    const uint64_t dot_products = 1u << 20, i8mm_bf16 = 1u << 13 | 1u << 14;
+    const bool has_dots = has_all(getauxval(AT_HWCAP), dot_products) && has_all(getauxval(AT_HWCAP2), i8mm_bf16);
+    if (has_dots) strcpy(device->architectures[0], "cpu-neon-dot");
+    strcpy(device->architectures[has_dots], "cpu-neon");
+}
 #endif
 
 static tw_status describe_cpu(Device* device) {

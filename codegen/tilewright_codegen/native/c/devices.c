@@ -7,7 +7,7 @@ typedef struct Device {
     const struct Backend* backend;
     int ordinal, handle;
     char name[256];             // under which tuning records are kept
-    char architectures[4][32];  // whose binaries it runs, its own first; the rest are ""
+    char architectures[5][32];  // whose binaries it runs, its own first; the rest are ""
     int64_t units, shared_limit;
     void *context, *memory;  // made on first use
 } Device;

@@ -11,6 +11,7 @@
 typedef int i32;
 typedef unsigned u32;
 typedef long long i64;
+typedef unsigned long long u64;
 typedef float f32;
 
 template <typename To, typename From> TW_INLINE To bit_cast(const From& from) {
@@ -194,6 +195,8 @@ namespace {
         #endif
     }
 
+    TW_INLINE Vector as_b(Vector words) { return words; }
+
     TW_INLINE Vector widen(const In* from) {
         return load(from);
     }
@@ -236,6 +239,7 @@ namespace {
     }
     constexpr int M = 1026, N = 1024, DEPTH = 256;
     constexpr int MR = 6, NR = 16;  // the register tile
+    constexpr int STEP_WORDS = 1;  // of k, in one instruction
     constexpr int A_GROUP = 192, B_GROUP = 192;  // rows and columns packed at a time
     constexpr int HALVES = 1;  // groups of B for each group of out
     constexpr int A_LINES = 6;  // a panel of A, in lengths of DEPTH
@@ -391,12 +395,15 @@ namespace {
     };
     constexpr int LINES_AHEAD = 8;  // how early a line is asked for
 
+    // The words that the microkernel reads. What they have beyond the depth is packed as zeros.
+    TW_INLINE int words_in(int depth) { return ceil_div(depth, K_PACK * STEP_WORDS) * STEP_WORDS; }
+
     // Copies rows that run along k into one panel. Rows past the last are zeros.
     void pack_a(const ALines& source, i64 first, int rows, int depth, Word* panel) {
         In buffer[DEPTH];
         for (int row = 0; row < MR; ++row) {
-            const In* line = row < rows ? source.read(first + row, buffer) : ZEROS;
-            copy_along_k(line, depth, panel + a_offset(row, 0, 0));
+            Word* const words = panel + a_offset(row, 0, 0);
+            copy_along_k(row < rows ? source.read(first + row, buffer) : ZEROS, depth, words);
         }
     }
 
@@ -404,7 +411,7 @@ namespace {
     void pack_b(const View& view, i64 first, int cols, i64 k, int depth, Word* panels) {
         const BLines source(view, first, cols);
         In buffers[K_PACK][B_GROUP];
-        for (int word = 0; word * K_PACK < depth; ++word) {
+        for (int word = 0; word < words_in(depth); ++word) {
             const In* lines[K_PACK];
             for (int i = 0; i < K_PACK; ++i) {
                 const int line = word * K_PACK + i;
@@ -415,16 +422,37 @@ namespace {
             int panel = 0;
             for (; panel * NR + READ <= cols; ++panel) {
                 for (int i = 0; i < READ; i += LANES)
-                    store(panels + b_offset(i, word, panel), across_k(lines, panel * NR + i));
+                    store(panels + b_offset(i, word, panel), as_b(across_k(lines, panel * NR + i)));
             }
             for (; panel * NR < cols; ++panel) {
                 #pragma clang loop unroll(disable)
                 for (int i = 0, at = panel * NR; i < READ && at < cols; i += LANES, at += LANES)
-                    store(panels + b_offset(i, word, panel), across_k(lines, at, cols - at));
+                    store(panels + b_offset(i, word, panel), as_b(across_k(lines, at, cols - at)));
             }
         }
     }
 
+    template <int ROWS, int VECTORS> struct Tile {
+        Vector sums[ROWS][VECTORS];
+
+        template <typename Start> TW_INLINE explicit Tile(Start start) {
+            for (int row = 0; row < ROWS; ++row) {
+                for (int i = 0; i < VECTORS; ++i) sums[row][i] = start(row);
+            }
+        }
+
+        template <typename A, typename B> TW_INLINE void add(A a, B b) {
+            Vector across[VECTORS];
+            for (int i = 0; i < VECTORS; ++i) across[i] = load(b(i, 0));
+            for (int row = 0; row < ROWS; ++row) {
+                const Vector down = broadcast(*a(row));
+                for (int i = 0; i < VECTORS; ++i) sums[row][i] = multiply_add(down, across[i], sums[row][i]);
+            }
+        }
+
+        TW_INLINE void finish() {}
+        TW_INLINE Vector sum(int row, int i) const { return sums[row][i]; }
+    };
     constexpr int AHEAD = 2;  // lines that a register tile prefetches, a little at each step
 
     // One panel of A times a group of B's.
@@ -440,41 +468,38 @@ namespace {
     // The microkernel. Every sum starts at zero and runs through k in order, in whichever tile it falls.
     template <int ROWS, int VECTORS> TW_INLINE void multiply_tile(const Strip& strip, int col) {
         const Word *const a = strip.a, *const b = strip.b + col;
-        Vector sums[ROWS][VECTORS];
-        const auto add = [&](i64 word) __attribute__((always_inline)) {
-            Vector across[VECTORS];
-            for (int i = 0; i < VECTORS; ++i) across[i] = load(b + b_offset(i * LANES, word, 0));
-            for (int row = 0; row < ROWS; ++row) {
-                const Vector down = broadcast(a[a_offset(row, word, 0)]);
-                for (int i = 0; i < VECTORS; ++i) sums[row][i] = multiply_add(down, across[i], sums[row][i]);
-            }
-        };
         const Sum* const earlier = strip.earlier;
         Sum* const to = strip.to + col;
         const i64 stride = strip.to_stride;
-        for (int row = 0; row < ROWS; ++row) {
-            for (int i = 0; i < VECTORS; ++i) sums[row][i] = Vector{};
+        const auto prefetch_row = [&](i64 row) __attribute__((always_inline)) {
             for (int i = 0; i < VECTORS * LANES; i += 16) __builtin_prefetch(to + row * stride + i, 1);
             __builtin_prefetch(to + row * stride + VECTORS * LANES - 1, 1);
-        }
-        constexpr int UNROLL = VECTORS > 1 ? 4 : 1;
+        };
+        Tile<ROWS, VECTORS> tile([](int) { return Vector{}; });
+        const auto add = [&](u64 word) __attribute__((always_inline)) {
+            const Word *const a_step = a + a_offset(0, word, 0), *const b_step = b + b_offset(0, word, 0);
+            tile.add([&](int row) { return a_step + a_offset(row, 0, 0); }, [&](int i, int j) { return b_step + b_offset(i * LANES, j, 0); });
+        };
+        for (int row = 0; row < ROWS; ++row) prefetch_row(row);
+        constexpr int UNROLL = VECTORS > 1 && STEP_WORDS < 4 ? 4 : STEP_WORDS;
         i64 word = 0;
         #pragma clang loop unroll(disable)
         for (; word + UNROLL <= strip.words; word += UNROLL) {
             for (int i = 0; i < AHEAD; ++i) __builtin_prefetch((const Word*)strip.upcoming[i] + word, 0, 2);
             #pragma clang loop unroll(full)
-            for (int i = 0; i < UNROLL; ++i) add(word + i);
+            for (int i = 0; i < UNROLL; i += STEP_WORDS) add(word + i);
         }
         #pragma clang loop unroll(disable)
-        for (; UNROLL > 1 && word < strip.words; ++word) add(word);
-        if (earlier) {
+        for (; UNROLL > STEP_WORDS && word < strip.words; word += STEP_WORDS) add(word);
+        tile.finish();
+        const auto write = [&](auto total) __attribute__((always_inline)) {
+            #pragma clang loop unroll(full)
             for (int row = 0; row < ROWS; ++row) {
-                for (int i = 0; i < VECTORS; ++i) sums[row][i] += load(earlier + sums_offset(col + i * LANES, row, 0));
+                for (int i = 0; i < VECTORS; ++i) store(to + row * stride + i * LANES, total(row, i));
             }
-        }
-        for (int row = 0; row < ROWS; ++row) {
-            for (int i = 0; i < VECTORS; ++i) store(to + row * stride + i * LANES, sums[row][i]);
-        }
+        };
+        if (earlier) write([&](int row, int i) { return tile.sum(row, i) + load(earlier + sums_offset(col + i * LANES, row, 0)); });
+        else write([&](int row, int i) { return tile.sum(row, i); });
     }
 
     template <int ROWS> __attribute__((noinline)) void multiply_rows(Strip strip, int cols) {
@@ -565,7 +590,7 @@ namespace {
                     };
                     const void* const* upcoming = lookahead.list(rows - row, group_cols, line_of_a, a_panel);
                     Sum* const sums = scratch + SUMS_START + (view.k > DEPTH || HALVES > 1 ? sums_offset(0, row, group) : 0);
-                    Strip strip = {a_panel, b_panels, (int)ceil_div(depth, K_PACK), k ? sums : nullptr, sums, sums_offset(0, 1, 0), upcoming};
+                    Strip strip = {a_panel, b_panels, words_in(depth), k ? sums : nullptr, sums, sums_offset(0, 1, 0), upcoming};
                     const bool goes_to_out = is_last && finisher.is_plain() && panel_rows == MR && group_cols % LANES == 0;
                     if (goes_to_out) {
                         strip.to = output.row(first_row + row);
