@@ -15,8 +15,11 @@ _NEVER_LOGS = re.compile(
     r"\.(jsonl?|trials|ya?ml|toml|[ct]sv|py|ipynb|sh|md|svg|cmake|[ch](pp)?|cu|hip)", re.IGNORECASE
 )
 
-# The dictionary behind os.environ, whose own `get` takes a microsecond for each variable that is not set.
-_variable = os.environ._data.get  # type: ignore[attr-defined]
+LOG_VARIABLE = b"TILEWRIGHT_LOG"
+
+#: The dictionary behind os.environ, whose own `get` takes a microsecond for each variable that is not set.
+environment = os.environ._data  # type: ignore[attr-defined]
+_variable = environment.get
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -30,9 +33,13 @@ class SelectionSettings(NamedTuple):
     tuning_file: str
 
 
+SELECTION_VARIABLES = b"TILEWRIGHT_INSTANCE", b"TILEWRIGHT_DISABLE", b"TILEWRIGHT_TUNING_DB"
+_INSTANCE, _DISABLE, _TUNING_DB = SELECTION_VARIABLES
+
+
 def selection_key() -> tuple[bytes | None, ...]:
     """Changes whenever `selection_settings` does, and costs far less."""
-    return _variable(b"TILEWRIGHT_INSTANCE"), _variable(b"TILEWRIGHT_DISABLE"), _variable(b"TILEWRIGHT_TUNING_DB")
+    return _variable(_INSTANCE), _variable(_DISABLE), _variable(_TUNING_DB)
 
 
 def selection_settings() -> SelectionSettings:
@@ -69,7 +76,12 @@ def dependent_launch() -> bool:
     return bool(_variable(b"TILEWRIGHT_DEPENDENT_LAUNCH") != b"0")
 
 
-log_setting = partial(_variable, b"TILEWRIGHT_LOG")
+def uses_c_calls() -> bool:
+    """False under `TILEWRIGHT_C_CALLS=0`. Read when PyTorch's kernels are replaced, and at a call of a new shape."""
+    return bool(_variable(b"TILEWRIGHT_C_CALLS") != b"0")
+
+
+log_setting = partial(_variable, LOG_VARIABLE)
 
 
 def log_call(problem: object, count: int) -> None:

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tilewright
 from tilewright.manifest.launches import FORMATS
@@ -115,6 +116,78 @@ def cuda():
             assert gemm("h100", 61, 67, 71, 1 << 40, 2 << 40, 3 << 40, STREAM) == status
             assert (pushed.value, relaxed.value, allocated.value) == (0, 0, 0)
     assert b"failed with CUDA_ERROR_STAND_IN" in c.tw_last_error()
+
+
+def enable():
+    """The CPU's tensors pass for a GPU's, since the stand-in reads none."""
+    driver = ctypes.CDLL(stand_in)
+    import torch
+
+    from tilewright.arrays import torch_arrays
+    from tilewright.devices import Place
+    from tilewright.launch.bound import Call
+    from tilewright.torch import compiled_launches, enable
+
+    workspaces, by_python, launch = [], [], Call.launch
+    torch_arrays.HOST, torch._C._cuda_getCurrentRawStream = Place("cuda", 0), lambda ordinal: STREAM + ordinal
+
+    def workspace(size):
+        workspaces.append(torch.empty(size, dtype=torch.uint8))
+        return workspaces[-1]
+
+    torch_arrays.TorchArrays.scratch = lambda *_: lambda size: (workspace(size), workspaces[-1].data_ptr())
+    compiled_launches.allocator = lambda shape, *_: lambda: workspace(*shape)
+    Call.launch = lambda *arguments: by_python.append(launch(*arguments))
+    counts = (ctypes.c_int * 16).in_dll(driver, "parameter_counts")
+    launches, pushed, result = (ctypes.c_int.in_dll(driver, each) for each in ("launches", "pushed", "launch_result"))
+    lib, seen, functional = tilewright.load(folder), set(), torch.nn.functional
+
+    def image(*shape):
+        return torch.empty(shape, dtype=torch.float16, memory_format=torch.channels_last)
+
+    def matrices(*shapes):
+        return [torch.empty(shape, dtype=torch.float16) for shape in shapes]
+
+    cases = {
+        "gemm m=4096 n=4096 k=512 bias=1 alpha=0.3": (
+            lambda a, b, bias: torch.addmm(bias, a, b, alpha=0.3),
+            lambda: matrices((4096, 512), (512, 4096), 4096),
+        ),
+        "gemm m=64 n=64 k=16384": (torch.mm, lambda: matrices((64, 16384), (16384, 64))),
+        "gemm m=61 n=67 k=71": (torch.mm, lambda: matrices((61, 71), (71, 67))),
+        "conv n=4 c=64 k=64 image=14x14 filter=3 pad=1 stride=2 layout=nhwc": (
+            lambda x, w: functional.conv2d(x, w, stride=2, padding=1),
+            lambda: (image(4, 64, 14, 14), image(64, 64, 3, 3)),
+        ),
+    }
+    with enable(lib) as routing:
+        for line, (function, inputs) in cases.items():
+            problem, kept = tilewright.parse_problem(f"{line} dtype=f16"), []
+            solution = lib.choose(problem).solution
+            counts[: len(solution.launches)] = [len(each.arguments) for each in solution.launches]
+            # The first two calls are Python's, and so is one from a thread that has no context.
+            for pushed.value, is_pythons in ((1, True), (1, True), (1, False), (0, True), (1, False)):
+                launches.value, by_python[:] = 0, []
+                ctypes.c_int.in_dll(driver, "is_python").value = is_pythons
+                kept.append(tensors := inputs())  # so that each call has new addresses
+                with printed() as calls:
+                    kept.append(out := function(*tensors))
+                assert bool(by_python) == is_pythons, (line, routing.reasons)
+                given = zip((name for name in problem.operands if name != "out"), tensors, strict=True)
+                buffers = {**dict(given), "out": out, "workspace": workspaces[-1] if workspaces else out}
+                maps = {each.pop("map"): each for each in calls if "map" in each}
+                for wanted, made in zip(solution.launches, (each for each in calls if "symbol" in each), strict=True):
+                    check_launch(wanted, made, maps, {name: each.data_ptr() for name, each in buffers.items()})
+                    seen |= {"cluster"} if made["cluster"] != [1, 1, 1] else set()
+                seen |= {each["mode"] for each in maps.values()} | ({"workspace"} if workspaces else set())
+        assert seen == {"cluster", "tiled", "im2col", "workspace"} and routing.taken.total() == 20
+        result.value, counts[:], by_python[:] = 719, [0] * 16, []
+        with (
+            printed(),
+            pytest.raises(tilewright.DeviceError, match=r"launch of \w+ failed with CUDA_ERROR_LAUNCH_FAILED"),
+        ):
+            function(*tensors)
+        assert not by_python
 
 
 def check_launch(wanted, made, maps, addresses):

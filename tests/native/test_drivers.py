@@ -51,7 +51,8 @@ def test_hip_runs_on_the_second_gpu_and_in_a_graph_and_survives_failures(run_sce
     run_scenario("hip", stand_in, build_folder(HIP_SPEC))
 
 
-def test_cuda_gets_the_launches_of_python(run_scenario, build_folder, gcc, tmp_path):
+@pytest.fixture
+def cuda_stand_in(gcc, tmp_path):
     pytest.importorskip("cuda.bindings")
     headers = [
         *Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/cuda.h"),
@@ -64,7 +65,17 @@ def test_cuda_gets_the_launches_of_python(run_scenario, build_folder, gcc, tmp_p
         ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers[0].parent}"],
     )
     subprocess.run([gcc, HERE / "programs/cuda_stand_in.c", *flags, "-o", stand_in], check=True)
-    run_scenario("cuda", stand_in, build_folder(HOPPER_SPEC))
+    return stand_in
+
+
+def test_cuda_gets_the_launches_of_python(run_scenario, build_folder, cuda_stand_in):
+    run_scenario("cuda", cuda_stand_in, build_folder(HOPPER_SPEC))
+
+
+def test_under_enable_c_gives_cuda_the_launches_of_python(run_scenario, build_folder, cuda_stand_in):
+    if not hasattr(pytest.importorskip("torch").Tensor, "__dlpack_c_exchange_api__"):
+        pytest.skip("needs DLPack's C functions")
+    run_scenario("enable", cuda_stand_in, build_folder(HOPPER_SPEC))
 
 
 @pytest.mark.skipif(Path("/dev/kfd").exists(), reason="this machine has an AMD GPU")

@@ -1,7 +1,9 @@
 """Compiles and links C for Linux: with the clang, LLD and glibc headers of the ziglang package, or the user's own."""
 
+import platform
 import shlex
 import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,6 +80,21 @@ def find_c_compiler(command: str | None, architecture: str) -> CCompiler:
     includes = (f"-isystem{Path(zig).with_name('lib') / each}" for each in folders)
     system = f"--target={architecture}-linux-gnu", "-nostdinc", "-D__GLIBC_MINOR__=17", "-fno-stack-protector"
     return CCompiler((*clang.compiler, *flags, *system, *includes), clang.linker, (zig, "ar"), clang.version)
+
+
+def compile_for_this_process(source: str) -> bytes:
+    """A shared object whose undefined symbols, such as Python's own, the loader finds in the process."""
+    if platform.machine() not in ARCHITECTURES:
+        raise CompileError(f"there is no C compiler for {platform.machine()}")
+    compiler, cache = find_c_compiler(None, platform.machine()), Cache.from_environment()
+    key = digest("shared object 1", compiler.version, *compiler.command, source)
+    if kept := cache.get(key):
+        return kept
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
+        folder = Path(scratch)
+        run_tool([*compiler.linker, "-shared", compiler.compile(folder, "code", source), "-o", "linked"], folder)
+        cache.put(key, made := (folder / "linked").read_bytes())
+    return made
 
 
 def _users_compiler(command: str, architecture: str, flags: Sequence[str]) -> CCompiler:

@@ -1,9 +1,11 @@
 """What the runtime needs of a device."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from ..errors import DeviceError
 from ..manifest import Manifest
 from ..manifest.launches import Launch
 
@@ -28,6 +30,28 @@ class Place(NamedTuple):
 
 
 HOST = Place("cpu")
+
+
+class Entry(NamedTuple):
+    """A loaded launch as addresses, for C code that makes it: the `function` that launches, and its `kernel`."""
+
+    function: int
+    kernel: int
+    #: Gives the error for a status other than 0. What `driver` points to lasts as long as this does.
+    failure: Callable[[int], DeviceError]
+    #: For CUDA: the launch's `config`, its `context`, and the driver's other functions.
+    driver: Mapping[str, int]
+
+
+def function_address(function: "ctypes._CFuncPtr") -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@runtime_checkable
+class HasEntries(Protocol):
+    """A device whose launches C can make."""
+
+    def entry(self, manifest: Manifest, target: str, launch: Launch) -> Entry: ...
 
 
 class Device(Protocol):

@@ -18,7 +18,7 @@ from ..caching import cached_property
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch
-from .base import HOST, Launcher
+from .base import HOST, Entry, Launcher, function_address
 from .cpu_targets import runnable_targets
 from .memory_files import memory_file
 from .threads import thread_count
@@ -63,12 +63,9 @@ class CpuDevice:
         return thread_count()
 
     def launcher(self, manifest: Manifest, target: str, launch: Launch) -> Launcher:
-        run_grid = self._pool_entry(manifest.read(manifest.targets[target].pool))
-        content, digest = manifest.read(launch.binary), manifest.digest(launch.binary)
-        if digest not in self._objects:
-            self._objects[digest] = load_shared_object(content)
-        # ctypes converts an argument at each call, unless `from_param` has.
-        kernel = ctypes.c_void_p.from_param(ctypes.cast(self._objects[digest][launch.symbol], ctypes.c_void_p).value)
+        entry = self.entry(manifest, target, launch)
+        run_grid = self._pool
+        kernel = ctypes.c_void_p.from_param(entry.kernel)  # else ctypes converts an argument at each call
         blocks, scratch_bytes = map(ctypes.c_int64.from_param, (launch.grid[0], launch.shared_bytes))
         threads = self.units
         pack = lru_cache(maxsize=8)(ArgumentPacker(launch))  # loops come back to the same buffers
@@ -76,9 +73,21 @@ class CpuDevice:
         def run(addresses: tuple[int, ...], _stream: int) -> None:
             status = run_grid(kernel, pack(addresses), blocks, scratch_bytes, threads)
             if status:
-                raise DeviceError(f"{launch.symbol} could not run: {os.strerror(status)}")
+                raise entry.failure(status)
 
         return run
+
+    def entry(self, manifest: Manifest, target: str, launch: Launch) -> Entry:
+        run_grid = self._pool_entry(manifest.read(manifest.targets[target].pool))
+        content, digest = manifest.read(launch.binary), manifest.digest(launch.binary)
+        if digest not in self._objects:
+            self._objects[digest] = load_shared_object(content)
+        return Entry(
+            function_address(run_grid),
+            function_address(self._objects[digest][launch.symbol]),
+            lambda status: DeviceError(f"{launch.symbol} could not run: {os.strerror(status)}"),
+            {},
+        )
 
     def _pool_entry(self, content: bytes) -> Any:
         if self._pool is None:

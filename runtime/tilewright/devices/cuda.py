@@ -13,7 +13,7 @@ from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import Argument, ArgumentPacker, Launch
 from ..settings import dependent_launch
-from .base import KEPT_BYTES, Launcher, Place
+from .base import KEPT_BYTES, Entry, Launcher, Place, function_address
 
 try:
     from cuda.bindings import driver
@@ -26,6 +26,11 @@ _TENSOR_MAP_BYTES = 128
 _KEPT_ARGUMENTS = 512  # the layers of a model share a launch, and each has addresses of its own
 # A manifest that lists no devices has only sm_80, which runs on the later minor versions, and sm_90a.
 _ARCHITECTURES = {(9, 0): ("sm_90a",), **{(8, minor): (f"sm_8{minor}", "sm_80") for minor in range(1, 10)}}
+_ENTRY_SYMBOLS = {
+    "current_context": "cuCtxGetCurrent",
+    "encode_tiled": "cuTensorMapEncodeTiled",
+    "encode_im2col": "cuTensorMapEncodeIm2col",
+}
 
 _Attribute = driver.CUdevice_attribute
 
@@ -61,6 +66,11 @@ def _started_in() -> int:
         raise DeviceError(f"no NVIDIA GPU can be used: cuInit gave {status.name}")
     _check_versions(_driver_version() // 1000, driver.CUDA_VERSION // 1000)
     return os.getpid()
+
+
+@cache
+def _driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")  # the one that the process has
 
 
 def _driver_version() -> int:
@@ -138,6 +148,12 @@ class CudaDevice:
             driver.cuCtxPopCurrent()
 
     def launcher(self, manifest: Manifest, target: str, launch: Launch) -> Launcher:
+        return _KernelLauncher(self, self._function(manifest, launch), launch).__call__
+
+    def entry(self, manifest: Manifest, target: str, launch: Launch) -> Entry:
+        return _KernelLauncher(self, self._function(manifest, launch), launch).entry()
+
+    def _function(self, manifest: Manifest, launch: Launch) -> Any:
         content = manifest.read(launch.binary)
         key = manifest.digest(launch.binary), launch.symbol
         if key not in self._functions:
@@ -149,7 +165,7 @@ class CudaDevice:
                 most = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 _call(driver.cuFuncSetAttribute, function, most, self.shared_limit - static)
             self._functions[key] = function
-        return _KernelLauncher(self, self._functions[key], launch).__call__
+        return self._functions[key]
 
     @cached_property
     def _pool(self) -> Any:
@@ -259,8 +275,17 @@ class _KernelLauncher:
             self._buffer.raw = content
             (status,) = driver.cuLaunchKernelEx(config, self._function, self._parameters, 0)
         if status:
-            raise _failure(f"the launch of {self._launch.symbol}", status)
+            raise self._failure(status)
         return None
+
+    def entry(self) -> Entry:
+        library = _driver_library()
+        others = {name: function_address(library[symbol]) for name, symbol in _ENTRY_SYMBOLS.items()}
+        others |= {"config": self._config(0).getPtr(), "context": self._context}
+        return Entry(function_address(library.cuLaunchKernelEx), int(self._function), self._failure, others)
+
+    def _failure(self, status: int) -> DeviceError:
+        return _failure(f"the launch of {self._launch.symbol}", driver.CUresult(status))
 
     def _content(self, addresses: tuple[int, ...]) -> bytes:
         content = bytearray(self._pack(addresses))

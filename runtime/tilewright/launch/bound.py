@@ -75,6 +75,8 @@ class Call:
         self._apart: tuple[int, ...] = ()  # the last addresses that passed that check
         self._count = math.prod(length for length, _ in binding.loops)
         self._launch: Launcher = lambda *_: None
+        #: What runs the call, if that is all that it takes: once, and on the arrays' own memory.
+        self.direct = executable if executable and not binding.loops and executable.device.place == place else None
         if executable:
             assert executable.buffers == ("out", *options.names), "a call's arrays follow its problem's operands"
             self._launch = executable.launcher(self._framework.scratch(place))

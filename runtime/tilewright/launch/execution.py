@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..devices import HOST, Device
-from ..devices.base import Launcher, Scratch
+from ..devices.base import Entry, HasEntries, Launcher, Scratch
 from ..errors import UnservedError
 from ..manifest.launches import Solution
 from ..manifest.recipes import Refusal, call_buffers
@@ -49,20 +49,31 @@ class Executable:
             return self._settled[0][0]
         return lambda addresses, stream: self(addresses, stream, scratch)
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the launches are the same for any number of CPU threads."""
+        return self._settled is not None
+
+    def entries(self, solution: Solution) -> list[Entry]:
+        """The launches for C code to make, on a device that has entries."""
+        assert isinstance(self.device, HasEntries)
+        manifest, target = self._catalog.manifest, self.choice.instance.target
+        return [self.device.entry(manifest, target, launch) for launch in solution.launches]
+
     def _is_serial(self) -> bool:
         launches = self.choice.solution.launches
         if any(launch.grid[0] > 1 for launch in launches):
             return False
-        return self._solution(MOST_THREADS).launches == launches
+        return self.solution(MOST_THREADS).launches == launches
 
     def _load(self, units: int) -> tuple[list[Launcher], int]:
         if units not in self._loaded:
-            solution, manifest, target = self._solution(units), self._catalog.manifest, self.choice.instance.target
+            solution, manifest, target = self.solution(units), self._catalog.manifest, self.choice.instance.target
             launchers = [self.device.launcher(manifest, target, launch) for launch in solution.launches]
             self._loaded[units] = launchers, solution.workspace_bytes
         return self._loaded[units]
 
-    def _solution(self, units: int) -> Solution:
+    def solution(self, units: int) -> Solution:
         """The number of CPU threads may change between calls. It shapes the grids, and never the choice."""
         instance, solution, query = self.choice.instance, self.choice.solution, self.choice.query
         if units == query.site.units:

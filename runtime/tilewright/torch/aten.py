@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
-from ..settings import selection_key
 from . import convolutions, precision, products
 from .tensors import Runner
 
@@ -14,15 +13,11 @@ class Replacement(NamedTuple):
 
     name: str
     prepare: Callable[..., Runner]
-    #: All that a runner depends on, beside the arguments.
-    settings: Callable[[], Hashable] = selection_key
+    #: These read all that a runner depends on, beside the arguments and the variables that steer selection.
+    settings: tuple[Callable[[], Hashable], ...] = ()
     is_gradient: bool = False
     #: Reads PyTorch's flag for TF32, if its own kernel follows one.
     precision: Callable[[], str] | None = None
-
-
-def _convolution_settings() -> Hashable:
-    return selection_key(), convolutions.backend_settings()
 
 
 def _replacements() -> dict[str, Replacement]:
@@ -36,9 +31,9 @@ def _replacements() -> dict[str, Replacement]:
     table["_scaled_mm"] = Replacement("_scaled_mm", products.multiply_scaled)
     table["_grouped_mm"] = Replacement("_grouped_mm", products.multiply_groups)
     table["_addmm_activation"] = Replacement("_addmm_activation", products.multiply_add_activate)
-    table["_convolution"] = Replacement("convolution", convolutions.convolve, _convolution_settings)
+    table["_convolution"] = Replacement("convolution", convolutions.convolve, convolutions.BACKEND_SETTINGS)
     table["convolution_backward"] = Replacement(
-        "convolution_backward", convolutions.differentiate, _convolution_settings, is_gradient=True
+        "convolution_backward", convolutions.differentiate, convolutions.BACKEND_SETTINGS, is_gradient=True
     )
     flags = dict.fromkeys(("mm", "bmm", "addmm", "baddbmm", "addmm_", "baddbmm_"), precision.for_products)
     flags |= dict.fromkeys(("_grouped_mm", "_addmm_activation"), precision.for_products)

@@ -57,9 +57,8 @@ def opposite_window(
     )
 
 
-def backend_settings() -> tuple[Any, ...]:
-    """What steers PyTorch's choice of a backend, and with it the strides of its results."""
-    return torch._C._get_cudnn_enabled(), torch._C._get_mkldnn_enabled(), torch.get_num_threads()
+#: These read what steers PyTorch's choice of a backend, and with it the strides of its results.
+BACKEND_SETTINGS = torch._C._get_cudnn_enabled, torch._C._get_mkldnn_enabled, torch.get_num_threads
 
 
 def convolve(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Runner:
@@ -70,18 +69,12 @@ def convolve(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None, *
     shape, options = window.output_shape(x, weight), window.options(x.dim() - 2)
     allocate = allocator_for(shape)
     if not window.transposed:
-        launch = Repeated(library.conv, **options).run
+        call = Repeated(library.conv, **options)
     elif hasattr(library, "conv_transpose"):
-        launch = Repeated(library.conv_transpose, output_padding=tuple(window.output_padding), **options).run
+        call = Repeated(library.conv_transpose, output_padding=tuple(window.output_padding), **options)
     else:
         raise Declined("the library was packed by a release that had no transposed convolution")
-
-    def run(x: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
-        y = allocate()
-        launch(x, weight, y) if bias is None else launch(x, weight, y, bias)
-        return y
-
-    return run
+    return call.runner((0, 1) if bias is None else (0, 1, 2), allocate)
 
 
 def differentiate(library: Library, dy: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *settings: Any) -> Runner:

@@ -4,21 +4,25 @@ They stand where the CPU's and the GPU's own do, below autograd, autocast, tenso
 all of those work as ever, and a call that arrives has plain memory.
 """
 
+import itertools
 import threading
 import warnings
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch._C._dynamo import eval_frame
 
 from ..library import Library
-from . import runners
+from . import compiled_calls, runners
 from .aten import OUT_OF_REACH, REPLACEMENTS
+from .compiled_launches import CALLED_FROM_C
 
+_running_node = torch._C._current_autograd_node
 _BACKENDS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)  # ROCm's is called CUDA too
 
 
@@ -59,18 +63,24 @@ class Lease:
     _registry: Any = None
     #: A thread may be waiting for the interpreter inside a kernel that is being removed, which would free it.
     _kept_alive: deque[list[Any]] = deque(maxlen=64)  # noqa: RUF012
+    #: The numbers of the leases under which a thread or a node may have a route of its own.
+    for_own_routes: ClassVar[set[int]] = set()
+    _numbers = itertools.count()
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_process: bool = False) -> None:
         with Lease._lock:
             Lease._count += 1
-            self.release = weakref.finalize(self, Lease._release)
+            self.release = weakref.finalize(self, Lease._release, number := next(Lease._numbers))
+            if not for_process:
+                Lease.for_own_routes.add(number)
             if Lease._registry is None:
                 Lease._registry, kernels = _register()
                 Lease._kept_alive.append(kernels)
 
     @staticmethod
-    def _release() -> None:
+    def _release(number: int) -> None:
         with Lease._lock:
+            Lease.for_own_routes.discard(number)
             Lease._count -= 1
             if not Lease._count and Lease._registry is not None:
                 Lease._registry._destroy()
@@ -95,16 +105,14 @@ def _has_kernel(operator: str, backend: str) -> bool:
 
 
 def _kernel(operator: str, backend: str) -> Callable[..., Any]:
-    original = torch.library.get_kernel(f"aten::{operator}", backend).call_boxed
     keys = torch.DispatchKeySet(getattr(torch.DispatchKey, backend))
+    original = partial(torch.library.get_kernel(f"aten::{operator}", backend).call_boxed, keys)
     replacement, reason = REPLACEMENTS.get(operator), OUT_OF_REACH.get(operator)
     name = replacement.name if replacement else operator.partition(".")[0]
-    thread_route, running_node, run = THREAD_ROUTE.get, torch._C._current_autograd_node, runners.run
+    run = runners.run
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        route = thread_route()
-        if route is None and (node := running_node()) is not None:
-            route = node.metadata.get(NODE_ROUTE)
+        route = _own_route()
         is_enabled = route is None  # only `enable` follows PyTorch's flags for TF32
         if is_enabled and PROCESS_ROUTES:
             route = PROCESS_ROUTES[-1]
@@ -115,10 +123,28 @@ def _kernel(operator: str, backend: str) -> Callable[..., Any]:
                 report(name, None)
                 return result
             report(name, result)
-        return original(keys, *arguments, **keywords)
+        return original(*arguments, **keywords)
 
-    hide_from_compiler(kernel)
-    return kernel
+    def run_for_c(
+        library: Library, key: bytes | None, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None
+    ) -> object:
+        return run(library, REPLACEMENTS[operator], arguments, keywords or {}, True, key)
+
+    precision = replacement.precision if replacement else None
+    for function in filter(None, (kernel, run_for_c, _own_route, precision, *CALLED_FROM_C)):
+        hide_from_compiler(function)
+    if not (compiled := compiled_calls.load()):
+        return kernel
+    head = name, replacement, replacement.settings if replacement else (), precision
+    routes = PROCESS_ROUTES, Lease.for_own_routes, _own_route
+    return compiled.kernel(compiled_calls.KernelParts(*head, *routes, reason or run_for_c, original, kernel))
+
+
+def _own_route() -> Route | None:
+    route = THREAD_ROUTE.get()
+    if route is None and (node := _running_node()) is not None:
+        route = node.metadata.get(NODE_ROUTE)
+    return route
 
 
 def hide_from_compiler(function: Callable[..., Any]) -> None:

@@ -16,7 +16,7 @@ class ProcessRouting(Counts):
             raise version.too_old("enable", version.OLDEST_FOR_KERNELS, "use accelerate")
         super().__init__()
         self._route = checked(library), self.count
-        self._lease = Lease()
+        self._lease = Lease(for_process=True)
         PROCESS_ROUTES.append(self._route)
 
     def remove(self) -> None:

@@ -115,12 +115,9 @@ def multiply_add(
     is_bias = beta == 1 and b.dim() > 1 and addend.shape in (shape[-1:], (1, shape[-1])) and addend.stride(-1) == 1
     is_bias = is_bias and (out is None or out.shape != addend.shape)  # else it may be `out` itself
     call = Repeated(library.gemm, alpha=float(alpha), beta=0.0 if is_bias else float(beta.real), activation=activation)
+    if is_bias:
+        return _product(call, shape, a.dtype, a.device, out, (1, 2, 0))
     result_for, launch = _destination(call, shape, a.dtype, a.device, out)
-
-    def run_biased(addend: Tensor, a: Tensor, b: Tensor, out: Tensor | None = None, **_: Any) -> Tensor:
-        result = result_for() if out is None else result_for(out)
-        launch(a, b, result, addend)
-        return result
 
     def run(addend: Tensor, a: Tensor, b: Tensor, out: Tensor | None = None, **_: Any) -> Tensor:
         result = result_for() if out is None else result_for(out)
@@ -129,7 +126,7 @@ def multiply_add(
         launch(a, b, result)
         return result
 
-    return run_biased if is_bias else run
+    return run
 
 
 def multiply_add_in_place(ranks: Ranks, library: Library, out: Tensor, a: Tensor, b: Tensor, **scalars: Any) -> Runner:
@@ -156,12 +153,22 @@ def _result_shape(ranks: Ranks, a: Tensor, b: Tensor) -> tuple[int, ...]:
     return (*a.shape[:-1], *b.shape[1:][-1:])
 
 
-def _product(call: Repeated, shape: tuple[int, ...], dtype: Any, device: Any, out: Tensor | None) -> Runner:
+def _product(
+    call: Repeated,
+    shape: tuple[int, ...],
+    dtype: Any,
+    device: Any,
+    out: Tensor | None,
+    places: tuple[int, ...] = (0, 1),
+) -> Runner:
+    """`places` are those of a, b and any bias among the operator's arguments."""
     result_for, launch = _destination(call, shape, dtype, device, out)
+    if out is None or out.shape == shape:
+        return call.runner(places, result_for if out is None else None)
 
-    def run(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-        result = result_for() if out is None else result_for(out)
-        launch(a, b, result)
+    def run(*arguments: Tensor, out: Tensor, **_: Any) -> Tensor:
+        a, b, *bias = (arguments[place] for place in places)
+        launch(a, b, result := result_for(out), *bias)
         return result
 
     return run

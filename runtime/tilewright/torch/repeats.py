@@ -6,6 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from ..launch.bound import RECORDED_CALLS, Call
+from . import compiled_calls
+from .compiled_launches import BoundLaunches
+from .tensors import DirectRunner, Runner
 
 _address = Tensor.data_ptr
 
@@ -27,17 +30,30 @@ class Repeated:
         self._operation, self._further, self._options = operation, further, options
         self._launch: Callable[[tuple[int, ...]], None] | None = None
         self._spans: list[int] = []
+        self._call: Call | None = None
+        #: Takes the two inputs, a new tensor for the result, and perhaps the one that `further` names.
+        self.run: Callable[..., None] = self._run
+        #: As `run`, for a result of the caller's, which might share memory with an input.
+        self.run_into: Callable[..., None] = self._run_into
+        self._state: list[object] = [self._run, self._run_into, None]  # the last becomes the address of a binding
+        self._compiled = compiled_calls.load()
+        if self._compiled:
+            self.run, self.run_into = self._compiled.launchers(self._state)
 
-    def run(self, *tensors: Tensor) -> None:
-        """Takes the two inputs, a new tensor for the result, and perhaps the one that `further` names."""
+    def runner(self, places: tuple[int, ...], allocate: Callable[[], Tensor] | None) -> Runner:
+        """For an operator that does nothing but this call, with the arguments at these places."""
+        return DirectRunner(self._state, places, allocate)
+
+    def _run(self, *tensors: Tensor) -> None:
         if self._launch:
+            self._hand_to_c(tensors[0])
             self._launch(_addresses(*tensors))
         else:
             self.run_checked(*tensors)
 
-    def run_into(self, *tensors: Tensor) -> None:
-        """As `run`, for a result of the caller's, which might share memory with an input."""
+    def _run_into(self, *tensors: Tensor) -> None:
         if self._launch:
+            self._hand_to_c(tensors[0])
             addresses = _addresses(*tensors)
             start, end = addresses[0], addresses[0] + self._spans[0]
             if sum(at < end and start < at + span for at, span in zip(addresses, self._spans, strict=True)) == 1:
@@ -57,7 +73,17 @@ class Repeated:
             (call, used), given = calls[0], _addresses(*tensors)
             if used == given:
                 self._spans = [_span(tensor) for tensor in (out, first, second, *bias)]
-                self._launch = call.launch
+                self._call, self._launch = call, call.launch
+
+    def _hand_to_c(self, first: Tensor) -> None:
+        """This waits for the second call, so that a shape that comes only once does not pay for it."""
+        if self._call is None or not self._compiled:
+            return
+        executable, self._call = self._call.direct, None
+        if executable and BoundLaunches.can_describe(executable):
+            # Of two threads that get here, only the first's stays: C may be reading it already.
+            bound = vars(self).setdefault("_in_c", BoundLaunches(executable, self._spans, first.device))
+            self._state[-1] = bound.address
 
 
 def _span(tensor: Tensor) -> int:

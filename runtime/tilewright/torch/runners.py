@@ -1,5 +1,6 @@
 """Runs one call of a PyTorch operator on a library, with a runner that is kept for calls that are alike."""
 
+import operator
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..arrays.base import ALIGNMENT_MASK
 from ..caching import remember
 from ..dtypes import IEEE
 from ..library import Library
+from ..settings import selection_key
 from . import subnormals
 from .aten import Replacement
 from .libraries import runtime_of
@@ -25,12 +27,35 @@ def run(
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
     follows_flags: bool = False,
+    key_from_c: bytes | None = None,
 ) -> Any:
     """The operator's result or, as a string, the reason why the call stays with PyTorch."""
-    precision = IEEE
+    key, precision = key_from_c or _key(replacement, arguments, keywords), IEEE
+    if type(key) is str:
+        return key
     if follows_flags and replacement.precision and may_matter(library, arguments[0]):
-        precision = replacement.precision()
-    parts: list[Hashable] = [replacement.prepare, replacement.settings(), precision]
+        if key_from_c:
+            remember(library.shortcuts, key, replacement.precision)  # this tells C to add the flag to its key too
+        key = key, (precision := replacement.precision())
+    try:
+        runner = library.shortcuts.get(key)
+        if runner is None:
+            runner = remember(library.shortcuts, key, _prepare(library, replacement, arguments, keywords, precision))
+        if type(runner) is str:
+            return runner
+        return runner(*arguments, **keywords) if keywords else runner(*arguments)
+    except Exception as error:
+        runtime, reason = runtime_of(library), str(error)
+        if isinstance(error, Declined | runtime.UnservedError):  # the same will hold next time
+            remember(library.shortcuts, key, reason)
+        elif not isinstance(error, runtime.ArgumentError | runtime.ArgumentTypeError):
+            raise
+        return reason
+
+
+def _key(replacement: Replacement, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Hashable:
+    """Equal for calls that are alike. For a call that stays with PyTorch whatever its shapes, it is the reason."""
+    parts: list[Hashable] = [replacement.prepare, selection_key(), *map(operator.call, replacement.settings)]
     values: tuple[Any, ...] = (*arguments, *keywords, *keywords.values()) if keywords else arguments
     for value in values:
         if type(value) in PLAIN_TYPES:
@@ -43,19 +68,7 @@ def run(
             return subclass_reason(value)
         else:
             parts.append(value)
-    key = tuple(parts)
-    try:
-        runner = library.shortcuts.get(key)
-        if runner is None:
-            runner = remember(library.shortcuts, key, _prepare(library, replacement, arguments, keywords, precision))
-        return runner(*arguments, **keywords) if keywords else runner(*arguments)
-    except Exception as error:
-        runtime, reason = runtime_of(library), str(error)
-        if isinstance(error, Declined | runtime.UnservedError):  # the same will hold next time
-            remember(library.shortcuts, key, lambda *_, **__: reason)
-        elif not isinstance(error, runtime.ArgumentError | runtime.ArgumentTypeError):
-            raise
-        return reason
+    return tuple(parts)
 
 
 def subclass_reason(tensor: Tensor) -> str:

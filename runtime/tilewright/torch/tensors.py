@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +12,22 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 #: Takes an operator's arguments and gives its result. It serves every call whose arguments lie as the first one's did.
 Runner = Callable[..., Any]
+
+
+class DirectRunner(NamedTuple):
+    """A runner that only launches a `Repeated` into a tensor. C can run it, and reads its members in this order."""
+
+    state: list[object]
+    #: Where the two inputs, and any further one, stand among the operator's arguments.
+    places: tuple[int, ...]
+    #: Without it, the result is the keyword `out`.
+    allocate: Callable[[], Tensor] | None
+
+    def __call__(self, *arguments: Tensor, out: Tensor | None = None, **_: object) -> Tensor:
+        first, second, *further = [arguments[place] for place in self.places]
+        result = self.allocate() if self.allocate else out
+        cast(Runner, self.state[self.allocate is None])(first, second, result, *further)
+        return result
 
 
 class Declined(Exception):

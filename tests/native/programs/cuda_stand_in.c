@@ -1,17 +1,31 @@
 /* A stand-in for libcuda.so.1, compiled against the driver's own header. It has one H100, runs nothing, and prints each
    launch as JSON: its shape, and the first 8 bytes at each parameter. A tensor map holds a number, which it also
    prints. */
+#define _GNU_SOURCE
 #include <assert.h>
 #include <cuda.h>
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 int pushed, relaxed, allocated, launch_result;
+int is_python; /* it aligns no tensor map, and relaxes capture where it pushes the context */
 static const CUcontext PRIMARY = (CUcontext)0x1230;
 static const CUmemoryPool POOL = (CUmemoryPool)0x4560;
 static int maps;
 
+/* cuda-bindings finds every function through this. */
+CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult* result) {
+    char later[128];
+    void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    snprintf(later, sizeof later, "%s_v2", name);
+    if (!(*function = dlsym(self, later))) *function = dlsym(self, name);
+    return 0;
+}
+
+CUresult cuGetErrorString(CUresult result, const char** text) { return *text = "the stand-in was told to fail", 0; }
 CUresult cuInit(unsigned flags) { return flags; }
 CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, 0; }
 CUresult cuGetErrorName(CUresult result, const char** name) { return *name = "CUDA_ERROR_STAND_IN", 0; }
@@ -48,7 +62,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuModuleUnload(CUmodule module) { return 0; }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-    return *function = (CUfunction)name, 0;
+    return *function = (CUfunction)strdup(name), 0;
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
@@ -66,7 +80,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
         printf("]");                                                                                    \
     }
 #define START_MAP(mode)                                                                                           \
-    assert(pushed && (size_t)map % 64 == 0);                                                                      \
+    assert(pushed && (is_python || (size_t)map % 64 == 0));                                                       \
     *(int*)map = ++maps;                                                                                          \
     printf(                                                                                                       \
         "{\"map\": %d, \"mode\": \"%s\", \"address\": %zu, \"data_type\": %d, \"rank\": %u, \"interleave\": %d, " \
@@ -97,7 +111,7 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuu
 int parameter_counts[16], launches;
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
-    assert(pushed && !relaxed && !extra);
+    assert(pushed && (is_python || !relaxed) && !extra);
     unsigned cluster[] = {1, 1, 1}, is_dependent = 0;
     for (const CUlaunchAttribute* each = config->attrs; each < config->attrs + config->numAttrs; ++each) {
         if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) memcpy(cluster, &each->value.clusterDim, sizeof cluster);
