@@ -121,8 +121,7 @@ def test_threads_a_changing_count_of_them_and_a_fork(fresh, monkeypatch):
             os._exit(torch.mm(*pairs[1]).numpy().tobytes() != expected[1].numpy().tobytes())
         assert os.waitpid(child, 0)[1] == 0
         monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "0")
-        with pytest.raises(tilewright.ArgumentError, match="TILEWRIGHT_NUM_THREADS"):
-            torch.mm(*pairs[0])
+        assert torch.equal(torch.mm(*pairs[0]), expected[0]) and "TILEWRIGHT_NUM_THREADS" in routing.reasons["mm"]
 
 
 def test_c_keeps_no_reference(fresh):

@@ -274,6 +274,9 @@ def test_a_packed_wheels_library(build_folder, tmp_path, monkeypatch, route):
         results = [a @ b.T, a @ b.T, a.half() @ b.half().T, tilewright_torch.linear(a, b, library=library)]
     assert all(torch.equal(each.float(), a @ b.T) for each in results)
     assert (routing.taken.total(), routing.left.total()) == (2, 1)
+    with route(library):
+        monkeypatch.delattr(sys.modules["packed.runtime.launch.bound"].Call, "run")  # a repeat only launches
+        assert torch.equal(a @ b.T, results[0])
     for name in [name for name in sys.modules if name.partition(".")[0] == "packed"]:
         del sys.modules[name]
 

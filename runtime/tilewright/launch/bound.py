@@ -56,6 +56,9 @@ def _elements(operand: Operand) -> tuple[str, list[tuple[int, int]]]:
 class Call:
     """All that is known of a call before its addresses are. Those are the output's, then each input's."""
 
+    #: What runs the call, if that is all that it takes: once, and on the arrays' own memory.
+    direct: Executable | None = None
+
     def __init__(
         self,
         binding: Binding,
@@ -75,7 +78,6 @@ class Call:
         self._apart: tuple[int, ...] = ()  # the last addresses that passed that check
         self._count = math.prod(length for length, _ in binding.loops)
         self._launch: Launcher = lambda *_: None
-        #: What runs the call, if that is all that it takes: once, and on the arrays' own memory.
         self.direct = executable if executable and not binding.loops and executable.device.place == place else None
         if executable:
             assert executable.buffers == ("out", *options.names), "a call's arrays follow its problem's operands"

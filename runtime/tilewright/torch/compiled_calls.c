@@ -74,6 +74,9 @@ EXPORTED struct {
 
 static Object* held(Object* object) { return Py_IncRef(object), object; }
 static bool is_none(const Object* object) { return object == &_Py_NoneStruct; }
+static bool is_plain_tensor(const Object* object) {
+    return object->type == given.tensor_type || object->type == given.parameter_type;
+}
 static uintptr_t address_of(const DLTensor* tensor) { return (uintptr_t)tensor->data + tensor->byte_offset; }
 
 enum { MOST_KEY_WORDS = 256 };
@@ -116,7 +119,7 @@ static bool add_tensor(Key* key, Object* value) {
 // Gives false for what only Python can describe.
 static bool add_value(Key* key, Object* value) {
     const Object* type = value->type;
-    if (type == given.tensor_type || type == given.parameter_type) return add_tensor(key, value);
+    if (is_plain_tensor(value)) return add_tensor(key, value);
     if (is_none(value)) return add_head(key, 'N', 0);
     if (type == &PyBool_Type) return add_head(key, 'B', value == given.yes);
     if (type == &PyLong_Type) {
@@ -259,7 +262,8 @@ static bool has_its_context(const Launches* all) {
     return !all->count || !first->config || (!first->current_context(&context) && context == first->context);
 }
 
-// `spans` are the tensors' bytes, in the order of the addresses. `launches` is null where `choose` gives their address.
+// `spans` are the tensors' bytes, in the order of the addresses. `launches` is null where `choose` gives their address,
+// or 0.
 typedef struct {
     int64_t tensor_count, spans[MOST_TENSORS];
     const Launches* launches;
@@ -287,6 +291,7 @@ static int try_to_repeat(Object* state, Object* const* tensors, intptr_t count, 
     uintptr_t addresses[MOST_TENSORS + 1] = {0};
     for (intptr_t i = 0; i < count; ++i) {
         DLTensor tensor;
+        if (!is_plain_tensor(tensors[i])) return 0;
         if (given.view_tensor(tensors[i], &tensor)) return -1;
         addresses[SLOTS[i]] = address_of(&tensor);
     }
@@ -297,7 +302,7 @@ static int try_to_repeat(Object* state, Object* const* tensors, intptr_t count, 
         all = PyLong_AsVoidPtr(chosen);
         Py_DecRef(chosen);
     }
-    if ((may_overlap && !is_apart(binding, addresses)) || !has_its_context(all)) return 0;
+    if (!all || (may_overlap && !is_apart(binding, addresses)) || !has_its_context(all)) return 0;
     return make_launches(all, addresses, count) ? 1 : -1;
 }
 

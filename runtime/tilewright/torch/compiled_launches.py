@@ -91,8 +91,11 @@ class BoundLaunches:
         )
 
     def _current(self) -> int:
-        """The number of CPU threads may change between calls."""
-        return self._on(self._executable.device.units)
+        """The number of CPU threads may change between calls. After a failure, Python tries the call, and says why."""
+        try:
+            return self._on(self._executable.device.units)
+        except Exception:
+            return 0
 
     def _on(self, units: int) -> int:
         return addressof(self._by_units.get(units) or self._by_units.setdefault(units, self._describe(units)))
@@ -131,7 +134,7 @@ def _fail(entries: Sequence[Entry], index: int, status: int) -> NoReturn:
     raise entries[index].failure(status)
 
 
-CALLED_FROM_C = BoundLaunches._current, _fail
+CALLED_FROM_C: tuple[Callable[..., object], ...] = BoundLaunches._current, _fail
 
 
 def _address(argument: Argument) -> _Address:

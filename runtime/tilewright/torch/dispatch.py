@@ -131,7 +131,8 @@ def _kernel(operator: str, backend: str) -> Callable[..., Any]:
         return run(library, REPLACEMENTS[operator], arguments, keywords or {}, True, key)
 
     precision = replacement.precision if replacement else None
-    for function in filter(None, (kernel, run_for_c, _own_route, precision, *CALLED_FROM_C)):
+    hidden: list[Callable[..., Any] | None] = [kernel, run_for_c, _own_route, precision, *CALLED_FROM_C]
+    for function in filter(None, hidden):
         hide_from_compiler(function)
     if not (compiled := compiled_calls.load()):
         return kernel

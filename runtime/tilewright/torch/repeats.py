@@ -1,10 +1,13 @@
 """Repeats a call of a library with nothing but its launches. Only this module here knows the runtime's call path."""
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, cast
 
 from torch import Tensor
 
+from .. import __version__
 from ..launch.bound import RECORDED_CALLS, Call
 from . import compiled_calls
 from .compiled_launches import BoundLaunches
@@ -42,7 +45,7 @@ class Repeated:
 
     def runner(self, places: tuple[int, ...], allocate: Callable[[], Tensor] | None) -> Runner:
         """For an operator that does nothing but this call, with the arguments at these places."""
-        return DirectRunner(self._state, places, allocate)
+        return cast(Runner, DirectRunner(self._state, places, allocate))
 
     def _run(self, *tensors: Tensor) -> None:
         if self._launch:
@@ -64,12 +67,13 @@ class Repeated:
         # Autograd has seen this call already, and `data` keeps it from being seen again.
         first, second, out, *bias = (tensor.data for tensor in tensors)
         calls: list[tuple[Call, tuple[int, ...]]] = []
-        token = RECORDED_CALLS.set(calls)
+        recorder = _recorder(self._operation)
+        token = recorder.set(calls)
         try:
             self._operation(first, second, out=out, **{self._further: bias[0] if bias else None}, **self._options)
         finally:
-            RECORDED_CALLS.reset(token)
-        if len(calls) == 1:  # a packed wheel's library, with its own runtime, shows none
+            recorder.reset(token)
+        if len(calls) == 1:  # the library of a wheel that another release packed shows none
             (call, used), given = calls[0], _addresses(*tensors)
             if used == given:
                 self._spans = [_span(tensor) for tensor in (out, first, second, *bias)]
@@ -84,6 +88,14 @@ class Repeated:
             # Of two threads that get here, only the first's stays: C may be reading it already.
             bound = vars(self).setdefault("_in_c", BoundLaunches(executable, self._spans, first.device))
             self._state[-1] = bound.address
+
+
+def _recorder(operation: Callable[..., Any]) -> ContextVar[list[tuple[Call, tuple[int, ...]]] | None]:
+    """A packed wheel's library has its own copy of the runtime, whose calls are like ours if it is of this release."""
+    package = getattr(operation, "func", operation).__module__.rpartition(".")[0]
+    bound = sys.modules.get(f"{package}.launch.bound")
+    is_alike = bound and sys.modules[package].__version__ == __version__ and hasattr(bound.Call, "direct")
+    return bound.RECORDED_CALLS if bound and is_alike else RECORDED_CALLS
 
 
 def _span(tensor: Tensor) -> int:
