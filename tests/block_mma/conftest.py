@@ -21,8 +21,8 @@ def tile_keys(tile, keys):
 
 
 def type_names(types):
-    """`f16` or `i8>i32`."""
-    dtype, _, out_dtype = types.partition(">")
+    """`f16` or `i8>i32`. `tf32` is f32 with that precision."""
+    dtype, _, out_dtype = types.replace("tf32", "f32").partition(">")
     return dtype, out_dtype or dtype
 
 
@@ -32,10 +32,8 @@ def blueprint():
 
     def make(target, types, layout, tile, specialization="mnk_padding", **keys):
         dtypes = type_names(types)
-        request = Request(
-            find_target(target), "gemm", "block_mma", *dtypes, layout, specialization, tile_keys(tile, keys)
-        )
-        return derive(request)
+        kind = find_target(target), "gemm", "block_mma", *dtypes, layout, specialization
+        return derive(Request(*kind, tile_keys(tile, keys), precision="tf32" if "tf32" in types else "ieee"))
 
     return make
 

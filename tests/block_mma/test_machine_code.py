@@ -74,7 +74,7 @@ def each_atom():
     """One target for each instruction, and each type on plain FMA."""
     found = {}
     for target in (each for each in all_targets() if each.kind == "hip"):
-        for dtype in target.dtypes:
+        for dtype in target.peak:
             atoms = target_atoms(target, dtype)
             for atom in atoms[:1] if atoms[0].kind == "fma" else atoms:
                 found.setdefault((atom.name, dtype), (target.name, dtype, atom))
@@ -84,7 +84,8 @@ def each_atom():
 @pytest.mark.parametrize(("target", "dtype", "atom"), each_atom())
 def test_every_amd_atom_compiles_without_spills(blueprint, target, dtype, atom):
     tile = f"{atom.m}x{2 * atom.n}x{max(atom.k, 8)}"
-    binary, resources = compiled(blueprint(target, f"{dtype}>f32", "rrr", tile, atom=atom.shape, vector=2))
+    types = dtype if dtype == "f64" else f"{dtype}>f32"
+    binary, resources = compiled(blueprint(target, types, "rrr", tile, atom=atom.shape, vector=2))
     assert resources.spill_bytes == resources.scratch_bytes == 0
     assert atom.kind == "fma" or f"v_{atom.kind}_{atom.name.split('_')[1]}_{atom.shape}" in binary.assembly
 
@@ -125,6 +126,25 @@ def test_nvidia_instructions(blueprint, dtype, present):
     assert all(instruction in binary.assembly for instruction in present)
     assert "tf32" not in binary.assembly
     assert resources.spill_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "tile", "instruction"),
+    [
+        ("sm_90a", "f64", "128x128x16", "m16n8k4.row.col.f64"),
+        ("sm_80", "tf32", "128x128x32", "m16n8k8.row.col.f32.tf32"),
+    ],
+)
+def test_nvidias_wide_types_have_no_spills_or_bank_conflicts(blueprint, target, dtype, tile, instruction):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    point = blueprint(target, dtype, "rrr", tile, stages=3)
+    binary, resources = compiled(point)
+    loop, tiling = find_main_loop(binary.assembly, "cuda"), point.design.tiling
+    assert all(instruction in opcode for opcode in loop.kinds["matrix"])
+    assert all(opcode.startswith("cp.async.cg") for opcode in loop.kinds["global load"])
+    assert resources.spill_bytes == 0
+    for part in (tiling.a, tiling.b, tiling.shuffle):
+        assert {each.conflicts(part.swizzle, part.target) for each in (part.reads, part.writes)} == {0}
 
 
 def test_the_page_maps_each_migraphx_index_to_its_instances(root, shared):

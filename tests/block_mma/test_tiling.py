@@ -75,11 +75,12 @@ def test_random_tiles_are_refused_or_pass_their_proofs(blueprint, target):
         "threads": [64, 192],
     }
     while rendered < 6:
-        dtype = rng.choice([each for each in target.dtypes if target_atoms(target, each)])
+        dtype = rng.choice([each for each in target.peak if target_atoms(target, each)])
+        types = dtype if dtype == "f64" else f"{dtype}>f32"
         tile = "x".join(str(rng.choice([16, 32, 48, 64, 96, 160])) for _ in "mnk")
         keys = {key: rng.choice(values) for key, values in options.items() if rng.random() < 0.3}
         try:
-            solution = blueprint(target.name, f"{dtype}>f32", "".join(rng.choices("rc", k=3)), tile, **keys).solution()
+            solution = blueprint(target.name, types, "".join(rng.choices("rc", k=3)), tile, **keys).solution()
         except Impossible:
             continue
         launch = solution.launches[solution.main]

@@ -17,7 +17,9 @@ from tilewright_codegen.targets import find_target
 TABLES = sorted((Path(__file__).parents[3] / "shared/amd_lane_layouts").glob("*.csv"))
 ARCHITECTURES = {"cdna2": "gfx90a", "cdna3": "gfx942", "rdna3": "gfx1100", "rdna4": "gfx1201"}
 NUMPY_TYPES = {
+    "f64": np.float64,
     "f32": np.float32,
+    "tf32": np.float32,
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
     "i8": np.int8,
@@ -60,7 +62,7 @@ def run_builtin(name, target, a, b, d):
 
 def multiply(name, target, a, b, c):
     instruction = find_instruction(name, find_target(target))
-    dtype, sums = NUMPY_TYPES[instruction.dtype], np.int32 if instruction.dtype == "i8" else np.float32
+    dtype, sums = NUMPY_TYPES[instruction.dtype], {"i8": np.int32, "f64": np.float64}.get(instruction.dtype, np.float32)
     operands = ((a.astype(dtype), instruction.a), (b.astype(dtype), instruction.b), (c.astype(sums), instruction.d))
     return run_builtin(name, target, *(spread(*operand, instruction.lanes) for operand in operands))
 
@@ -86,6 +88,8 @@ def test_lane_maps_agree_with_amds_tables(table):
     ("name", "target"),
     [
         ("mfma_f32_16x16x4f32", "gfx90a"),
+        ("mfma_f64_16x16x4f64", "gfx90a"),
+        ("mfma_f32_32x32x4_xf32", "gfx942"),
         ("mfma_f32_32x32x8bf16_1k", "gfx942"),
         ("mfma_f32_32x32x16_fp8_fp8", "gfx942"),
         ("mfma_i32_32x32x32_i8", "gfx950"),
@@ -121,6 +125,14 @@ def test_only_gfx90a_flushes_subnormals(target, expected):
     assert (result == expected).all()
 
 
+@pytest.mark.parametrize(("bits", "expected"), [(0x3F803FFF, 1 + 2.0**-10), (0x7F800001, np.inf)])
+def test_xf32_cuts_its_inputs_short(bits, expected):
+    a = np.zeros((16, 8), np.uint32)
+    a[:, 0] = bits
+    result = multiply("mfma_f32_16x16x8_xf32", "gfx942", a.view(np.float32), np.ones((8, 16)), np.zeros((16, 16)))
+    assert (result == expected).all()
+
+
 def test_rdna3_needs_the_same_operand_in_both_half_waves():
     a, b = np.ones((2, 32, 16), np.float16)
     a[19, 5] = 2
@@ -128,7 +140,7 @@ def test_rdna3_needs_the_same_operand_in_both_half_waves():
         run_builtin("wmma_f32_16x16x16_f16_w32", "gfx1100", a, b, np.zeros((32, 8), np.float32))
 
 
-@pytest.mark.parametrize("name", ["mfma_f64_16x16x4f64", "mfma_f32_32x32x16_fp8_fp8"])
+@pytest.mark.parametrize("name", ["mfma_f32_32x32x16_bf8_bf8", "mfma_f32_32x32x16_fp8_fp8"])
 def test_an_instruction_that_the_target_or_the_emulator_lacks_is_named(name):
     with pytest.raises(NotEmulated, match=name):
         find_instruction(name, find_target("gfx90a"))

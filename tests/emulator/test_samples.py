@@ -25,7 +25,7 @@ CONVOLUTIONS = (
 
 def sample_specs(target):
     """Atoms and layouts go round together, so that the sample is as long as the longer list."""
-    atoms = list({atom.name: (atom, dtype) for dtype in target.dtypes for atom in target_atoms(target, dtype)}.values())
+    atoms = list({atom.name: (atom, dtype) for dtype in target.peak for atom in target_atoms(target, dtype)}.values())
     head = {"version": 1, "kernel": "block_mma", "targets": [target.name]}
     choices = zip(*map(itertools.cycle, (atoms, GEMM_LAYOUTS, ("default", "mnk_padding", "mnk_padding"))), strict=False)
     thorough = target.name in THOROUGH
@@ -33,10 +33,12 @@ def sample_specs(target):
     for (atom, dtype), layout, specialization in itertools.islice(choices, count):
         if not thorough and atom.name not in target.atoms:  # plain FMA
             continue
-        tile = {"m": 64, "n": 32, "k": 64 // ITEMSIZE[dtype], "atom": atom.shape}
+        dtype, precision = ("f32", dtype) if dtype == "tf32" else (dtype, "ieee")
+        tile = {"m": 64, "n": 32, "k": max(atom.k, 64 // ITEMSIZE[dtype]), "atom": atom.shape}
         yield head | {
             "op": "gemm",
             "dtypes": [dtype],
+            "precision": precision,
             "layouts": [layout],
             "specializations": [specialization],
             "tiles": [tile],

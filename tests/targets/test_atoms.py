@@ -1,4 +1,5 @@
 import csv
+import itertools
 import re
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from tilewright_codegen.targets import all_targets, find_target
 from tilewright_codegen.targets.atoms import all_atoms, target_atoms
 
 ARCHITECTURES = {"cdna2": "gfx90a", "cdna3": "gfx942", "rdna3": "gfx1100", "rdna4": "gfx1201"}
+WITHOUT_TABLES = ("mfma_f64_16x16x4f64", "mfma_f32_16x16x8_xf32", "mfma_f32_32x32x4_xf32")
 
 
 def bare(name):
@@ -36,10 +38,39 @@ def held_by_table(path):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_atoms_agree_with_amds_tables(shared, architecture):
     tables = {bare(path.stem.split("__")[1]): path for path in shared.glob(f"amd_lane_layouts/{architecture}__*.csv")}
-    names = find_target(ARCHITECTURES[architecture]).atoms
+    names = [name for name in find_target(ARCHITECTURES[architecture]).atoms if name not in WITHOUT_TABLES]
     assert {bare(name) for name in names} == set(tables)
     for name in names:
         assert held_by_atom(all_atoms()[name]) == held_by_table(tables[bare(name)]), name
+
+
+@pytest.mark.parametrize("name", [*WITHOUT_TABLES, "mfma_f32_32x32x4bf16", "mfma_f32_16x16x8bf16"])
+def test_atoms_follow_the_formulas_of_amds_calculator(name):
+    """It gives an element's lane and register, where an atom gives a register's element."""
+    atom = all_atoms()[name]
+    size, run, expected = atom.m, atom.m * atom.k // 64, set()
+    for i, k in itertools.product(range(size), range(atom.k)):
+        expected |= {("A", i, k, size * (k // run) + i, k % run), ("B", k, i, size * (k // run) + i, k % run)}
+    for i, j in itertools.product(range(size), repeat=2):
+        if "f64" in name:
+            expected.add(("D", i, j, 16 * (i % 4) + j, i // 4))
+        else:
+            expected.add(("D", i, j, size * (i // 4) % 64 + j, i % 4 + (4 * (i // 8) if size == 32 else 0)))
+    assert held_by_atom(atom) == expected
+
+
+@pytest.mark.parametrize("name", [name for name in all_atoms() if re.search(r"\.(tf32|f64)", name)])
+def test_the_wide_types_of_mma_sync_follow_the_ptx_formulas(name):
+    atom, expected = all_atoms()[name], set()
+    halves = atom.m // 8
+    for lane in range(32):
+        group, quad = divmod(lane, 4)
+        expected |= {
+            ("A", group + i % halves * 8, quad + i // halves * 4, lane, i) for i in range(halves * atom.k // 4)
+        }
+        expected |= {("B", quad + 4 * i, group, lane, i) for i in range(atom.k // 4)}
+        expected |= {("D", group + (i & 2) * 4, 2 * quad + (i & 1), lane, i) for i in range(2 * halves)}
+    assert held_by_atom(atom) == expected
 
 
 def test_mma_sync_follows_the_ptx_formulas():

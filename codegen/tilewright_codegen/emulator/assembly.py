@@ -23,6 +23,7 @@ _REPLACEMENTS = {
     r"cvt\.rn\.bf16\.f32": "{0} = emulator::bf16_bits({1})",
     r"cvt\.rn\.f16x2\.f32": "{0} = emulator::f16_bits({1}) << 16 | emulator::f16_bits({2})",
     r"cvt\.rn\.bf16x2\.f32": "{0} = emulator::bf16_bits({1}) << 16 | emulator::bf16_bits({2})",
+    r"fma\.rz\.f32": "{0} = emulator::fused_toward_zero({1}, {2}, {3})",
     r"ex2\.approx\.ftz\.f32": "{0} = emulator::exp2({1})",
     r"rcp\.approx\.ftz\.f32": "{0} = emulator::reciprocal({1})",
 }
@@ -95,10 +96,11 @@ def _load_matrices(opcode: str, fields: Fields) -> str:
 
 def _multiply(opcode: str, fields: Fields) -> str:
     results, a, b, c = fields
-    sum_type = "int" if opcode.endswith("s32") else "float"
+    sum_type = {"s32": "int", "f32": "float", "f64": "double"}[opcode[-3:]]
+    input_type = "double" if sum_type == "double" else "unsigned"
     registers = [
         f"emulator::Registers<{kind}, {len(field)}>{{{', '.join(f'{kind}({item})' for item in field)}}}"
-        for kind, field in (("unsigned", a), ("unsigned", b), (sum_type, c))
+        for kind, field in ((input_type, a), (input_type, b), (sum_type, c))
     ]
     return _assign(results, f"const auto result_ = {function_name(opcode)}({', '.join(registers)})")
 

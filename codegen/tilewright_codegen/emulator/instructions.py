@@ -12,14 +12,15 @@ from .faults import NotEmulated
 
 Place = Callable[[int, int], tuple[int, int]]  # (lane, item of its fragment) -> (row, column)
 
-ITEM_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "i8": 1, "f8e4m3": 1, "f8e4m3fnuz": 1}
+ITEM_BYTES = {"f64": 8, "f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "i8": 1, "f8e4m3": 1, "f8e4m3fnuz": 1}
 _SHAPE = r"(?P<m>\d+)x(?P<n>\d+)x(?P<k>\d+)"
-_MFMA = re.compile(rf"mfma_[fi]32_{_SHAPE}_?(?P<type>f32|f16|bf16|i8|fp8)(?:_1k|_fp8)?")
+_MFMA = re.compile(rf"mfma_(?:[fi]32|f64)_{_SHAPE}_?(?P<type>f64|x?f32|f16|bf16|i8|fp8)(?:_1k|_fp8)?")
 _WMMA = re.compile(rf"wmma_[fi]32_{_SHAPE}_(?P<type>f16|bf16|iu8|fp8)(?:_fp8)?_w32(?P<gfx12>_gfx12)?")
 _MMA = re.compile(
-    r"mma\.sync\.aligned\.m(?P<m>8|16)n(?P<n>8)k(?P<k>\d+)\.row\.col\.[fs]32\.(?P<type>f16|bf16|s8|e4m3)\.(?P=type)\.[fs]32"
+    r"mma\.sync\.aligned\.m(?P<m>8|16)n(?P<n>8)k(?P<k>\d+)\.row\.col"
+    r"\.(?P<sum>[fs]32|f64)\.(?P<type>f64|tf32|f16|bf16|s8|e4m3)\.(?P=type)\.(?P=sum)"
 )
-_DTYPES = {"iu8": "i8", "s8": "i8", "e4m3": "f8e4m3"}
+_DTYPES = {"iu8": "i8", "s8": "i8", "e4m3": "f8e4m3", "xf32": "tf32"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class MatrixInstruction:
     d: Fragment
     flushes_subnormals: bool = False
 
+    @property
+    def sum_bytes(self) -> int:
+        return 8 if self.dtype == "f64" else 4
+
 
 def find_instruction(name: str, target: Target) -> MatrixInstruction:
     """The instruction behind an AMD builtin (without its `__builtin_amdgcn_`) or a PTX opcode."""
@@ -65,6 +70,8 @@ def _mfma(match: re.Match[str], dtype: str, target: Target) -> MatrixInstruction
     run = k // groups
     a = Fragment(m, k, run, lambda lane, item: (lane % m, lane // m * run + item))
     d = Fragment(m, m, m // groups, lambda lane, item: ((item // 4 * groups + lane // m) * 4 + item % 4, lane % m))
+    if dtype == "f64":  # its rows of D are dealt one at a time
+        d = Fragment(m, m, m // groups, lambda lane, item: (item * groups + lane // m, lane % m))
     flushes = target.architecture == "gfx90a" and dtype in ("f16", "bf16")
     return MatrixInstruction(match[0], dtype, 64, a, a.transposed(), d, flushes)
 
@@ -82,7 +89,7 @@ def _wmma(match: re.Match[str], dtype: str, target: Target) -> MatrixInstruction
 
 def _mma_sync(match: re.Match[str], dtype: str, target: Target) -> MatrixInstruction:
     """PTX ISA, "Matrix fragments for mma.m16n8k16" and its kin: four lanes share a row, with a register of k each."""
-    k, run = int(match["k"]), 4 // ITEM_BYTES[dtype]
+    k, run = int(match["k"]), max(1, 4 // ITEM_BYTES[dtype])  # an f64 has a register of 64 bits
     if match["m"] == "8":  # one register of A and of B
         a = Fragment(8, k, run, lambda lane, item: (lane // 4, lane % 4 * run + item))
         d = Fragment(8, 8, 2, lambda lane, item: (lane // 4, lane % 4 * 2 + item))

@@ -52,7 +52,8 @@ def _define(instruction: MatrixInstruction) -> str:
     """The instruction's lane maps as tables, and the function that the kernel calls."""
     name, (a, b, d) = function_name(instruction.name), (instruction.a, instruction.b, instruction.d)
     item_bytes = ITEM_BYTES[instruction.dtype]
-    call = f"emulator::multiply<{a.items * item_bytes}, {b.items * item_bytes}, {d.items * 4}>({name}_maps, a, b, d)"
+    sizes = a.items * item_bytes, b.items * item_bytes, d.items * instruction.sum_bytes
+    call = f"emulator::multiply<{', '.join(map(str, sizes))}>({name}_maps, a, b, d)"
     # Modifiers (broadcasts, unsigned inputs, clamping) are not emulated, so they must have their plain values.
     if "_iu8_" in name:
         parameters, plain = (

@@ -11,8 +11,6 @@ from ..recipe import Argument, Launch, Pointer, Value, bit_length, ceil_div, min
 from ..targets import Target
 from .streaming import THREADS, streaming_launch
 
-_RUN = 4  # columns for a thread
-
 
 def reduce_launch(
     target: Target,
@@ -78,11 +76,12 @@ def _over_output(
     epilogue: Epilogue | None = None,
     splits: Any = 1,
 ) -> Launch:
+    run = 2 if out.dtype == "f64" else 4  # columns for a thread: 16 bytes of sums
     # Threads share a long list of splits, so that each has at most eight and a small output still fills the device.
     slice_bits = minimum(bit_length((splits - 1) // 8), 5)
-    width_bits = minimum(bit_length((out.columns - 1) // _RUN), 5, 8 - slice_bits)
+    width_bits = minimum(bit_length((out.columns - 1) // run), 5, 8 - slice_bits)
     row_tiles = ceil_div(out.rows, THREADS // 2 ** (width_bits + slice_bits))
-    column_tiles = ceil_div(out.columns, _RUN * 2**width_bits)
+    column_tiles = ceil_div(out.columns, run * 2**width_bits)
     placement = (
         Argument("out", "pointer", out.pointer, f"{out.dtype}*"),
         Argument("rows", "i64", out.rows),
@@ -104,5 +103,5 @@ def _over_output(
         bytes_moved=batch * out.rows * out.columns * element_bytes,
         when=when,
         epilogue=epilogue,
-        run=_RUN,
+        run=run,
     )

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Literal
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import ITEMSIZE, TF32
 
 from ..layout import Layout, LayoutError, prove_covers, tabulate
 from .target import Target
@@ -18,7 +18,7 @@ class Atom:
 
     name: str  # as a target's data file lists it
     kind: Literal["mfma", "wmma", "mma", "fma"]
-    dtypes: tuple[str, ...]
+    dtypes: tuple[str, ...]  # `tf32` takes f32 inputs, and reads only their upper 19 bits
     m: int
     n: int
     k: int
@@ -50,11 +50,11 @@ class Atom:
 
 
 def _mfma(name: str, dtypes: str, size: int, k: int, operand_type: str) -> Atom:
-    """CDNA: each group of `size` lanes holds a run of k, and the groups take turns at four rows of D."""
-    groups = 64 // size
+    """CDNA: each group of `size` lanes holds a run of k, and the groups take turns at four rows of D; one in f64."""
+    groups, rows = 64 // size, 1 if dtypes == "f64" else 4
     run = k // groups
     operand = Layout(((size, groups), run), ((1, size * run), size))
-    sums = Layout(((size, groups), (4, size // (4 * groups))), ((size, 4), (1, 4 * groups)))
+    sums = Layout(((size, groups), (rows, size // (rows * groups))), ((size, rows), (1, rows * groups)))
     return Atom(name, "mfma", tuple(dtypes.split()), size, size, k, operand, operand, sums, operand_type)
 
 
@@ -73,7 +73,7 @@ def _rdna4_wmma(name: str, dtype: str, operand_type: str) -> Atom:
 
 def _mma(name: str, dtype: str, m: int, k: int, short_sums: bool = False) -> Atom:
     """`mma.sync`: a register holds four bytes of k, and four lanes share a row. Further ones go down, then along k."""
-    run = 4 // ITEMSIZE[dtype]
+    run = 1 if dtype in (TF32, "f64") else 4 // ITEMSIZE[dtype]
     down, along = m // 8, k // (4 * run)
     a = Layout(((4, 8), (run, down, along)), ((m * run, 1), (m, 8, 4 * m * run)))
     b = Layout(((4, 8), (run, along)), ((8 * run, 1), (8, 32 * run)))
@@ -87,7 +87,8 @@ def _fma(lanes_m: int, lanes_n: int, side: int) -> Atom:
     a = Layout((lanes, side), ((0, side), 1))
     b = Layout((lanes, side), ((side, 0), 1))
     d = Layout((lanes, (side, side)), ((m * side, side), (m, 1)))
-    return Atom(f"fma_{m}x{n}x1", "fma", ("f32", "f16", "bf16", "i8"), m, n, 1, a, b, d)
+    dtypes = "f32", "f16", "bf16", "i8", *["f64"] * (side == 2)  # a lane's side of an atom is at most one read
+    return Atom(f"fma_{m}x{n}x1", "fma", dtypes, m, n, 1, a, b, d)
 
 
 def _dot(builtin: str, dtype: str, side: int, operand_type: str) -> Atom:
@@ -107,6 +108,9 @@ def all_atoms() -> dict[str, Atom]:
     atoms = [
         _mfma("mfma_f32_32x32x2f32", "f32", 32, 2, "f32"),
         _mfma("mfma_f32_16x16x4f32", "f32", 16, 4, "f32"),
+        _mfma("mfma_f64_16x16x4f64", "f64", 16, 4, "f64"),
+        _mfma("mfma_f32_16x16x8_xf32", TF32, 16, 8, "f32"),
+        _mfma("mfma_f32_32x32x4_xf32", TF32, 32, 4, "f32"),
         _mfma("mfma_f32_32x32x8f16", "f16", 32, 8, "_Float16"),
         _mfma("mfma_f32_16x16x16f16", "f16", 16, 16, "_Float16"),
         _mfma("mfma_f32_32x32x8bf16_1k", "bf16", 32, 8, "i16"),
@@ -138,6 +142,9 @@ def all_atoms() -> dict[str, Atom]:
         _mma("m16n8k32.row.col.s32.s8.s8.s32", "i8", 16, 32),
         _mma("m16n8k8.row.col.f32.f16.f16.f32", "f16", 16, 8),
         _mma("m8n8k16.row.col.s32.s8.s8.s32", "i8", 8, 16),
+        _mma("m16n8k8.row.col.f32.tf32.tf32.f32", TF32, 16, 8),
+        _mma("m8n8k4.row.col.f64.f64.f64.f64", "f64", 8, 4),
+        *(_mma(f"m16n8k{k}.row.col.f64.f64.f64.f64", "f64", 16, k) for k in (4, 8, 16)),
         # Ada truncates these sums to 14 bits: thu-ml/SageAttention issue 287.
         _mma("m16n8k32.row.col.f32.e4m3.e4m3.f32", "f8e4m3", 16, 32, short_sums=True),
         *(_dot("fdot2", "f16", side, "_Float16") for side in (4, 2)),
@@ -151,8 +158,8 @@ def all_atoms() -> dict[str, Atom]:
 
 
 def target_atoms(target: Target, dtype: str) -> list[Atom]:
-    """The target's atoms for an input type, the preferred first: its matrix instructions, or else plain FMA."""
-    if dtype not in target.dtypes:
+    """The target's atoms for a type or for TF32, the preferred first: its matrix instructions, or else plain FMA."""
+    if dtype not in target.peak:
         return []
     listed = [all_atoms()[name] for name in target.atoms]
     plain = [atom for atom in all_atoms().values() if atom.k == 1 and atom.lanes == target.wave_size]

@@ -42,6 +42,15 @@ EMULATOR_INLINE float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ?
 EMULATOR_INLINE float exp2(float x) { return flushed(__builtin_exp2f(x)); }
 EMULATOR_INLINE float reciprocal(float x) { return flushed(1.0f / flushed(x)); }
 
+// The product is exact in a double. What the sum then loses says on which side of it the exact result lies.
+EMULATOR_INLINE float fused_toward_zero(float a, float b, float c) {
+    const double product = double(a) * b, sum = product + c;
+    const double lost = __builtin_fabs(product) > __builtin_fabs(c) ? product - sum + c : c - sum + product;
+    const float nearest = sum;
+    const bool overshot = __builtin_fabs(nearest) > __builtin_fabs(sum) || (nearest == sum && lost * sum < 0);
+    return bits_as<float>(bits_as<Word>(nearest) - overshot);
+}
+
 // A kernel's parameters lie one after another, each at a multiple of its alignment.
 struct ArgumentReader {
     const Byte* bytes;

@@ -5,7 +5,9 @@ using Byte = unsigned char;
 using Word = unsigned int;
 using Address = unsigned long;
 
-enum Format { f32_format, f16_format, bf16_format, i8_format, f8e4m3_format, f8e4m3fnuz_format };
+enum Format {
+    f32_format, f16_format, bf16_format, i8_format, f8e4m3_format, f8e4m3fnuz_format, tf32_format, f64_format
+};
 
 // D += A B over one wave. Each table gives, for every item of every lane in turn, its row-major place.
 struct MatrixInstruction {

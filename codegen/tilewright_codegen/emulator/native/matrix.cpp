@@ -15,6 +15,7 @@ template <Format format>
 static float decode(const void* fragment, int item, bool flushes) {
     const float nan = __builtin_nanf("");
     if (format == f32_format) return static_cast<const float*>(fragment)[item];
+    if (format == tf32_format) return from_bits(static_cast<const Word*>(fragment)[item] & ~0x1fffu);  // cut, not rounded
     if (format == i8_format) return static_cast<const signed char*>(fragment)[item];
     if (format == f16_format || format == bf16_format) {
         unsigned short bits = static_cast<const unsigned short*>(fragment)[item];
@@ -79,10 +80,30 @@ static void multiply_as(Lane* wave) {
     }
 }
 
+// No f64 instruction has an element in two lanes. Each product is added to the sum with one rounding.
+static void multiply_f64(Lane* wave) {
+    const MatrixInstruction& shape = *wave->instruction;
+    static double a[max_operand_items], b[max_operand_items];
+    for (Word i = 0; i < launch->wave_size; ++i) {
+        for (int item = 0; item < shape.a_items; ++item)
+            a[shape.a_places[i * shape.a_items + item]] = static_cast<const double*>(wave[i].a)[item];
+        for (int item = 0; item < shape.b_items; ++item)
+            b[shape.b_places[i * shape.b_items + item]] = static_cast<const double*>(wave[i].b)[item];
+    }
+    for (Word i = 0; i < launch->wave_size; ++i) {
+        for (int item = 0; item < shape.d_items; ++item) {
+            const int place = shape.d_places[i * shape.d_items + item], row = place / shape.n, column = place % shape.n;
+            double& sum = static_cast<double*>(wave[i].result)[item];
+            for (int k = 0; k < shape.k; ++k) sum = __builtin_fma(a[row * shape.k + k], b[k * shape.n + column], sum);
+        }
+    }
+}
+
 static void multiply(Lane* wave) {
     static constexpr void (*by_format[])(Lane*) = {
         multiply_as<f32_format>, multiply_as<f16_format>,    multiply_as<bf16_format>,
-        multiply_as<i8_format>,  multiply_as<f8e4m3_format>, multiply_as<f8e4m3fnuz_format>};
+        multiply_as<i8_format>,  multiply_as<f8e4m3_format>, multiply_as<f8e4m3fnuz_format>,
+        multiply_as<tf32_format>, multiply_f64};
     by_format[wave->instruction->format](wave);
 }
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tilewright.dtypes import PRECISIONS
+
 from ...contract import Design, Impossible, Request, integer_key
 from .design import derive_design
 from .tiling import PIPELINES, default_vector
@@ -25,6 +27,7 @@ def _sizes(meaning: str, example: str) -> dict[str, Any]:
 class BlockMma:
     weight_operations = ("gemm", "grouped_gemm", "experts")
     grouped_forms = ("rows", "weights")
+    precisions = PRECISIONS
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("Rows of a block's tile.", maximum=1024),

@@ -13,7 +13,6 @@ from ...contract import Request
 from ...recipe import UNITS, ceil_div, maximum, minimum, where
 from ...targets.rates import fitted_rates
 from .product import BlockProduct, BlockView
-from .shuffle import SUM_BYTES
 from .tiling import Tiling
 
 
@@ -28,6 +27,7 @@ class CostModel:
     resident: int
     per_byte: float
     out_bytes: int
+    sum_bytes: int
     rates: SimpleNamespace
 
     def time(self, product: BlockProduct, blocks: Any, steps: Any, splits: Any = 1) -> Any:
@@ -37,7 +37,7 @@ class CostModel:
         busy = on_a_unit * (steps * self.step_busy + self.finish_busy) + rates.start
         waiting = ceil_div(on_a_unit, self.resident) * (steps * self.step_alone + self.finish_alone)
         memory = (product.input_bytes + outputs * self.out_bytes) * self.per_byte
-        per_partial = SUM_BYTES * rates.partial_write * self.per_byte
+        per_partial = self.sum_bytes * rates.partial_write * self.per_byte
         splitting = where(splits > 1, rates.split + splits * outputs * per_partial, 0)
         scattering = where(product.out_is_aligned, 0, outputs * rates.unaligned_store / UNITS)
         return maximum(busy, waiting, memory) + (splitting + scattering)
@@ -46,7 +46,7 @@ class CostModel:
 def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) -> CostModel:
     a, b, target = tiling.a, tiling.b, request.target
     rates = fitted_rates(target, "block_mma")
-    peak = target.peak[request.dtype] * getattr(rates, f"{tiling.atom.kind}_share")
+    peak = target.peak[request.arithmetic] * getattr(rates, f"{tiling.atom.kind}_share")
     sums, waves = a.extent * b.extent, tiling.threads // target.wave_size
     multiply = 2e6 * sums * a.depth * target.units / peak
     fragments = (a.fragment_bytes + b.fragment_bytes) * a.slices * tiling.threads
@@ -68,5 +68,6 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
         resident=max(1, tiling.resident_blocks),
         per_byte=1e6 / (rates.bandwidth_share * target.bandwidth),
         out_bytes=ITEMSIZE[request.out_dtype],
+        sum_bytes=tiling.shuffle.sum_bytes,
         rates=rates,
     )

@@ -110,7 +110,7 @@ class BlockDesign:
         widths = "p{k_pack_a}_{k_pack_b}_v{vector_a}_{vector_b}_{vector_out}".format_map(self.tile)
         shape += f"_{self.tiling.pipeline}" * self.tiling.is_pipelined
         return self.epilogue.symbol(
-            "block_mma", self.view.name, self.request.dtype, self.request.out_dtype, shape, widths
+            "block_mma", self.view.name, self.request.arithmetic, self.request.out_dtype, shape, widths
         )
 
     @property
@@ -157,7 +157,7 @@ class BlockDesign:
         return render(
             "block_mma/kernel.j2",
             target.name,
-            summary=f"{self.view.name}, {request.dtype} to {request.out_dtype}, for {target.name}.",
+            summary=f"{self.view.name}, {request.arithmetic} to {request.out_dtype}, for {target.name}.",
             symbol=self._symbol,
             signature=signature,
             target=target,
@@ -191,7 +191,7 @@ def derive_design(request: Request) -> BlockDesign:
     if is_pipelined(request.tile):
         check_request(request, wide)
     accesses = view.access("a"), view.access("b")
-    tiling = derive_tiling(request.target, request.dtype, request.tile, *accesses, view.out_vector)
+    tiling = derive_tiling(request, *accesses, view.out_vector)
     if view.gate:
         view.gate.check(tiling)
     return BlockDesign(request, view, tiling, wide)

@@ -32,7 +32,6 @@ from ...support import reduce_launch, scale_launch
 from ...support.scheduler import Scheduler
 from .cost import CostModel
 from .product import BlockProduct
-from .shuffle import SUM_BYTES
 from .tiling import Tiling
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
@@ -80,7 +79,7 @@ class Launcher:
         if self.adds_splits:
             gathering = self._launch(1, 0, partials, gathered=splits)
             after.append(replace(gathering, when=reduces & negation(product.out_is_matrix)))
-        workspace_bytes = where(reduces, splits * self._sums * SUM_BYTES, 0)
+        workspace_bytes = where(reduces, splits * self._sums * self.tiling.shuffle.sum_bytes, 0)
         return Solution(tuple(rules), (*before, main, *after), workspace_bytes, tuple(parameters), main=len(before))
 
     @cached_property
@@ -160,7 +159,11 @@ class Launcher:
         return splits
 
     def _split_rules(self, splits: Term) -> list[Rule]:
-        steps, least, partial_bytes = self._steps, self._least_splits, splits * self._sums * SUM_BYTES
+        steps, least, partial_bytes = (
+            self._steps,
+            self._least_splits,
+            splits * self._sums * self.tiling.shuffle.sum_bytes,
+        )
         # Integer sums are the same however they are split, so the splits that they need break no promise.
         rules = [
             Rule(

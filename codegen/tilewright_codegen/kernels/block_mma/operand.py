@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.caching import cached_property
+from tilewright.dtypes import TF32
 
 from ...layout import (
     Layout,
@@ -258,7 +259,13 @@ class Operand:
     def matrices(self) -> int:
         """How many 8x8 matrices one `ldmatrix` reads; 0 where plain loads are used."""
         rows_are_whole = self.k_pack * self.element_bytes >= WIDEST_BYTES or self.reads_transposed
-        return math.gcd(4, self.fragment_bytes // 4) if self.atom.kind == "mma" and rows_are_whole else 0
+        has_words = self.atom.kind == "mma" and self.element_bytes <= 4
+        return math.gcd(4, self.fragment_bytes // 4) if has_words and rows_are_whole else 0
+
+    @property
+    def is_rounded(self) -> bool:
+        """To TF32, where it first passes through registers."""
+        return TF32 in self.atom.dtypes
 
     @property
     def reads_transposed(self) -> bool:

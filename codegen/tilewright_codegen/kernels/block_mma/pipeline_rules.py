@@ -18,7 +18,7 @@ _MOST_LOADS = 31  # of a thread in a step: AMD counts 63 in flight, and two step
 
 def check_request(request: Request, wide: bool) -> None:
     target, name = request.target, f"pipeline: {request.tile['pipeline']}"
-    if not any(atom.kind == "mfma" for atom in target_atoms(target, request.dtype)):
+    if not any(atom.kind == "mfma" for atom in target_atoms(target, request.arithmetic)):
         message = f"{name} needs CDNA's matrix instructions, and {target.name} has none for {request.dtype}"
         raise Impossible("the target lacks the pipeline", message, ("pipeline",))
     if request.tile["pipeline"] == "direct" and not target.loads_to_shared:
@@ -46,7 +46,7 @@ def pipelined_stages(keys: Mapping[str, Any], a: Operand, b: Operand) -> int:
     if a.loads + b.loads > _MOST_LOADS:
         message = f"{name} would give a thread {a.loads + b.loads} loads in a step; the limit is {_MOST_LOADS}"
         raise Impossible("too many loads for the pipeline", message, ("vector", "k", "threads", "m", "n"))
-    if (sums := a.extent * b.extent // a.threads) > _ACCUMULATORS:
+    if (sums := a.extent * b.extent // a.threads) * (2 if a.element_bytes == 8 else 1) > _ACCUMULATORS:
         message = f"{name} would give a thread {sums} sums; it has {_ACCUMULATORS} accumulator registers"
         raise Impossible("too many registers", message, ("threads", "m", "n"))
     return stages

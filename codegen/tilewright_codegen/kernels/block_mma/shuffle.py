@@ -15,9 +15,7 @@ from ...layout import Layout, compose, merge, prove_aligned, prove_covers, tabul
 from ...targets import Target
 from ...targets.atoms import Atom
 from .banks import Swizzles, Traffic, best_swizzle
-
-SUM_BYTES = 4
-_WIDEST = 4  # sums in one access
+from .operand import WIDEST_BYTES
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Shuffle:
     waves: tuple[int, int]
     atoms: tuple[int, int]  # of a wave, in a round
     vector: int  # neighbours in a row that a thread finishes and stores together
+    sum_bytes: int
 
     @property
     def rows(self) -> int:
@@ -41,6 +40,10 @@ class Shuffle:
     @property
     def size(self) -> int:
         return self.rows * self.columns
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.sum_bytes
 
     @property
     def threads(self) -> int:
@@ -66,13 +69,13 @@ class Shuffle:
     @cached_property
     def writes(self) -> Traffic:
         offsets = tabulate(self.owners, *(mode.size for mode in self.owners))
-        width = vector_width(offsets, _WIDEST)
-        return Traffic(offsets[..., ::width], width, SUM_BYTES, is_read=False)
+        width = vector_width(offsets, WIDEST_BYTES // self.sum_bytes)
+        return Traffic(offsets[..., ::width], width, self.sum_bytes, is_read=False)
 
     @cached_property
     def reads(self) -> Traffic:
         offsets = tabulate(partial(self.taken, vector=self.vector), self.atom.lanes, self.turns(self.vector))
-        return Traffic(offsets, min(self.vector, _WIDEST), SUM_BYTES, is_read=True)
+        return Traffic(offsets, min(self.vector, WIDEST_BYTES // self.sum_bytes), self.sum_bytes, is_read=True)
 
     @cached_property
     def swizzle(self) -> Swizzles:

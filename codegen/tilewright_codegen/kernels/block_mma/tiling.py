@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES, ITEMSIZE
 
-from ...contract import Impossible
+from ...contract import Impossible, Request
 from ...targets import Target
 from ...targets.atoms import Atom, target_atoms
 from .operand import LINE_BYTES, WIDEST_BYTES, Access, Deal, Operand, lane_run
 from .pipeline_rules import direct_operand, moves_its_sums, pipeline_registers, pipelined_stages
-from .shuffle import SUM_BYTES, Shuffle
+from .shuffle import Shuffle
 
 PIPELINES = ("plain", "interleaved", "direct")
 
@@ -54,7 +54,7 @@ class Tiling:
 
     @property
     def shared_bytes(self) -> int:
-        return max(self.stages * self.stage_bytes, self.shuffle.size * SUM_BYTES)
+        return max(self.stages * self.stage_bytes, self.shuffle.bytes)
 
     @property
     def ahead(self) -> int:
@@ -88,12 +88,13 @@ def out_vector(out_dtype: str, vector: int) -> int:
     return min(vector, default_vector(out_dtype), _WIDEST_OUT)
 
 
-def derive_tiling(target: Target, dtype: str, keys: Mapping[str, Any], a: Access, b: Access, out: int) -> Tiling:
+def derive_tiling(request: Request, a: Access, b: Access, out: int) -> Tiling:
     """The best arrangement of waves and atoms that works. If none does, raises what is wrong with the best."""
+    target, dtype, keys = request.target, request.dtype, request.tile
     failures, crowded = [], []
     # Decoding more depths a step costs time, but a thread then keeps fewer outer places in registers.
     accesses = dict.fromkeys([(a, b), (replace(a, decodes_depth=False), replace(b, decodes_depth=False))])
-    for (atom, waves), (of_a, of_b) in itertools.product(_arrangements(target, dtype, keys), accesses):
+    for (atom, waves), (of_a, of_b) in itertools.product(_arrangements(request), accesses):
         try:
             tiling = _tiling(target, dtype, keys, atom, waves, of_a, of_b, out)
         except Impossible as failure:
@@ -112,9 +113,10 @@ def derive_tiling(target: Target, dtype: str, keys: Mapping[str, Any], a: Access
     return crowded[0]
 
 
-def _arrangements(target: Target, dtype: str, keys: Mapping[str, Any]) -> list[tuple[Atom, tuple[int, int]]]:
+def _arrangements(request: Request) -> list[tuple[Atom, tuple[int, int]]]:
     """Each atom and grid of waves that agrees with the keys, the best first."""
-    m, n, atoms = keys["m"], keys["n"], _fitting_atoms(target, dtype, keys)
+    target, dtype, keys = request.target, request.dtype, request.tile
+    m, n, atoms = keys["m"], keys["n"], _fitting_atoms(target, request.arithmetic, keys)
     found = [
         (atom, (waves_m, waves_n))
         for atom in atoms
@@ -135,7 +137,7 @@ def _arrangements(target: Target, dtype: str, keys: Mapping[str, Any]) -> list[t
         found = [each for each, value in zip(found, offered, strict=True) if value == keys.get(key, value)]
 
     # Four waves, one for each SIMD, unless a thread would then hold too many sums.
-    most_sums = 64 if atoms[0].kind in ("fma", "wmma") else 128
+    most_sums = (64 if atoms[0].kind in ("fma", "wmma") else 128) // _sum_words(dtype)
     wanted_waves = max(4, m * n / (most_sums * target.wave_size))
     if is_pipelined(keys):
         wanted_waves = 4  # the loop hides its own latencies, and large waves read the least from LDS
@@ -206,25 +208,25 @@ def _tiling(
     if stages == 1:
         operands = [replace(each, is_async=False) for each in operands]
 
-    registers = keys["m"] * keys["n"] // threads + _SPARE_REGISTERS
+    sums = keys["m"] * keys["n"] // threads * _sum_words(dtype)
+    registers = sums + _SPARE_REGISTERS
     for operand, access in zip(operands, (a, b), strict=True):
         in_flight = 0 if operand.is_async else operand.outers * operand.depths * -(-operand.vector_bytes // 4)
         registers += in_flight + -(-operand.fragment_bytes // 4) + operand.outers * access.place_registers
     if is_pipelined(keys):
         registers += pipeline_registers(*operands)
     if target.separate_accumulators:  # the fuller of two files counts
-        sums = keys["m"] * keys["n"] // threads
         registers = max(registers - sums, sums + _SPARE_REGISTERS)
 
     shuffles = [
-        Shuffle(target, atom, waves, (atoms_m, atoms_n), math.gcd(out, atom.n))
+        Shuffle(target, atom, waves, (atoms_m, atoms_n), math.gcd(out, atom.n), DTYPES[dtype].sum_size)
         for atoms_n in _divisors(operands[1].atoms)
         for atoms_m in _divisors(operands[0].atoms)
     ]
-    if shuffles[0].size * SUM_BYTES > target.shared_bytes:
-        message = f"{threads} threads need {shuffles[0].size * SUM_BYTES:,} bytes of shared memory for the output"
+    if shuffles[0].bytes > target.shared_bytes:
+        message = f"{threads} threads need {shuffles[0].bytes:,} bytes of shared memory for the output"
         raise Impossible("too much shared memory", f"{message}; there are {target.shared_bytes:,}", ("threads",))
-    fitting = [each for each in shuffles if each.size * SUM_BYTES <= stages * stage_bytes]
+    fitting = [each for each in shuffles if each.bytes <= stages * stage_bytes]
     shuffle = _shared((fitting or shuffles[:1])[-1])
     return Tiling(_shared(operands[0]), _shared(operands[1]), shuffle, stages, registers, pipeline)
 
@@ -233,6 +235,10 @@ def _tiling(
 def _shared(part: Any) -> Any:
     """The first of equal parts, so that a sweep searches for each swizzle once."""
     return part
+
+
+def _sum_words(dtype: str) -> int:
+    return DTYPES[dtype].sum_size // 4
 
 
 def _stage_bytes(dtype: str, keys: Mapping[str, Any]) -> int:
@@ -262,7 +268,7 @@ def _operand(
     # FMA lanes read along the outer axis; ldmatrix transposes 16-bit elements; a word needs no packing.
     if not k_pack and atom.kind == "fma":
         k_pack = atom.k
-    elif not k_pack and not access.along_k and size == (2 if atom.kind == "mma" else 4):
+    elif not k_pack and not access.along_k and (size >= 4 or (size == 2 and atom.kind == "mma")):
         k_pack = 1
     if not access.along_k and k_pack != 1:
         # A transposing write should fill whole words, if need be from shorter chunks.
