@@ -16,6 +16,7 @@ from ..contract import Request
 from ..ops import lowering_of
 from ..recipe import Launch, Solution, evaluate, pack_recipes
 from ..targets import Target
+from ..targets.rates import fitted_rates, rates_of
 from .draft import POOL_SYMBOL, Draft, KernelKey
 
 _STEM_LENGTH = 160  # a symbol may be longer than a file's name
@@ -89,7 +90,13 @@ class Contents:
     def _target(self, target: Target) -> dict[str, Any]:
         pool = self._binaries.get((target.name, POOL_SYMBOL))
         lists = map(list, (target.devices, target.bases, target.aliases))
-        return asdict(manifest.TargetInfo(target.kind, target.units, target.shared_bytes, pool, *lists))
+        info = manifest.TargetInfo(target.kind, target.units, target.shared_bytes, pool, *lists)
+        streaming = fitted_rates(target, "streaming")
+        pointwise = {
+            "start_us": streaming.start,
+            "bytes_a_us": round(target.bandwidth * streaming.bandwidth_share / 1e6),
+        }
+        return asdict(info) | {"peer": rates_of(target, "peer") | pointwise}
 
     def _instance(self, name: str) -> dict[str, Any]:
         blueprint, solution = self._draft.instances[name], self._draft.solutions[name]

@@ -1,6 +1,8 @@
 """A library of specs that also serves the formulas and the fp8 outputs which they lack, from their tiles."""
 
-from collections.abc import Hashable
+import os
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from tilewright import Choice, Instance, Library, Problem
@@ -40,6 +42,15 @@ class ExtensibleLibrary(Library):
 
     def instance(self, name: str | Instance) -> Instance:
         return self._catalog_of(str(name)).manifest.by_name.get(str(name)) or super().instance(name)
+
+    def compile_kernels(self, problems: Iterable[tuple[str, str]]) -> None:
+        """Compiles, side by side, what these problem lines need on their targets. Calls would do so one by one."""
+        binaries = {}
+        for line, target in problems:
+            catalog, choice = self._loadable(self.choose(line, target))
+            binaries |= {launch.binary: catalog.manifest for launch in choice.solution.launches}
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+            list(threads.map(lambda binary: binaries[binary].read(binary), binaries))
 
     def _catalog_of(self, instance: str) -> Catalog:
         catalogs = (self.catalog, *(selector.catalog for selector in list(self._extensions.values())))

@@ -27,6 +27,7 @@ def manifest_schema() -> Schema:
             "devices": _list(_TEXT) | {"description": "The architectures that run it. Default: that of its name."},
             "bases": _list(_TEXT) | {"description": "Targets whose instance names and tuning records apply to it."},
             "aliases": _list(_TEXT) | {"description": "Its other names, those of products among them."},
+            "peer": _by_name({"type": "number"}) | {"description": "The speed of other programs' kernels."},
         },
     )
     file = _record(sha256={"type": "string", "pattern": "^[0-9a-f]{64}$"}, bytes=_COUNT, optional={"source": _PATH})

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -35,6 +35,9 @@ class TargetInfo:
     #: The targets whose instance names and tuning records apply to it too, the nearest first.
     bases: Sequence[str] = field(default=(), hash=False)
     aliases: Sequence[str] = field(default=(), hash=False)
+    #: For weighing a fusion: `start_us` and `bytes_a_us` of a pointwise kernel, and under a family's name, its speed
+    #: as a share of the vendor's library's.
+    peer: Mapping[str, float] | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,12 @@ class Manifest:
     @cached_property
     def document(self) -> dict[str, Any]:
         return in_full(self._document)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Differs between libraries that may select differently."""
+        whole = {"crc32": self._document["crc32"], "files": self.files} if "crc32" in self._document else self.document
+        return hashlib.sha256(repr(whole).encode()).hexdigest()
 
     @cached_property
     def recipes(self) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import zlib
 from types import ModuleType
 
 import torch
@@ -13,6 +14,7 @@ from ..library import Library, load
 DEFAULT = 0
 
 _libraries: dict[int, Library] = {}
+_handles: dict[int, int] = {}  # by a library's `id`
 
 
 def set_library(library: Library) -> None:
@@ -27,9 +29,14 @@ def handle_of(library: Library | None) -> int:
 
 def _keep(identity: int) -> int:
     """Takes the `id` of an object that the caller holds, since PyTorch 2.11 passes only plain values here."""
-    if identity not in _libraries:
-        _libraries[identity] = checked(ctypes.cast(identity, ctypes.py_object).value)
-    return identity
+    if _handles.get(identity) not in _libraries:
+        library = checked(ctypes.cast(identity, ctypes.py_object).value)
+        # The same program gets the same number in each process, so that Inductor's cache knows its graphs again.
+        handle = 1 + zlib.crc32(" ".join(library.manifest.by_name).encode())
+        while _libraries.setdefault(handle, library) is not library:
+            handle += 1
+        _handles[identity] = handle
+    return _handles[identity]
 
 
 torch.compiler.assume_constant_result(_keep)  # so it runs while a graph is traced, and not after the graph

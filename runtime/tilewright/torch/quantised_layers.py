@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..errors import ArgumentError
 from ..library import Library
 from ..weights import Weight
+from .fused import FusedCall, Packing, fused
 from .libraries import handle_of, library_of
 
 
@@ -24,10 +25,14 @@ class QuantisedLinear(nn.Module):  # type: ignore[misc]
         self.in_features, self.out_features = weight.shape
         self.weight, self._library = replace(weight, arrays=arrays), handle_of(library)
         self.bias = None if bias is None else nn.Parameter(bias.detach(), requires_grad=False)
+        call = FusedCall("gemm", self._library, (Packing.of(self.weight),))
+        self._calls = (
+            str(call),
+            str(call._replace(biases=("bias",))),
+        )  # what a compiled graph holds, without and with one
         for ending, array in arrays.items():
             self.register_buffer(f"packed{ending}", array.view(torch.uint8))
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad and torch.is_grad_enabled():
             raise ArgumentError("a quantised layer records no gradient; call the model under torch.no_grad()")
@@ -36,6 +41,9 @@ class QuantisedLinear(nn.Module):  # type: ignore[misc]
         bias = self.bias
         if bias is not None and bias.dtype not in (x.dtype, torch.float32):
             bias = bias.float()
+        if torch.compiler.is_compiling():
+            arrays = [getattr(self, f"packed{ending}") for ending in self.weight.arrays]
+            return fused([x, *arrays] if bias is None else [x, *arrays, bias], self._calls[bias is not None])
         return library_of(self._library).gemm(x, self.weight, bias=bias)
 
     def extra_repr(self) -> str:

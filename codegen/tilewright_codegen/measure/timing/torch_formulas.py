@@ -1,24 +1,14 @@
 """A problem with a formula as a PyTorch program: the product, and then the formula's steps one by one."""
 
-import functools
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from tilewright import Problem
 from tilewright.dtypes import ARRAY_NAMES, DTYPES
 from tilewright.epilogue import Node
+from tilewright.epilogue.in_torch import evaluate
 
 from ...ops import lowering_of
-
-_OPERATORS: Mapping[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "negate": operator.neg,
-}
-_SIGNS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 
 
 def torch_program(torch: Any, problem: Problem) -> Callable[..., Any]:
@@ -44,33 +34,12 @@ def torch_program(torch: Any, problem: Problem) -> Callable[..., Any]:
             names[each.name] = tensor.float() if DTYPES[each.dtype].bits == 8 else tensor
     plain = Node("name", value="acc")
     activated = plain if problem.activation == "none" else Node(problem.activation, (plain,))
-    result = _traced(torch, problem.formula.tree if problem.formula else activated, names, number)
+    result = evaluate(torch, problem.formula.tree if problem.formula else activated, names, number)
     if peers.torch_rest:
         result = peers.torch_rest(torch, problem, names | tensors, result)
     graph.output(_converted(torch, result, problem.out_dtype).node)
     program: Callable[..., Any] = torch.fx.GraphModule(torch.nn.Module(), graph).forward
     return program
-
-
-def _traced(torch: Any, tree: Node, names: Mapping[str, Any], number: Callable[[float], Any]) -> Any:
-    values = [_traced(torch, argument, names, number) for argument in tree.arguments]
-    match tree.operator:
-        case "name":
-            return names[tree.value]
-        case "number":
-            return number(tree.value)
-        case "compare":
-            links = (getattr(torch, _SIGNS[sign])(*values[at : at + 2]) for at, sign in enumerate(tree.value))
-            return functools.reduce(operator.and_, links).float()
-        case "where":
-            return torch.where(values[0] != 0, *values[1:])
-        case "clamp":
-            return torch.minimum(torch.maximum(*values[:2]), values[2])
-        case "gelu_tanh":
-            return torch.nn.functional.gelu(*values, approximate="tanh")
-        case "gelu" | "silu":
-            return getattr(torch.nn.functional, tree.operator)(*values)
-    return (_OPERATORS.get(tree.operator) or getattr(torch, tree.operator))(*values)
 
 
 def _converted(torch: Any, result: Any, dtype: str) -> Any:

@@ -1,0 +1,46 @@
+"""What the backend fused, what it left to Inductor, and why."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+
+class Decision(NamedTuple):
+    """One call of the library, or one product that was left. `kind` is epilogue, gate, join, experts, product or left."""
+
+    kind: str
+    #: The modules whose products it covers.
+    layers: tuple[str, ...]
+    #: The problem's line; for a product that was left, PyTorch's operator and its shapes.
+    problem: str
+    #: Why it was left, or what the fusion is estimated to gain.
+    reason: str
+    instance: str | None = None
+
+
+class Report:
+    """Collects the decisions of each graph that is compiled with it. Printed, it has an entry for each that differs."""
+
+    def __init__(self) -> None:
+        self.decisions: list[Decision] = []
+
+    @property
+    def fused(self) -> Counter[str]:
+        """The calls of the library, by kind."""
+        return Counter(each.kind for each in self.decisions if each.instance)
+
+    @property
+    def left(self) -> list[Decision]:
+        return [each for each in self.decisions if not each.instance]
+
+    def __repr__(self) -> str:
+        return f"Report(fused={dict(self.fused)}, left={len(self.left)})"
+
+    def __str__(self) -> str:
+        alike = defaultdict(list)
+        for each in sorted(self.decisions, key=lambda each: not each.instance):
+            alike[each._replace(layers=())].append(" + ".join(each.layers))
+        lines = [f"fused {self.fused.total()}, left {len(self.left)}"]
+        for (kind, _, problem, reason, instance), (layers, *others) in alike.items():
+            lines.append(f"{kind}: {layers}" + f", and {len(others)} more" * bool(others))
+            lines += [f"    {text}" for text in (problem, instance, reason) if text]
+        return "\n".join(lines)
