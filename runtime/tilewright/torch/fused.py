@@ -19,6 +19,7 @@ from ..launch.bound import RECORDED_CALLS, Call
 from ..library import Library
 from ..weights import Weight
 from ..weights.storage import ORDER
+from .convolutions import Window
 from .libraries import library_of, runtime_of
 from .operators import NAMESPACE
 from .tensors import allocator
@@ -55,7 +56,7 @@ class Packing(NamedTuple):
 
 
 class FusedCall(NamedTuple):
-    """A call of `gemm`, `conv` or `experts`, without its tensors.
+    """A call of `gemm`, `conv`, `conv_transpose` or `experts`, without its tensors.
 
     They come in the library's own order: x (with an expert layer's ids and weights), matrices, biases, operands.
     """
@@ -104,11 +105,9 @@ class FusedCall(NamedTuple):
         if self.method == "gemm":
             widths = (each.shape[-1] if each else tensors[1 + at].shape[-1] for at, each in enumerate(self.matrices))
             shape = *x.shape[:-1], sum(widths) // (2 if "gating" in options else 1)
-        elif self.method == "conv":
-            weight, window = tensors[1], (options[key] for key in ("stride", "padding", "dilation"))
-            axes = zip(x.shape[2:], weight.shape[2:], *window, strict=True)  # type: ignore[call-overload]
-            image = [(size + 2 * pad - step * (taps - 1) - 1) // stride + 1 for size, taps, stride, pad, step in axes]
-            shape = x.shape[0], weight.shape[0], *image
+        elif self.method != "experts":
+            window = {"transposed": self.method != "conv", "output_padding": (0,), **options}
+            shape = Window(*(window[key] for key in Window._fields)).output_shape(x, tensors[1])
         order = CHANNELS_LAST[len(shape)] if self.channels_last else torch.contiguous_format
         return torch.empty(shape, dtype=dtype, device=x.device, memory_format=order)
 
@@ -169,7 +168,8 @@ def _in_steps(
 ) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
         if window:
-            acc = vars(torch)[f"conv{x.dim() - 2}d"](x, b, **window).float()
+            name = "conv_transpose" if "output_padding" in window else "conv"
+            acc = vars(torch)[f"{name}{x.dim() - 2}d"](x, b, **window).float()
         else:
             acc = alpha * torch.cat([x @ each for each in (b if isinstance(b, tuple) else (b,))], -1).float()
         if bias is not None:

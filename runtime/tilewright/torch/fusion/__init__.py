@@ -7,6 +7,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from ...library import Library
+from .. import version
 from ..libraries import DEFAULT, library_of
 from .report import Decision, Report
 
@@ -32,6 +33,8 @@ class Backend:
         mode: str | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
+        if not version.CAN_REPLACE_KERNELS:
+            raise version.too_old("the backend", version.OLDEST_FOR_KERNELS, "compile the model after `accelerate`")
         from .backend import compile_graph
 
         return compile_graph(module, inputs, {"mode": mode, **(options or {})}, self._default_library)

@@ -24,7 +24,7 @@ from ...errors import ArgumentError, ArgumentTypeError
 from ...library import Library
 from ...settings import selection_settings, user_path
 from ..libraries import handle_of
-from .products import allows_tf32
+from ..precision import for_convolutions, for_products
 from .report import Decision, Report
 from .rewriter import Rewriter, left, products_of
 
@@ -132,8 +132,10 @@ class _Rewriting(CustomGraphPass):  # type: ignore[misc]
         tuning = library.db or (settings.tuning_file and user_path(settings.tuning_file))
         records = tuning.read_bytes() if tuning and tuning.is_file() else b""
         content = getattr(library.manifest, "fingerprint", None) or library.manifest.document  # an older wheel has none
-        parts = _own_source(), handle_of(library), content, records, settings, self._options.fuse_all, allows_tf32()
-        return hashlib.sha256(repr((*parts, __name__, earlier)).encode()).hexdigest()
+        parts = _own_source(), handle_of(library), content, records, settings, self._options.fuse_all
+        return hashlib.sha256(
+            repr((*parts, for_products(), for_convolutions(), __name__, earlier)).encode()
+        ).hexdigest()
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # Inductor copies its configuration, and a library is not for copying

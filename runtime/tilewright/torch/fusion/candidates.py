@@ -52,7 +52,7 @@ def call_step(call: FusedCall, tensors: Sequence[Source]) -> Step:
 def laid_out(call: FusedCall, tensors: Sequence[Source]) -> list[Tensor]:
     """A call's fake tensors. Inductor lays the images and the weights of a convolution out as its result."""
     found = [fake(each) for each in tensors]
-    if call.method != "conv":
+    if not call.method.startswith("conv"):
         return found
     rank = found[0].dim()
     order = CHANNELS_LAST[rank] if call.channels_last else torch.contiguous_format

@@ -40,6 +40,11 @@ class Verdict(NamedTuple):
     def gain_us(self) -> float:
         return self.theirs_us - self.ours_us
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the library was built for this very problem, as from a log in which it was fused."""
+        return self.choice.reason == "shipped"
+
 
 class _Binder(Library):
     """Reads a call on fake tensors as a library would, and gives its binding in place of a result."""
@@ -65,7 +70,7 @@ class CostModel:
         self._estimates: dict[tuple[str, str], Estimate | str] = {}
 
     def weigh(self, candidate: Candidate, *, is_ours: bool) -> Verdict:
-        """Raises `Declined` if the library does not serve it. `is_ours`: the products are ours even if it is not made."""
+        """Raises `Declined` if the library does not serve it. Products that are ours run on the library either way."""
         ours = self._estimate(candidate.call, candidate.tensors)
         try:
             alone = [self._estimate(*each) for each in candidate.alone] or [ours]

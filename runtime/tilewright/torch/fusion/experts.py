@@ -10,7 +10,6 @@ Every step is checked, so a layer that differs is left as it is.
 """
 
 import operator
-from typing import NoReturn
 
 import torch
 from torch.fx import Node
@@ -40,9 +39,9 @@ def expert_layer(proposer: Proposer, first: Node, second: Node) -> Candidate:
     survey, (gate_up, down) = proposer.survey, (first.args[1], second.args[1])
     for product in (first, second):
         if fake(product.args[0]).dim() != 2 or fake(product.args[1]).dim() != 3 or not is_float(product):
-            _refuse("its products are not of rows by a stack of matrices")
+            raise _unknown("its products are not of rows by a stack of matrices")
         if argument(product, 3, "bias") or fake(product).dtype != fake(gate_up).dtype:
-            _refuse("a product has a bias or a type of its own")
+            raise _unknown("a product has a bias or a type of its own")
     routing = _Routing(argument(first, 2, "offs"), fake(gate_up).shape[0])
     x, top = routing.tokens(first.args[0])
     choices = fake(x).shape[0], top
@@ -52,16 +51,16 @@ def expert_layer(proposer: Proposer, first: Node, second: Node) -> Candidate:
     region.grow()
     middle = second.args[0]
     if middle not in region.values or not region.is_closed(middle) or len(middle.users) > 1:
-        _refuse(f"no formula gives the work between its products: {region.obstacle}")
+        raise _unknown(f"no formula gives the work between its products: {region.obstacle}")
     tree, _, gating = region.values[middle]
     if region.operands or not is_same(fake(middle).shape[:1], fake(first).shape[:1]):
-        _refuse("the work between its products reads other tensors")
+        raise _unknown("the work between its products reads other tensors")
     spelling = proposer.speller.spell(Epilogue(tree, {}), gating, has_activation=False)
 
     rows, down_bias = routing.past_bias(second)
     end, weights = routing.weighted_sum(rows, (*choices, fake(second).shape[1]))
     if survey.regions[end] != survey.regions[first]:
-        _refuse("a tensor is changed in the middle of it")
+        raise _unknown("a tensor is changed in the middle of it")
     dtype = fake(gate_up).dtype
     weights = converted(weights, dtype if fake(weights).dtype == dtype else torch.float32)
     biases = {key: each for key, each in {"bias": bias, "down_bias": down_bias}.items() if each is not None}
@@ -89,23 +88,22 @@ class _Routing:
         self._experts, sums = experts, _uncast(offsets)
         counts = _uncast(sums.args[0]) if is_call(sums, aten.cumsum.default) else None
         if not is_call(counts, aten.histc.default) or experts == 1:
-            _refuse("its groups are not a count of sorted ids")
-        assert counts is not None
+            raise _unknown("its groups are not a count of sorted ids")
         if [argument(counts, at, key, 0) for at, key in enumerate(("bins", "min", "max"), 1)] != [
             experts,
             0,
             experts - 1,
         ]:
-            _refuse("its groups are not one for each expert")
+            raise _unknown("its groups are not one for each expert")
         counted = counts.args[0]
         ids = counted.args[0] if is_call(counted, CONVERT) and fake(counted).itemsize >= 4 else counted
         taken = _indexed(ids)[1] or ids
         if not (is_call(taken, operator.getitem) and _is_ascending_sort(taken.args[0])):
-            _refuse("its groups are not a count of sorted ids")
+            raise _unknown("its groups are not a count of sorted ids")
         self._sort: Node = taken.args[0]
         self.ids: Node = self._sort.args[0]
         if not self._is_sorted_ids(ids) or fake(self.ids).dtype not in (torch.int32, torch.int64):
-            _refuse("its groups are not a count of sorted ids")
+            raise _unknown("its groups are not a count of sorted ids")
 
     def tokens(self, rows: Node) -> tuple[Node, int]:
         """The tensor whose rows were gathered, and how many experts each chose."""
@@ -120,7 +118,7 @@ class _Routing:
         else:
             top = None
         if not (isinstance(top, int) and is_float(x) and is_same([fake(x).shape[0] * top], fake(self.ids).shape)):
-            _refuse("its rows are not those of the tokens, sorted by expert")
+            raise _unknown("its rows are not those of the tokens, sorted by expert")
         return x, top
 
     def past_bias(self, product: Node) -> tuple[Node, Node | None]:
@@ -165,7 +163,7 @@ class _Routing:
             ):
                 break
             node = user
-        _refuse("its result is not the weighted sum of each token's rows")
+        raise _unknown("its result is not the weighted sum of each token's rows")
 
     def _weights(self, factor: Node, rows: Node, is_sorted: bool, shape: tuple[int, int, int]) -> Node:
         lengths = fake(rows).shape
@@ -174,14 +172,14 @@ class _Routing:
             or not is_same(fake(factor).shape, (*lengths[:-1], 1))
             or not is_same(lengths[-1:], shape[-1:])
         ):
-            _refuse("it has no weight for each row")
+            raise _unknown("it has no weight for each row")
         if not is_sorted:
             return factor
         while is_call(factor, aten.unsqueeze.default, *RESHAPES):
             factor = factor.args[0]
         weights, index = _indexed(factor)
         if not self._is_order(index) or not is_same([fake(weights).numel()], fake(self.ids).shape):
-            _refuse("its weights are not sorted as its rows are")
+            raise _unknown("its weights are not sorted as its rows are")
         return weights
 
     def _unsorts(self, node: Node, rows: Node) -> bool:
@@ -251,5 +249,5 @@ def _repeats(node: Node | None) -> int | None:
     return fake(node).shape[1] if is_column else None
 
 
-def _refuse(reason: str) -> NoReturn:
-    raise Declined(f"it is no layer of experts that the library knows: {reason}")
+def _unknown(reason: str) -> Declined:
+    return Declined(f"it is no layer of experts that the library knows: {reason}")

@@ -19,8 +19,16 @@ _MOST_PARTS = 256  # of a tree. A value that is used twice stands in it twice
 
 _OPERATORS = {
     **{getattr(aten, each): each for each in ("relu", "sigmoid", "tanh", "exp", "abs", "erf", "silu")},
-    **{aten.add: "+", aten.sub: "-", aten.mul: "*", aten.div: "/", aten.neg: "negate", aten.where: "where"},
-    **{aten.minimum: "minimum", aten.clamp_max: "minimum", aten.maximum: "maximum", aten.clamp_min: "maximum"},
+    aten.add: "+",
+    aten.sub: "-",
+    aten.mul: "*",
+    aten.div: "/",
+    aten.neg: "negate",
+    aten.where: "where",
+    aten.minimum: "minimum",
+    aten.clamp_max: "minimum",
+    aten.maximum: "maximum",
+    aten.clamp_min: "maximum",
 }
 # No equality: it would test a sum that is not rounded against a value that is.
 _SIGNS = {aten.lt: "<", aten.le: "<=", aten.gt: ">", aten.ge: ">="}
@@ -76,7 +84,7 @@ class Region:
 
     def ends(self) -> Iterator[fx.Node]:
         """The nodes that can be a kernel's result, because nothing else needs what leads to them. The last is first."""
-        for node, value in reversed(self.values.items()):
+        for node in reversed(self.values):
             is_widening = node.target is CONVERT and fake(node).itemsize >= fake(node.args[0]).itemsize
             is_idle = is_call(node, *_COPIES) or (is_widening and is_float(node.args[0]))
             if is_float(node) and not is_idle and self.is_closed(node):

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from ...dtypes import TF32
 from .. import operators
 from ..fused import FusedCall, Packing, fused
+from ..precision import for_convolutions, for_products
 from ..tensors import FLOATS, Declined
 from .graphs import Source, Step, argument, aten, fake, hint, is_call, is_one, is_same
 
@@ -33,7 +35,7 @@ class Product(NamedTuple):
 
     @property
     def method(self) -> str:
-        return "conv" if self.window else "gemm"
+        return "gemm" if not self.window else "conv_transpose" if "output_padding" in dict(self.window) else "conv"
 
     @property
     def is_ours(self) -> bool:
@@ -63,16 +65,10 @@ def read_product(node: Node) -> Product:
         raise Declined("its tensors are not dense ones on a CPU or GPU")
     if not (hint(x.numel()) and hint(out.numel())):
         raise Declined("it is empty")
-    if not product.is_ours and x.is_cuda and x.dtype == torch.float32 and allows_tf32()[product.method]:
+    precision = for_convolutions if product.window else for_products
+    if not product.is_ours and x.is_cuda and x.dtype == torch.float32 and precision() == TF32:
         raise Declined("PyTorch may use TF32 for it, which is faster than f32")
     return product
-
-
-def allows_tf32() -> dict[str, bool]:
-    backends = torch.backends
-    if not hasattr(backends.cudnn, "conv"):  # before PyTorch 2.9
-        return {"gemm": backends.cuda.matmul.allow_tf32, "conv": backends.cudnn.allow_tf32}
-    return {"gemm": backends.cuda.matmul.fp32_precision == "tf32", "conv": backends.cudnn.conv.fp32_precision == "tf32"}
 
 
 def layer_name(node: Node) -> str:
@@ -112,15 +108,15 @@ def _is_bias(addend: Tensor, out: Tensor) -> bool:
 
 def _convolution(node: Node) -> Product:
     if node.target is operators.conv:
-        x, weight, bias, stride, padding, pad_end, dilation, groups, _ = node.args
+        (x, weight, bias, stride, padding, pad_end, dilation, groups, _), is_transposed = node.args, False
         if pad_end != padding:
             raise Declined("its padding is uneven")
     else:
-        x, weight, bias, stride, padding, dilation, is_transposed, _, groups = node.args
-        if is_transposed:
-            raise Declined("it is a transposed convolution")
-    if any(isinstance(each, Node) for each in (*stride, *padding, *dilation, groups)):
+        x, weight, bias, stride, padding, dilation, is_transposed, more, groups = node.args
+    lists = {"stride": stride, "padding": padding, "dilation": dilation} | (
+        {"output_padding": more} if is_transposed else {}
+    )
+    if any(isinstance(each, Node) for numbers in (*lists.values(), [groups]) for each in numbers):
         raise Declined("its window is dynamic")
-    rank, lists = fake(x).dim() - 2, {"stride": stride, "padding": padding, "dilation": dilation}
-    window = ((key, tuple(each) * (rank // len(each))) for key, each in lists.items())
+    window = ((key, tuple(each) * ((fake(x).dim() - 2) // len(each))) for key, each in lists.items())
     return Product(node, x, (weight,), bias, window=(*window, ("groups", groups)))

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 
 class Decision(NamedTuple):
-    """One call of the library, or one product that was left. `kind` is epilogue, gate, join, experts, product or left."""
+    """One call of the library, or one product that was left."""
 
+    #: One of epilogue, gate, join, experts, product and left.
     kind: str
     #: The modules whose products it covers.
     layers: tuple[str, ...]

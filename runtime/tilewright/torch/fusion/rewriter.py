@@ -76,14 +76,19 @@ class Rewriter:
     def _best(self, node: Node, siblings: Sequence[Node]) -> _Offer | None:
         """A join, if it gains more than its products would with their own epilogues."""
         alone = {each: self._with_epilogue((each,)) for each in (node, *siblings)}
-        gains = {each: max(offer.verdict.gain_us, 0) if offer else 0 for each, offer in alone.items()}
         for count in range(len(siblings), 0, -1):
             for others in combinations(siblings, count):
                 nodes = node, *others
                 join = self._offer(nodes, partial(self._proposer.joined, [read_product(each) for each in nodes]))
-                if join and (join.verdict.gain_us > sum(map(gains.__getitem__, nodes)) or self._fuse_all):
+                if join and self._is_better(join, [offer for each in nodes if (offer := alone[each])]):
                     return join
         return alone[node]
+
+    def _is_better(self, join: _Offer, alone: Sequence[_Offer]) -> bool:
+        fusions = [each.verdict for each in alone if each.candidate.kind != "product"]
+        if self._fuse_all or not fusions:
+            return not fusions
+        return join.verdict.is_recorded or join.verdict.gain_us > sum(each.gain_us for each in fusions)
 
     def _with_epilogue(self, nodes: Sequence[Node]) -> _Offer | None:
         """The longest epilogue that is worth having."""
@@ -111,9 +116,7 @@ class Rewriter:
             if is_plain and not (is_ours or self._fuse_all):
                 return None
             verdict = self._costs.weigh(candidate, is_ours=is_ours)
-            # A library that was built for this very fusion has a record of it.
-            is_wanted = self._fuse_all or is_plain or (verdict.choice.reason == "shipped" and _has_formula(verdict))
-            if verdict.gain_us <= 0 and not is_wanted:
+            if verdict.gain_us <= 0 and not (self._fuse_all or is_plain or verdict.is_recorded):
                 raise Declined(f"its {candidate.kind} would gain nothing: {_times(verdict)}")
         except Declined as declined:
             for node in nodes:
@@ -141,10 +144,6 @@ def left(node: Node, reason: str) -> Decision:
     tensors = (fake(each) for each in node.all_input_nodes if isinstance(fake(each), Tensor))
     shapes = ", ".join("x".join(map(str, each.shape)) for each in tensors)
     return Decision("left", (layer_name(node),), f"{node.target.overloadpacket.__name__} of {shapes}", reason)
-
-
-def _has_formula(verdict: Verdict) -> bool:
-    return bool(verdict.choice.query.problem.epilogue or getattr(verdict.choice.query.problem, "parts", ()))
 
 
 def _times(verdict: Verdict) -> str:
