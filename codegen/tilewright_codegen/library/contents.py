@@ -89,14 +89,16 @@ class Contents:
 
     def _target(self, target: Target) -> dict[str, Any]:
         pool = self._binaries.get((target.name, POOL_SYMBOL))
-        lists = map(list, (target.devices, target.bases, target.aliases))
-        info = manifest.TargetInfo(target.kind, target.units, target.shared_bytes, pool, *lists)
+        devices, bases, aliases = map(list, (target.devices, target.bases, target.aliases))
         streaming = fitted_rates(target, "streaming")
         pointwise = {
             "start_us": streaming.start,
             "bytes_a_us": round(target.bandwidth * streaming.bandwidth_share / 1e6),
         }
-        return asdict(info) | {"peer": rates_of(target, "peer") | pointwise}
+        peer = rates_of(target, "peer") | pointwise
+        return asdict(
+            manifest.TargetInfo(target.kind, target.units, target.shared_bytes, pool, devices, bases, aliases, peer)
+        )
 
     def _instance(self, name: str) -> dict[str, Any]:
         blueprint, solution = self._draft.instances[name], self._draft.solutions[name]

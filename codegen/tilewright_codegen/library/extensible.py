@@ -9,6 +9,7 @@ from tilewright import Choice, Instance, Library, Problem
 from tilewright.caching import remember
 from tilewright.dtypes import DTYPES
 from tilewright.library import PathLike
+from tilewright.manifest import Manifest
 from tilewright.select.catalog import Catalog, Query
 from tilewright.select.selector import Selector
 
@@ -45,7 +46,7 @@ class ExtensibleLibrary(Library):
 
     def compile_kernels(self, problems: Iterable[tuple[str, str]]) -> None:
         """Compiles, side by side, what these problem lines need on their targets. Calls would do so one by one."""
-        binaries = {}
+        binaries: dict[str | None, Manifest] = {}
         for line, target in problems:
             catalog, choice = self._loadable(self.choose(line, target))
             binaries |= {launch.binary: catalog.manifest for launch in choice.solution.launches}

@@ -106,7 +106,7 @@ class FusedCall(NamedTuple):
             widths = (each.shape[-1] if each else tensors[1 + at].shape[-1] for at, each in enumerate(self.matrices))
             shape = *x.shape[:-1], sum(widths) // (2 if "gating" in options else 1)
         elif self.method != "experts":
-            window = {"transposed": self.method != "conv", "output_padding": (0,), **options}
+            window: dict[str, Any] = {"transposed": self.method != "conv", "output_padding": (0,), **options}
             shape = Window(*(window[key] for key in Window._fields)).output_shape(x, tensors[1])
         order = CHANNELS_LAST[len(shape)] if self.channels_last else torch.contiguous_format
         return torch.empty(shape, dtype=dtype, device=x.device, memory_format=order)

@@ -29,6 +29,7 @@ from .report import Decision, Report
 from .rewriter import Rewriter, left, products_of
 
 Compiled = Callable[..., Any]
+Pass = Callable[[Graph], None]
 
 _LOG = logging.getLogger("tilewright.compile")
 _PASS = "post_grad_custom_pre_pass"
@@ -61,7 +62,8 @@ def compile_graph(
 ) -> Compiled:
     """`given` has our options and Inductor's. `default_library` takes the target of a preview."""
     own = {each.name: given[each.name] for each in fields(Options) if given.get(each.name) is not None}
-    options = Options(**own | {"library": own.get("library") or default_library(own.get("preview"))})
+    own["library"] = own.get("library") or default_library(own.get("preview"))
+    options = Options(**own)
     _check(options)
     others = {key: value for key, value in given.items() if key not in {each.name for each in fields(Options)}}
     try:
@@ -111,9 +113,9 @@ def _with_inductor(
 class _Rewriting(CustomGraphPass):  # type: ignore[misc]
     """Runs the user's own passes of the same hook first."""
 
-    def __init__(self, options: Options, earlier: object) -> None:
+    def __init__(self, options: Options, earlier: Pass | Sequence[Pass] | None) -> None:
         self._options = options
-        self._earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier] if earlier else []
+        self._earlier = list(earlier) if isinstance(earlier, Sequence) else [earlier] if earlier else []
         self.is_inference = self.is_backward = None
 
     def __call__(self, graph: Graph) -> None:
@@ -161,7 +163,8 @@ def _step_by_step(module: GraphModule, inputs: Sequence[object], options: Option
                 decisions.extend(options.rewrite(graph, is_inference=is_inference))
             graph.lint()
             traced.recompile()
-            return make_boxed_func(traced)
+            boxed: Compiled = make_boxed_func(traced)
+            return boxed
 
         return compile_traced
 

@@ -18,7 +18,21 @@ from ..fused import FusedCall, type_name
 from ..tensors import Declined
 from .candidates import Candidate, call_step
 from .formulas import Epilogue
-from .graphs import CONVERT, RESHAPES, Source, argument, aten, byte_count, converted, fake, is_call, is_float, is_same
+from .graphs import (
+    CONVERT,
+    RESHAPES,
+    Shape,
+    Size,
+    Source,
+    argument,
+    aten,
+    byte_count,
+    converted,
+    fake,
+    is_call,
+    is_float,
+    is_same,
+)
 from .layers import Proposer
 from .pointwise import ACC, Region
 from .products import is_grouped_product
@@ -89,11 +103,8 @@ class _Routing:
         counts = _uncast(sums.args[0]) if is_call(sums, aten.cumsum.default) else None
         if not is_call(counts, aten.histc.default) or experts == 1:
             raise _unknown("its groups are not a count of sorted ids")
-        if [argument(counts, at, key, 0) for at, key in enumerate(("bins", "min", "max"), 1)] != [
-            experts,
-            0,
-            experts - 1,
-        ]:
+        bins = [argument(counts, at, key, 0) for at, key in enumerate(("bins", "min", "max"), 1)]
+        if bins != [experts, 0, experts - 1]:
             raise _unknown("its groups are not one for each expert")
         counted = counts.args[0]
         ids = counted.args[0] if is_call(counted, CONVERT) and fake(counted).itemsize >= 4 else counted
@@ -105,19 +116,19 @@ class _Routing:
         if not self._is_sorted_ids(ids) or fake(self.ids).dtype not in (torch.int32, torch.int64):
             raise _unknown("its groups are not a count of sorted ids")
 
-    def tokens(self, rows: Node) -> tuple[Node, int]:
+    def tokens(self, rows: Node) -> tuple[Node, Size]:
         """The tensor whose rows were gathered, and how many experts each chose."""
         rows = self._unmasked(rows.args[0] if is_call(rows, CONVERT) else rows)
         x, index = _indexed(rows)
         is_quotient = is_call(index, aten.div.Tensor_mode) and index.kwargs["rounding_mode"] in ("floor", "trunc")
         if (is_quotient or is_call(index, aten.floor_divide.default)) and self._is_order(index.args[0]):
-            top = index.args[1]
+            top = fake(divisor) if isinstance(divisor := index.args[1], Node) else divisor
         elif self._is_order(index):  # each token's row was repeated first
             repeated, token = _indexed(x)
             x, top = (repeated, count) if (count := _repeats(token)) else (x, 1)
         else:
             top = None
-        if not (isinstance(top, int) and is_float(x) and is_same([fake(x).shape[0] * top], fake(self.ids).shape)):
+        if not (isinstance(top, Size) and is_float(x) and is_same([fake(x).shape[0] * top], fake(self.ids).shape)):
             raise _unknown("its rows are not those of the tokens, sorted by expert")
         return x, top
 
@@ -142,7 +153,7 @@ class _Routing:
             node = user
         return node, bias
 
-    def weighted_sum(self, node: Node, shape: tuple[int, int, int]) -> tuple[Node, Source]:
+    def weighted_sum(self, node: Node, shape: Shape) -> tuple[Node, Source]:
         """The layer's result and its routing weights, from the second product's rows."""
         is_sorted, weights, dtype = True, None, fake(node).dtype
         while len(node.users) == 1:
@@ -165,7 +176,7 @@ class _Routing:
             node = user
         raise _unknown("its result is not the weighted sum of each token's rows")
 
-    def _weights(self, factor: Node, rows: Node, is_sorted: bool, shape: tuple[int, int, int]) -> Node:
+    def _weights(self, factor: Node, rows: Node, is_sorted: bool, shape: Shape) -> Node:
         lengths = fake(rows).shape
         if (
             not is_float(factor)

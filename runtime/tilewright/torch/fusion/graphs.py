@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import torch
 from torch import SymInt, Tensor
@@ -15,7 +15,7 @@ aten = torch.ops.aten
 CONVERT = torch.ops.prims.convert_element_type.default
 RESHAPES = (aten.reshape.default, aten.view.default, aten._unsafe_view.default)
 
-Size = int | SymInt
+Size: TypeAlias = int | SymInt
 Shape = Sequence[Size]
 
 
@@ -37,7 +37,7 @@ class Step:
 
 
 #: A tensor of the graph, or one that may be added to it.
-Source = Node | Step
+Source: TypeAlias = Node | Step
 
 
 def _mapped(arguments: Iterable[Any], function: Callable[[Source], Any]) -> list[Any]:
@@ -72,7 +72,7 @@ def erase_unused(node: Node) -> None:
             node.graph.erase_node(node)
 
 
-def is_call(node: object, *targets: object) -> bool:
+def is_call(node: object, *targets: object) -> TypeGuard[Node]:
     return isinstance(node, Node) and node.op == "call_function" and node.target in targets
 
 
@@ -125,7 +125,7 @@ def identity(node: Node) -> Hashable:
     """Equal for nodes that hold the same values. Each layer that reads a tensor has its own reshape and cast of it."""
     if is_call(node, *RESHAPES, CONVERT, aten.clone.default):
         return node.target in RESHAPES, identity(node.args[0]), str(fake(node).shape), fake(node).dtype
-    return node
+    return id(node)
 
 
 def is_same(first: Shape, second: Shape) -> bool:
