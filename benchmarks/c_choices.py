@@ -143,6 +143,9 @@ def gemm_keys(rng, instance):
     keys |= sometimes(
         rng, 0.4 if "8" in instance.dtype else 0.005, scale_a=["scalar", "vector"], scale_b=["scalar", "vector"]
     )
+    if instance.tile.get("scales") or rng.random() < 0.01:
+        keys |= sometimes(rng, 0.8, scale_a=["block"], scale_b=["none" if instance.weight else "block"])
+        keys |= sometimes(rng, 0.2, scale_a_strides=[f"0x1x{m}", "1x1"], scale_b_strides=[f"{n * k}x-1x{k}"])
     keys |= sometimes(rng, 0.12, parts=[f"{n // 2}x{n - n // 2}", f"{n - 2 * (n // 4)}x{n // 4}x{n // 4}", n])
     keys |= sometimes(rng, 0.2 * ("parts" in keys), b1_strides=[f"0x{n}x1", f"0x1x{k}"])
     return keys | epilogue_keys(rng, instance, 3)
@@ -195,13 +198,26 @@ def experts_keys(rng, instance):
     return keys | epilogue_keys(rng, instance, 1) | sometimes(rng, 0.02, epilogue=["acc", '""'])
 
 
+def quantize_keys(rng, _instance):
+    keys = {"m": size(rng), "k": size(rng)}
+    strides = [f"1x{keys['m']}", f"{keys['k'] + 8}x1", f"-{2 * keys['k']}x2", "0x1", "1"]
+    keys |= sometimes(rng, 0.15, x_strides=strides, out_strides=strides, scales_strides=strides)
+    return keys | sometimes(rng, 0.1, align=[1, 8], align_x=[4], align_out=[2, 3])
+
+
 def weight_keys(rng, instance):
     keys = {"weight": instance.weight} if instance.weight else {}
     chance = 0.4 if keys else 0.003
     return keys | sometimes(rng, chance, group=[32, 128, 128, 128, -1, 48], zeros=[1, 0], act_order=[1])
 
 
-KEYS = {"gemm": gemm_keys, "conv": conv_keys, "grouped_gemm": grouped_gemm_keys, "experts": experts_keys}
+KEYS = {
+    "gemm": gemm_keys,
+    "conv": conv_keys,
+    "grouped_gemm": grouped_gemm_keys,
+    "experts": experts_keys,
+    "quantize": quantize_keys,
+}
 
 
 def random_cases(lib, count, seed):

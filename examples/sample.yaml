@@ -43,3 +43,11 @@ layouts: [rcr]
 specializations: [mnk_padding]
 tiles:
   - {m: 128, n: 256, k: 64}
+---
+version: 1
+op: quantize
+kernel: block_cast
+targets: [sm_90a]
+dtypes: [{in: bf16, out: f8e4m3}]
+tiles:
+  - {}

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 from tilewright.dtypes import DTYPES, TF32
-from tilewright.weights import CODES, WIDENED_TYPES
+from tilewright.weights import CODES
 
 from .contract import Design, Impossible, Request, TileValue
 from .kernels import find_family
 from .ops import lowering_of
 from .recipe import Rule, Solution, field, static_solution
+from .support.block_scales import check_block_scales
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def derive(request: Request) -> Blueprint:
         _check_weight(request)
     if request.precision == TF32:
         _check_tf32(request)
+    check_block_scales(request)
     return Blueprint(request, lowering_of(request.op).derive(request, find_family(request.family)))
 
 
@@ -60,8 +62,8 @@ def _check_weight(request: Request) -> None:
         raise Impossible("the family lacks weights", f"{request.family} takes no quantised weights in a {request.op}")
     if request.direction == "weights":
         raise Impossible("no weights in the form", "quantised weights are for groups of rows")
-    if request.dtype not in WIDENED_TYPES:
-        message = f"quantised weights multiply {', '.join(WIDENED_TYPES)}, not {request.dtype}"
+    if request.dtype not in (types := CODES[request.weight].factor_types):
+        message = f"weights of {request.weight} multiply {', '.join(types)}, not {request.dtype}"
         raise Impossible("no weights for the type", message)
     if set(request.layout) != {"r"}:
         message = f"a quantised weight lies in its own way, so the layout is all r, not {request.layout}"

@@ -12,6 +12,7 @@ from .problems import (
     GemmProblem,
     GroupedGemmProblem,
     Problem,
+    QuantizeProblem,
     parse_problem,
 )
 from .select.selector import Choice
@@ -37,6 +38,7 @@ __all__ = [
     "LibraryError",
     "Plan",
     "Problem",
+    "QuantizeProblem",
     "TilewrightWarning",
     "UnservedError",
     "Weight",

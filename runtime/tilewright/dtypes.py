@@ -35,6 +35,10 @@ class DType:
         return self.bits // 8
 
     @property
+    def is_fp8(self) -> bool:
+        return self.bits == 8 and not self.is_integer
+
+    @property
     def sum_size(self) -> int:
         return DTYPES[self.sum_type].size
 

@@ -14,6 +14,7 @@ from .errors import ArgumentError, ArgumentTypeError, UnservedError
 from .launch.dispatch import Dispatcher
 from .launch.execution import Executable
 from .launch.plans import Plan
+from .launch.quantizing import QuantizePlan, quantized
 from .manifest import Instance, Manifest
 from .ops import OPERATIONS
 from .ops.binding import Binding, CallOptions
@@ -21,6 +22,7 @@ from .ops.conv.call import TRANSPOSED, conv_call, hashable
 from .ops.experts.call import experts_call
 from .ops.gemm.call import gemm_call
 from .ops.grouped_gemm.call import grouped_call
+from .ops.quantize.call import QuantizeOptions
 from .problems import Operand, Problem, as_problem
 from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
@@ -163,7 +165,8 @@ class Library:
         target = self.sites.target(target or self._target_of(instance))
         runner = self.sites.device(target, None if device is None else whole_number("device", device, 0))
         query = Query(as_problem(problem), self.sites.on(target, runner), deterministic, batch_invariant)
-        return Plan(*self._loadable(self._choose(query, instance, parameters)), runner)
+        kind = QuantizePlan if query.problem.further_outputs else Plan
+        return kind(*self._loadable(self._choose(query, instance, parameters)), runner)
 
     def gemm(
         self,
@@ -191,8 +194,9 @@ class Library:
         """`activation(alpha * scale_a * scale_b * (a @ b) + beta * out + bias)`, broadcast as `numpy.matmul` does.
 
         An `epilogue`, a formula over `operands`, takes the activation's place. `b` may be a tuple, joined along n.
-        It may also be what `import_weight` gives, or a tuple of such weights.
         `precision="tf32"` lets a GPU round f32 inputs to TF32, as it does in every operation.
+        It may also be what `import_weight` gives, or a tuple of such weights. For fp8, the scales may be those of
+        blocks: (m, ceil(k / 128)) as `quantize` gives them, and (ceil(k / 128), ceil(n / 128)).
         """
         options, arrays = gemm_call(
             a, b, alpha, beta, bias, scale_a, scale_b, operands, epilogue, gating, activation, out_dtype
@@ -214,6 +218,8 @@ class Library:
         epilogue: str | None = None,
         operands: Mapping[str, Any] | None = None,
         gating: str | None = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
         out_dtype: Any = None,
         precision: str | None = None,
         instance: str | Instance | None = None,
@@ -225,9 +231,10 @@ class Library:
         """A product for each group: (T, K) x (G, K, N) gives (T, N), and (M, T) x (T, N) gives (G, M, N).
 
         `offsets` holds the end of each group along T, as i32. Rows of the output past the last end are not touched.
+        By rows, a and b may be fp8 with block scales, of which `scale_b` has a matrix for each group.
         """
         options, arrays = grouped_call(
-            (a, b, offsets), alpha, beta, bias, operands, epilogue, gating, activation, out_dtype
+            (a, b, offsets), alpha, beta, bias, scale_a, scale_b, operands, epilogue, gating, activation, out_dtype
         )
         settings = precision, instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
@@ -262,6 +269,26 @@ class Library:
         options, arrays = experts_call(inputs, bias, down_bias, operands, epilogue, gating, out_dtype)
         settings = precision, instance, target, deterministic, batch_invariant, selection_key()
         return self._dispatch(options, arrays, out, stream, settings)
+
+    def quantize(
+        self,
+        x: Any,
+        out: Any = None,
+        scales: Any = None,
+        *,
+        out_dtype: Any = None,
+        instance: str | Instance | None = None,
+        target: str | None = None,
+        stream: Any = None,
+        deterministic: bool = True,
+        batch_invariant: bool = False,
+    ) -> tuple[Any, Any]:
+        """x in fp8, and an f32 scale for each 128 along its last axis: the `a` and `scale_a` of a product.
+
+        The format is by default the one that the target multiplies.
+        """
+        settings = None, instance, target, deterministic, batch_invariant, selection_key()
+        return quantized(self._dispatch, QuantizeOptions(out_dtype), (x, out, scales), stream, settings)
 
     def import_weight(self, format: str, /, *, group: int | None = None, **tensors: Any) -> Weight:
         """Repacks a quantised matrix, given by the tensors that a checkpoint has for it, to be the `b` of a product.
@@ -358,10 +385,20 @@ class Library:
     def _resolve(
         self, options: CallOptions, operands: Mapping[str, Operand], place: Place, settings: tuple[Any, ...]
     ) -> tuple[Binding, Executable | None]:
-        binding, (precision, *demands, _) = options.bind(operands), settings
+        precision, *demands, _ = settings
+        if isinstance(options, QuantizeOptions) and options.out_dtype is None and "out" not in operands:
+            options = QuantizeOptions(self._fp8_type(place, *demands[:2]))
+        binding = options.bind(operands)
         if precision is not None:
             binding = replace(binding, problem=binding.problem.replace(precision=precision))
         return binding, None if 0 in binding.out.shape else self.executable(binding.problem, place, *demands)
+
+    def _fp8_type(self, place: Place, instance: str | Instance | None, target: str | None) -> str | None:
+        if instance is not None:
+            return self.instance(instance).out_dtype
+        if target_name(target or "native") == "native":
+            target = self.sites.for_arrays(place, None)[0].target
+        return min((each.out_dtype for each in self.instances(op="quantize", target=target)), default=None)
 
     def executable(
         self,

@@ -18,6 +18,7 @@ RUNNABLE = [
     "python.md",
     "epilogues.md",
     "quantisation.md",
+    "fp8.md",
     "specs.md",
     "cli.md",
     "shipping.md",

@@ -38,6 +38,8 @@ CPU_SPEC = """
     {name: transposed, op: conv, directions: [backward_data], layouts: [nhwc], specializations: [default],
      repack: false, tiles: [{m: 96, n: 64, k: 64}]}
     ---
+    {name: quantize, op: quantize, kernel: block_cast, dtypes: [{in: f32, out: f8e4m3}], tiles: [{}]}
+    ---
     name: convolution
     op: conv
     layouts: [nhwc]

@@ -18,6 +18,7 @@ FORMULA = 'epilogue="where(0 < gate <= 16, -up, s) * 0.5 + out" operands=s:scala
         "gemm m=33 n=20 k=9 batch=3 layout=ccc inca=-2 incc=3 stride_b=0 align=4",
         "gemm m=5 n=7 k=0 beta=2",
         "gemm m=3 n=48 k=100 weight=u4 group=32 zeros=1 act_order=1 parts=32x16",
+        "quantize m=21 k=300 scales_strides=1x21 align=4",
         "grouped_gemm m=21 n=20 k=64 groups=5 weight=u4 bias=1",
         "experts tokens=5 experts=4 top=2 hidden=64 intermediate=32 weight=u4 group=32 ids_dtype=i64 down_bias=1",
         f"gemm m=40 n=66 k=19 parts=30x30x6 {FORMULA}column",

@@ -12,6 +12,7 @@ from tilewright_codegen.targets import all_targets
 SPECS = {
     "cpu-avx2": ["grouped_gemm/cpu.yaml", "experts/cpu.yaml", "gemm/weights.yaml"],
     "gfx942": ["conv/direct3x3.yaml", "conv/gpu_general.yaml"],
+    "gfx1201": ["gemm/block_scales.yaml", "grouped_gemm/block_scales.yaml", "quantize"],
     "sm_90a": ["gemm/hopper.yaml"],
 }
 

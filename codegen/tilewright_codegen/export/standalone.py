@@ -41,10 +41,11 @@ class _Buffer:
     align: int
     needed: bool  # an empty one may be null
     description: str
+    is_written: bool = True
 
     @property
     def c_type(self) -> str:
-        return "void*" if self.variable in ("out", "workspace") else "const void*"
+        return "void*" if self.is_written else "const void*"
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ def _buffers(choice: Choice) -> list[_Buffer]:
             description = f"{operand.dtype}, shape {operand.shape}, strides {operand.strides} in elements"
             variable = _variables(problem).get(name, name)
             shown = name if name == variable or suits_a_parameter(name) else variable
-            buffers.append(_Buffer(shown, variable, operand.align, 0 not in operand.shape, description))
+            is_written = name in ("out", *problem.further_outputs)
+            buffers.append(_Buffer(shown, variable, operand.align, 0 not in operand.shape, description, is_written))
     align = WORKSPACE_ALIGNMENT if find_target(choice.instance.target).is_gpu else FULL_ALIGNMENT
     description = f"{workspace_bytes} bytes that only this call uses" if workspace_bytes else "unused; may be null"
     return [

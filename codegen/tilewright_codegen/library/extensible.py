@@ -62,7 +62,8 @@ class ExtensibleLibrary(Library):
 
     def _selector_for(self, query: Query, instance: str | Instance | None = None) -> Selector:
         problem = query.problem
-        if not (problem.form or problem.weight or _is_fp8(problem.out_dtype)) or self._has_own(query, instance):
+        may_be_new = problem.form or problem.weight or DTYPES[problem.out_dtype].is_fp8 or _is_grouped_fp8(problem)
+        if not may_be_new or self._has_own(query, instance):
             return self._selector
         key = query.kind, problem.form
         if key not in self._extensions:
@@ -104,5 +105,6 @@ class ExtensibleLibrary(Library):
         return {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Blueprint)}
 
 
-def _is_fp8(dtype: str) -> bool:
-    return DTYPES[dtype].bits == 8 and not DTYPES[dtype].is_integer
+def _is_grouped_fp8(problem: Problem) -> bool:
+    """The specs have only its usual output."""
+    return problem.op == "grouped_gemm" and DTYPES[problem.dtype].is_fp8

@@ -57,7 +57,7 @@ def manifest_schema() -> Schema:
 
 
 def _operation() -> Schema:
-    role = {"enum": ["input", "output", "vector"]}
+    role = {"enum": ["input", "output", "vector", "scale"]}
     buffer = _record({}, name=_TEXT, dtype=_TEXT, axes=_list(_TEXT), role=role)
     buffer["properties"]["optional"] = {"type": "boolean"}
     usual = _by_name({"type": "integer"}) | {"description": "The value of each for a runtime that does not know it."}

@@ -56,7 +56,7 @@ def trim(
             # The model's own launch parameters follow the device, so only measured ones are pinned.
             parameters = choice.solution.parameters if choice.reason != "model" or choice.near else {}
             records.append(Record(find_target(target).model, problem, name, parameters, origin="workload"))
-            kinds[target, *problem.kind, str(problem.form)] = problem
+            kinds[target, *problem.kind, str(problem.form), str(bool(problem.block_scales))] = problem
         if len(refusals) == len(library.targets):
             raise UnservedError("\n".join(refusals))
         for refusal in refusals:

@@ -44,8 +44,9 @@ class UnbuiltManifest(Manifest):
         return cls(json.loads(outline), lambda name: instances()[name], toolchain)
 
     def may_have(self, instance: str) -> bool:
-        """Instances with a formula, a weight or an fp8 output are made as needed, in manifests of their own."""
-        is_derived = without_epilogue(instance) != instance or "_to_f8" in instance or ".weight=" in instance
+        """Instances with a formula, a weight, block scales or an fp8 output are made as needed, in other manifests."""
+        marks = "_to_f8", ".weight=", ".scales="
+        is_derived = without_epilogue(instance) != instance or any(mark in instance for mark in marks)
         return is_derived or all(each.epilogue or each.weight for each in self.instances)
 
     def digest(self, relative: str | None) -> str:

@@ -10,13 +10,14 @@ from tilewright.dtypes import DTYPES, PRECISIONS, SPELLINGS
 from tilewright.epilogue import ACTIVATIONS, FUNCTIONS, GATINGS
 from tilewright.epilogue.form import SHARED_FORMS
 from tilewright.epilogue.parser import LONGEST_FORMULA, MOST_LEVELS, MOST_OPERANDS
+from tilewright.ops.block_scales import SCALE_BLOCK
 from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.ops.problem import Problem, line_keys
 from tilewright.problems.parse import LONGEST_LINE, MOST_CALLS, TEXT_KEYS
 from tilewright.select.selector import NEARBY_SLACK
 from tilewright.select.tuning import NEARBY_FACTOR
 from tilewright.settings import MOST_THREADS
-from tilewright.weights import CODES, WIDENED_TYPES
+from tilewright.weights import CODES
 from tilewright.weights.storage import LEAST_GROUP, PANEL, WHOLE_SHIFT
 
 from ..compile.cache import digest
@@ -94,6 +95,7 @@ def _constants(operations: Iterable[NativeOperation]) -> Iterator[str]:
         "LONGEST_LINE": LONGEST_LINE,
         "LEAST_GROUP": LEAST_GROUP,
         "PANEL": PANEL,
+        "SCALE_BLOCK": SCALE_BLOCK,
         "WHOLE_SHIFT": WHOLE_SHIFT,
         "CODE_NAMES": c_text(", ".join(CODES)),
         "F32_OVERFLOW": F32_OVERFLOW,
@@ -120,11 +122,12 @@ def _constants(operations: Iterable[NativeOperation]) -> Iterator[str]:
 
 
 def _codes() -> Iterator[str]:
-    yield _words("WIDENED_TYPES", WIDENED_TYPES)
+    yield from (_words(f"FACTORS_OF_{name}", each.factor_types) for name, each in CODES.items())
     yield from (_words(f"NAMES_OF_{name}", (name, *each.spellings)) for name, each in CODES.items())
-    yield "typedef struct { const char* const* names; int bits, usual_zero, has_byte_scales; } Code;"
+    yield "typedef struct { const char *const *names, *const *factors; int bits, usual_zero, has_byte_scales; } Code;"
     rows = (
-        f"{{NAMES_OF_{name}, {each.bits}, {each.usual_zero}, {each.has_byte_scales:d}}}" for name, each in CODES.items()
+        f"{{NAMES_OF_{name}, FACTORS_OF_{name}, {each.bits}, {each.usual_zero}, {each.has_byte_scales:d}}}"
+        for name, each in CODES.items()
     )
     yield f"static const Code CODES[] = {{{', '.join(rows)}}};"
 
@@ -132,12 +135,12 @@ def _codes() -> Iterator[str]:
 def _types() -> Iterator[str]:
     order = [*DTYPES]
     yield _enumeration("DTYPE", order)
-    yield "typedef struct { const char* name; int size, outputs, usual_output, has_scales, most_terms; } DType;"
+    yield "typedef struct { const char* name; int size, outputs, usual_output, has_scales, most_terms, is_fp8; } DType;"
     yield "static const DType DTYPES[] = {"
     for each in DTYPES.values():
         outputs = [order.index(name) for name in each.outputs]
         numbers = each.size, sum(1 << at for at in outputs), (*outputs, 0)[0], each.has_scales, each.most_terms or 0
-        yield f"    {{{c_text(each.name)}, {', '.join(str(int(number)) for number in numbers)}}},"
+        yield f"    {{{c_text(each.name)}, {', '.join(str(int(number)) for number in (*numbers, each.is_fp8))}}},"
     yield "};"
     spellings = sorted(SPELLINGS.items(), key=lambda pair: pair[0] not in DTYPES)  # the usual ones are found first
     rows = (f"{{{c_text(text)}, {order.index(name)}}}" for text, name in spellings)

@@ -89,3 +89,5 @@ class Definition:
     untouched: Callable[[Any, Mapping[str, Tensor], Picks], Array] = lambda *_: np.array(False)
     #: How many places to pick along each axis for about so many reads, unless it is as for a batch of products.
     sample_shape: Callable[[Any, int], Sequence[int] | None] = lambda *_: None
+    #: For each output beside `out`, the elements that go with the picked ones, and their only right values.
+    further_outputs: Callable[[Any, Mapping[str, Tensor], Picks], Mapping[str, tuple[Picks, Array]]] = lambda *_: {}

@@ -1,11 +1,13 @@
-"""The weights that a repacked form stands for, element by element in float64. It shares nothing with the kernels."""
+"""The matrices that quantised operands stand for, element by element in float64. It shares nothing with the kernels."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from tilewright import Problem
+from tilewright.ops.block_scales import SCALE_BLOCK
 from tilewright.weights import CODES, PANEL, Storage
 from tilewright.weights.storage import ORDER, SCALES, ZEROS
 
@@ -19,7 +21,7 @@ _FLOATS = {"f4e2m1": "float4_e2m1fn", "f8e4m3": "float8_e4m3fn"}
 def _decoded(codes: Array, float_type: str) -> Array:
     import ml_dtypes
 
-    return codes.view(getattr(ml_dtypes, float_type)).astype(np.float64)
+    return np.asarray(codes.view(getattr(ml_dtypes, float_type)), np.float64)
 
 
 def code_values(weight: str) -> Array:
@@ -49,11 +51,42 @@ class StoredWeight:
         return weights
 
 
-def matrix_of(problem: Problem, tensors: Mapping[str, Tensor], name: str) -> Tensor | StoredWeight:
-    return StoredWeight(problem.storage, tensors, name) if problem.weight else tensors[name]
+@dataclass(frozen=True)
+class ScaledMatrix:
+    """Stands for A, or for the part of B that starts at `first_column`, with its block scales applied."""
+
+    codes: Tensor
+    scales: Tensor
+    is_a: bool
+    first_column: int = 0
+
+    def take(self, matrix: Array, row: Array, column: Array) -> Array:
+        blocks = row if self.is_a else row // SCALE_BLOCK, (self.first_column + column) // SCALE_BLOCK
+        values: Array = self.codes.take(matrix, row, column) * self.scales.take(matrix, *blocks)
+        return values
 
 
-def in_order_of(b: Tensor | StoredWeight, matrices: Array, a: Array) -> Array:
+Factor: TypeAlias = Tensor | StoredWeight | ScaledMatrix
+
+
+def matrix_of(problem: Problem, tensors: Mapping[str, Tensor], name: str, first_column: int = 0) -> Factor:
+    scale = "scale_a" if name == "a" else "scale_b"
+    if scale in problem.block_scales:
+        return ScaledMatrix(tensors[name], tensors[scale], name == "a", first_column)
+    return StoredWeight(problem.storage, tensors, name) if problem.weight and name != "a" else tensors[name]
+
+
+def outer_scale(problem: Problem, tensors: Mapping[str, Tensor], rows: Array, columns: Array) -> Array:
+    """Alpha, times the scales that are the same all along k."""
+    held = np.float64 if problem.dtype == "f64" else np.float32
+    scale: Array = np.array(held(problem.alpha), np.float64)
+    for name, index in (("scale_a", rows), ("scale_b", columns)):
+        if name in tensors and name not in problem.block_scales:
+            scale = scale * tensors[name].take(index % max(tensors[name].operand.shape[0], 1))
+    return scale
+
+
+def in_order_of(b: Factor, matrices: Array, a: Array) -> Array:
     """Rows of A, as (row, k) or (batch, row, k), with the columns that meet each of B's stored rows."""
     if not (isinstance(b, StoredWeight) and b.storage.act_order and a.size):
         return a

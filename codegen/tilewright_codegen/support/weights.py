@@ -66,9 +66,9 @@ class WeightTerms:
         return found + [Argument(name, "i32", value) for name, value in sizes.items()]
 
 
-def weights_definition(weight: str) -> Fragment:
-    """The C++ struct `Weights` and the function `widen_code`, for file scope."""
-    return Fragment("support/weights.j2", {"code": CODES[weight], "panel": PANEL})
+def weights_definition(weight: str, dtype: str = "") -> Fragment:
+    """The C++ struct `Weights` and the function `widen_code`, for file scope. For an fp8 `dtype`, `plain_codes`."""
+    return Fragment("support/weights.j2", {"code": CODES[weight], "panel": PANEL, "dtype": dtype})
 
 
 def weights_construct(name: str) -> str:

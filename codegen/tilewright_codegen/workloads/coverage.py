@@ -45,6 +45,7 @@ def coverage(library: Library, entry: Entry, target: str) -> Coverage:
         if (
             alike
             and (other.weight, other.precision) == (instance.weight, instance.precision)
+            and other.tile.get("scales") == instance.tile.get("scales")
             and not other.repack
             and other.specialization in ("mnk_padding", instance.specialization)
         ):

@@ -21,6 +21,8 @@ _SIZES = {
 }
 _KEYS = {key: each.type for known in _FIELDS.values() for key, each in known.items()} | {"count": int}
 OPERATIONS = tuple(_FIELDS)
+# A row with only m and k is more likely a product that lacks its n. So it must say `quantize` in a column `op`.
+_IMPLIED = {op: sizes for op, sizes in _SIZES.items() if op != "quantize"}
 
 # A key that has a size for each axis may have a column for each, as in AITER's table of convolutions.
 _AXIS_COLUMNS = {
@@ -43,7 +45,7 @@ _HARMLESS = names("compute_type acc_type acc_dtype split_k")
 def operation_of(columns: Collection[str]) -> str | None:
     """The operation whose sizes these columns name; of several, the one with the most, and then the most other keys."""
     given = {*columns, *(key for key, axes in _AXIS_COLUMNS.items() if axes[-1] in columns)}
-    fitting = [op for op, sizes in _SIZES.items() if given.issuperset(map(plain, sizes))]
+    fitting = [op for op, sizes in _IMPLIED.items() if given.issuperset(map(plain, sizes))]
     return max(fitting, key=lambda op: (len(_SIZES[op]), len(given & {*map(plain, _FIELDS[op])})), default=None)
 
 
@@ -52,7 +54,9 @@ def read_row(fields: Fields) -> Call:
     if op and op not in _SIZES:
         raise UnsupportedError(f"{op[:40]} is none of the operations {', '.join(_SIZES)}")
     keys = _sizes_by_axis(fields)
-    op = op or max(_SIZES, key=lambda op: sum(size in keys or size in fields for size in _SIZES[op]) / len(_SIZES[op]))
+    op = op or max(
+        _IMPLIED, key=lambda op: sum(size in keys or size in fields for size in _SIZES[op]) / len(_SIZES[op])
+    )
     # A key of another operation, such as `tokens` beside m, n and k, is judged as any unknown column is.
     own = [key for key in (*_FIELDS[op], "count") if key in fields and key not in _TYPE_KEYS]
     keys["precision"] = allowed_precision(fields, "dtype", "precision", "compute_type")

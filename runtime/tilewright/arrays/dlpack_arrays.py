@@ -122,7 +122,7 @@ class DlpackArrays(Framework):
         return (array.description, kind, array.new), array.address
 
     def describe(self, name: str, array: Borrowed) -> Description:
-        if name == "out" and not array.new and _is_immutable(array.array):
+        if name in ("out", "scales") and not array.new and _is_immutable(array.array):
             return array.description._replace(writable=False)
         return array.description
 

@@ -24,19 +24,20 @@ _recorded_calls = RECORDED_CALLS.get
 class Overlap:
     """Refuses an output that shares bytes with an input, unless it is exactly one of the formula's operands."""
 
-    def __init__(self, operands: Mapping[str, Operand], options: CallOptions) -> None:
-        self._out = out = operands.get("out")
+    def __init__(self, operands: Mapping[str, Operand], options: CallOptions, output: str = "out") -> None:
+        self._out = out = operands.get(output)
+        self._name, self._slot = output, ("out", *options.names).index(output)
         self._inputs = []
         if out and 0 not in out.shape:
             (low, high), own = out.span(), {buffer.name for buffer in options.problem_type.buffers}
             for slot, name in enumerate(options.names, 1):
-                if 0 not in (operand := operands[name]).shape:
+                if name != output and 0 not in (operand := operands[name]).shape:
                     start, end = operand.span()
                     may_be_out = name not in own and _elements(operand) == _elements(out)
                     self._inputs.append((slot, low - end, high - start, operand, name, may_be_out))
 
     def check(self, addresses: Sequence[int]) -> None:
-        at = addresses[0]
+        at = addresses[self._slot]
         for slot, lowest, highest, operand, name, may_be_out in self._inputs:
             if (
                 lowest < addresses[slot] - at < highest
@@ -44,7 +45,8 @@ class Overlap:
                 and self._out
                 and self._out.overlaps(at, operand, addresses[slot])
             ):
-                raise ArgumentError(f"out shares memory with {name}; pass a copy of {name}, or another out")
+                output = self._name
+                raise ArgumentError(f"{output} shares memory with {name}; pass a copy of {name}, or another {output}")
 
 
 def _elements(operand: Operand) -> tuple[str, list[tuple[int, int]]]:
@@ -87,7 +89,10 @@ class Call:
             if executable.device.place != place:
                 whole = [binding.out, *(operands[name] for name in options.names)]
                 reads_out = binding.problem.beta != 0 or binding.problem.keeps_out
-                self._launch = staged(self._launch, executable.device, whole, reads_out=reads_out)
+                further = [executable.buffers.index(name) for name in binding.problem.further_outputs]
+                self._launch = staged(self._launch, executable.device, whole, reads_out=reads_out, further=further)
+            for name in binding.problem.further_outputs:
+                self._launch = _checked(self._launch, Overlap(operands, options, name))
 
     def run(self, first: Any, out: Any, addresses: tuple[int, ...], stream: int | None = None) -> Any:
         """`first` is the first input. Without `out`, one is allocated. A `stream` must be the current one."""
@@ -120,6 +125,14 @@ class Call:
         if log_setting():
             log_call(self._binding.problem, self._count)
         self._launch(addresses, stream)
+
+
+def _checked(unchecked: Launcher, overlap: Overlap) -> Launcher:
+    def launch(addresses: tuple[int, ...], stream: int) -> None:
+        overlap.check(addresses)
+        unchecked(addresses, stream)
+
+    return launch
 
 
 def _looped(once: Launcher, binding: Binding, buffers: Sequence[str]) -> Launcher:

@@ -57,14 +57,14 @@ class Dispatcher:
             return self._borrowing(options, arrays, foreign, stream, settings)
         described = {name: framework_of(array).describe(name, array) for name, array in arrays.items()}
         place = _common_place(described)
-        if out is not None:
-            _check_output(described["out"])
+        for name in ("out",) * (out is not None) + options.problem_type.further_outputs:
+            _check_output(name, described[name])
         operands = {name: each.operand for name, each in described.items()}
         probes = (_ABSENT if array is None else framework_of(array).probe(array) for array in (out, *inputs.values()))
         keys, addresses = zip(*probes, strict=True)
 
-        vectors = {buffer.name for buffer in options.problem_type.buffers if buffer.role == "vector"}
-        copied = [name for name, each in described.items() if not each.plain or (name in vectors and _strided(each))]
+        roles = {buffer.name: buffer.role for buffer in options.problem_type.buffers}
+        copied = [name for name, each in described.items() if not each.plain or _has_gaps(each, roles.get(name))]
         if copied:
             Overlap(operands, options).check(addresses)
             with framework_of(first).using(_stream_of(stream, first, place), place):
@@ -105,20 +105,22 @@ def _common_place(described: Mapping[str, Description]) -> Place:
     return place
 
 
-def _check_output(out: Description) -> None:
+def _check_output(name: str, out: Description) -> None:
     if out.operand.overlaps_itself():
         raise ArgumentError(
-            f"out shares bytes with itself: its shape is {out.operand.shape}, its strides {out.operand.strides}"
+            f"{name} shares bytes with itself: its shape is {out.operand.shape}, its strides {out.operand.strides}"
         )
     if not out.writable:
-        raise ArgumentError("out is read-only")
+        raise ArgumentError(f"{name} is read-only")
     if not out.plain:
-        raise ArgumentError("out is byte-swapped, misaligned or lazily negated, so it cannot be written in place")
+        raise ArgumentError(f"{name} is byte-swapped, misaligned or lazily negated, so it cannot be written in place")
 
 
-def _strided(vector: Description) -> bool:
-    """Kernels read a bias or a scale as one contiguous run."""
-    operand = vector.operand
+def _has_gaps(array: Description, role: str | None) -> bool:
+    """Kernels read a bias, or a scale for each row or column, as one contiguous run."""
+    operand = array.operand
+    if role != "vector" and (role != "scale" or sum(length > 1 for length in operand.shape) > 1):
+        return False
     return operand.used_strides() != operand._replace(strides=dense_strides(operand.shape)).used_strides()
 
 

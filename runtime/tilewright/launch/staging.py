@@ -10,8 +10,13 @@ from ..devices.base import Launcher
 from ..problems import FULL_ALIGNMENT, Operand
 
 
-def staged(launch: Launcher, device: Device, operands: Sequence[Operand], *, reads_out: bool) -> Launcher:
-    """Each copy keeps its array's strides and alignment, so the problem is the same on the device. Out is first."""
+def staged(
+    launch: Launcher, device: Device, operands: Sequence[Operand], *, reads_out: bool, further: Sequence[int] = ()
+) -> Launcher:
+    """Each copy keeps its array's strides and alignment, so the problem is the same on the device.
+
+    Out is first, and `further` has the places of any other outputs.
+    """
 
     def run(addresses: tuple[int, ...], stream: int) -> None:
         with ExitStack() as cleanup:
@@ -26,11 +31,11 @@ def staged(launch: Launcher, device: Device, operands: Sequence[Operand], *, rea
                     if slot or reads_out:
                         device.upload(base + lead, addresses[slot] + low, high - low, stream)
             launch(tuple(mirrored), stream)
-            out = operands[0]
-            # The span may have gaps that belong to other arrays, so it cannot be copied straight over the output.
-            low, high = out.span()
-            span = np.empty(high - low, np.uint8)
-            device.download(span.ctypes.data, mirrored[0] + low, high - low, stream)
-            out.host_view(addresses[0])[...] = out.host_view(span.ctypes.data - low)
+            for slot in (0, *further):
+                # The span may have gaps that belong to other arrays, so it cannot be copied straight over the output.
+                low, high = (out := operands[slot]).span()
+                span = np.empty(high - low, np.uint8)
+                device.download(span.ctypes.data, mirrored[slot] + low, high - low, stream)
+                out.host_view(addresses[slot])[...] = out.host_view(span.ctypes.data - low)
 
     return run

@@ -10,12 +10,15 @@ OPERAND_PREFIX = "operand_"
 
 
 class Buffer(NamedTuple):
-    """`dtype` is a type, or says where the problem gives it. A `vector` is contiguous; the others have any strides."""
+    """`dtype` is a type, or says where the problem gives it.
+
+    A `vector` is contiguous, and so is a `scale` that runs along one axis. The others have any strides.
+    """
 
     name: str
     dtype: str
     axes: tuple[str, ...]
-    role: Literal["input", "output", "vector"] = "input"
+    role: Literal["input", "output", "vector", "scale"] = "input"
     optional: bool = False
 
 

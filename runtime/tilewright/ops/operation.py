@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .binding import PlannedCall
+from .block_scales import NO_BLOCK_SCALES
 from .buffers import Buffer
 from .problem import NO_WEIGHT, Problem
 
@@ -28,6 +29,8 @@ OPTIONAL_FIELDS = {
     "weight": OptionalField(0, "a quantised weight", tuple(NO_WEIGHT)[1:]),
     "tf32": OptionalField(0, "TF32", is_permission=True),
 }
+#: Of the operations that take `scale_a` and `scale_b`.
+SCALE_FIELDS = {"block_scales": OptionalField(0, "block scales", tuple(NO_BLOCK_SCALES)[1:])}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from ..epilogue.form import activations_of
 from ..epilogue.operands import formula_operands
 from ..errors import ArgumentError, ArgumentTypeError
 from ..operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand
-from ..weights import CODES, WIDENED_TYPES, Storage
+from ..weights import CODES, Storage
+from .block_scales import SCALE_BLOCK, SCALE_NAMES
 from .buffers import OPERAND_PREFIX, Buffer, operand_buffer
 
 BIAS_NONE, BIAS_F32, BIAS_OUTPUT_TYPE = range(3)
@@ -46,6 +47,8 @@ class Problem:
     scalars: ClassVar[tuple[str, ...]] = ()
     #: For each kind of a formula's operand but `full`, the axes of the output along which it may vary.
     operand_axes: ClassVar[Mapping[str, tuple[int, ...]]]
+    #: The buffers that it writes beside `out`.
+    further_outputs: ClassVar[tuple[str, ...]] = ()
     #: The attribute behind a key of the line, where they differ: `problem.operands` holds every buffer.
     attributes: ClassVar[Mapping[str, str]] = {"operands": "formula_operands"}
     #: What recipes call a buffer, where that is not its name.
@@ -70,6 +73,8 @@ class Problem:
     group: int = 0
     zeros: bool = False
     act_order: bool = False
+    scale_a: str = "none"
+    scale_b: str = "none"
 
     @classmethod
     def keyword(cls) -> str:
@@ -97,9 +102,14 @@ class Problem:
         return False
 
     @property
+    def block_scales(self) -> tuple[str, ...]:
+        """The names of the scales that change along k."""
+        return tuple([name for name in SCALE_NAMES if getattr(self, name) == "block"])
+
+    @property
     def neighbourhood(self) -> tuple[Any, ...]:
         """What a tuned problem must share with this one, beside its kind, to tell anything about it."""
-        return (self.layout,)
+        return self.layout, bool(self.block_scales)
 
     def invariance_probes(self) -> Iterator[Probes]:
         """The problems that settle a `batch_invariant` choice, in the order to try them."""
@@ -257,8 +267,35 @@ class Problem:
         if not self.weight:
             raise ArgumentError("group, zeros and act_order describe a quantised weight; give one, as in weight=u4")
         vars(self).update(self.storage.settled(k)._asdict())
-        if self.dtype not in WIDENED_TYPES:
-            raise ArgumentTypeError(f"a quantised weight multiplies {', '.join(WIDENED_TYPES)}, not {self.dtype}")
+        if self.dtype not in (types := CODES[self.weight].factor_types):
+            raise ArgumentTypeError(f"a weight of {self.weight} multiplies {', '.join(types)}, not {self.dtype}")
+        if DTYPES[self.dtype].is_fp8 and (0 < self.group < SCALE_BLOCK or self.act_order):
+            raise ArgumentError(f"fp8 by fp8 needs groups of at least {SCALE_BLOCK} and no act-order: {self.storage}")
+
+    def _settle_strides(self, arrays: Mapping[str, Operand], aligned: Sequence[str]) -> None:
+        """For a line that has `NAME_strides` for each of these dense arrays, and `align_NAME` for some."""
+        values = vars(self)
+        for name, dense in arrays.items():
+            key = f"{name}_strides"
+            given = tuple(whole_number(key, each) for each in values[key] or dense.strides)
+            if len(given) != len(dense.shape):
+                raise ArgumentError(f"{key} needs {len(dense.shape)} values, one for each axis of {name}")
+            strides = dense._replace(strides=given).used_strides()
+            values[key] = () if strides == dense.used_strides() else strides
+            if name in aligned:
+                key = "align" if values[f"align_{name}"] is None else f"align_{name}"
+                values[f"align_{name}"] = alignment(key, values[key], dense.dtype)
+        values["align"] = min(values[f"align_{name}"] for name in aligned)
+
+    def _as_given(self, arrays: Mapping[str, Operand]) -> dict[str, Operand]:
+        """The dense arrays of `_settle_strides`, with the line's strides and alignments."""
+        values = vars(self)
+        return {
+            name: dense._replace(
+                strides=values[f"{name}_strides"] or dense.strides, align=values.get(f"align_{name}", dense.align)
+            )
+            for name, dense in arrays.items()
+        }
 
     def _settle_operands(self) -> None:
         """Needs the output, and comes last."""

@@ -43,6 +43,10 @@ class WeightOptions(NamedTuple):
     def alternative(self) -> None:
         return None
 
+    @property
+    def has_number_scale(self) -> bool:
+        return getattr(self.dense, "has_number_scale", False)
+
     def bind(self, operands: Mapping[str, Operand]) -> Binding:
         stored = {name: operand for each in self.weights for name, operand in each.operands.items()}
         for name, wanted in stored.items():

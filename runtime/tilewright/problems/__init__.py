@@ -8,6 +8,7 @@ from ..ops.experts.problem import ExpertsProblem
 from ..ops.gemm.problem import GEMM_LAYOUTS, SCALES, GemmProblem
 from ..ops.grouped_gemm.problem import GroupedGemmProblem
 from ..ops.problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, Fields, Problem
+from ..ops.quantize.problem import QuantizeProblem
 from .parse import MOST_CALLS, as_problem, parse_counted, parse_problem
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "GroupedGemmProblem",
     "Operand",
     "Problem",
+    "QuantizeProblem",
     "as_problem",
     "conv_layout",
     "parse_counted",

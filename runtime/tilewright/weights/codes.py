@@ -27,6 +27,12 @@ class Code:
     has_nan: bool = False
     #: Whether a scale is one byte s that means 2^(s - 127), with 255 for NaN. Otherwise it is an f32.
     has_byte_scales: bool = False
+    #: The types of the activations that multiply the codes as they are.
+    unwidened_types: tuple[str, ...] = ()
+
+    @property
+    def factor_types(self) -> tuple[str, ...]:
+        return *WIDENED_TYPES, *self.unwidened_types
 
     @property
     def is_integer(self) -> bool:
@@ -73,7 +79,7 @@ CODES = {
         Code("u4", 4, ("i4", "int4", "uint4")),
         Code("u8", 8, ("i8", "int8", "uint8")),
         Code("f4e2m1", 4, ("fp4", "mxfp4", "e2m1"), exponent_bits=2, has_byte_scales=True),
-        Code("f8e4m3", 8, ("fp8", "e4m3"), exponent_bits=4, has_nan=True),
+        Code("f8e4m3", 8, ("fp8", "e4m3"), exponent_bits=4, has_nan=True, unwidened_types=("f8e4m3", "f8e4m3fnuz")),
     )
 }
 

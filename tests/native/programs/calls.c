@@ -44,6 +44,20 @@ static void multiply(int m, int n, int k, float alpha) {
     free(a), free(b), free(bias), free(out), free(before);
 }
 
+/* Each row has a whole block of 7s and a partial one of -14s, so its codes are those of 448 and -448. */
+static void quantize(void) {
+    float x[2][130], scales[2][2];
+    unsigned char out[2][130];
+    const int64_t by_columns[] = {1, 2};
+    for (int i = 0; i < 2 * 130; ++i) x[i / 130][i % 130] = i % 130 < 128 ? 7.0f : -14.0f;
+    tw_quantize_args args = tw_quantize_defaults();
+    args.m = 2, args.k = 130, args.x = x, args.out = out, args.scales = *scales, args.scales_strides = by_columns;
+    CHECK(tw_quantize(kernels_library(), &args) == TW_OK);
+    CHECK(scales[0][1] == 1 / 64.0f && scales[1][0] == 1 / 32.0f && out[1][127] == 0x7e && out[1][129] == 0xfe);
+    args.scales = x[1];
+    CHECK(tw_quantize(kernels_library(), &args) == TW_INVALID_ARGUMENT);
+}
+
 /* B is in two parts, and out is the operand, which has a buffer's name. */
 static void gate(int m, int n, int k, float s) {
     float *a = numbers(m * k, 1), *b = numbers(k * n, 2), *b1 = numbers(k * n, 3), *out = numbers(m * n, 4),
@@ -233,6 +247,7 @@ static void* work(void* shared_plan) {
     convolve();
     convolve_transposed();
     use_weights();
+    quantize();
     free(a), free(out);
     return NULL;
 }

@@ -6,6 +6,7 @@ from typing import Any
 from tilewright.dtypes import PRECISIONS
 
 from ...contract import Design, Impossible, Request, integer_key
+from ...support.block_scales import SCALES_KEY
 from .design import derive_design
 from .tiling import PIPELINES, default_vector
 
@@ -47,6 +48,7 @@ class BlockMma:
             "description": "The main loop. On CDNA, `interleaved` spreads memory work among the MFMAs, and `direct` "
             "also loads straight to LDS.",
         },
+        "scales": SCALES_KEY,
     }
 
     def derive(self, request: Request) -> Design:

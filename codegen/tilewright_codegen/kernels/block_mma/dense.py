@@ -14,6 +14,7 @@ from ...source import Fragment
 from .gate import Gate
 from .operand import Access, Operand
 from .product import EPILOGUE_ARGUMENTS, BlockProduct
+from .scales import tile_scales
 from .tiling import Tiling, out_vector
 
 
@@ -92,7 +93,9 @@ class DenseView:
         out = Need(contiguous=False) if self.any_out else Need(tiling.shuffle.vector)
         if self.interleaves_b:
             return {"a": a, "b": Need(b.vector, part_multiple=1), "out": out}
-        multiple = out.vector * self._sides if self.is_padded else tiling.b.extent
+        scales = tile_scales(self.request, tiling)
+        starts_anywhere = self.is_padded and not (scales and scales.columns_share)
+        multiple = out.vector * self._sides if starts_anywhere else tiling.b.extent
         return {"a": a, "b": replace(b, part_multiple=multiple), "out": out}
 
     def product(self, terms: GemmTerms, tiling: Tiling) -> BlockProduct:
@@ -113,6 +116,8 @@ class DenseView:
             *first,
             *(Argument(name, "i64", value) for name, value in integers.items()),
             *(chain(*later) if self.has_parts or self.interleaves_b else ()),
+            *(terms.block_scales[0].arguments("a") if terms.block_scales else ()),
+            *(terms.block_scales[1].arguments("b") if terms.block_scales and not terms.weights else ()),
         )
         parts = tuple(each.columns for each in terms.b_parts) if self.has_parts else (terms.n,)
         whole = [length % width == 0 for length in (out.row_stride, out.batch_stride)]

@@ -11,6 +11,7 @@ from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...recipe import Argument, Kernel, Signature, Solution, where
 from ...source import render
+from ...support.block_scales import wants_block_scales
 from ...support.scheduler import DenseScheduler, Scheduler, StripScheduler
 from .cost import cost_model
 from .dense import DenseView
@@ -20,6 +21,7 @@ from .indices import kernel_indices
 from .launches import Launcher
 from .pipeline_rules import check_request
 from .product import BlockView
+from .scales import check_scaled_tile, tile_scales
 from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
 from .weighted import weighted_view
 
@@ -58,6 +60,7 @@ class BlockDesign:
             "k_pack_b": b.k_pack,
             "index_bits": 64 if self.wide else 32,
             **({"pipeline": tiling.pipeline} if tiling.is_pipelined else {}),
+            **({"scales": "block"} if tiling.scale_bytes else {}),
             "vector_a": a.vector,
             "vector_b": b.vector,
             "vector_out": tiling.shuffle.vector,
@@ -108,7 +111,7 @@ class BlockDesign:
     def _symbol(self) -> str:
         shape = "{m}x{n}x{k}_{atoms_per_wave}_of_{atom}_s{stages}".format_map(self.tile)
         widths = "p{k_pack_a}_{k_pack_b}_v{vector_a}_{vector_b}_{vector_out}".format_map(self.tile)
-        shape += f"_{self.tiling.pipeline}" * self.tiling.is_pipelined
+        shape += f"_{self.tiling.pipeline}" * self.tiling.is_pipelined + "_scaled" * bool(self.tiling.scale_bytes)
         return self.epilogue.symbol(
             "block_mma", self.view.name, self.request.arithmetic, self.request.out_dtype, shape, widths
         )
@@ -129,7 +132,8 @@ class BlockDesign:
     def _overlaps_steps(self) -> bool:
         """Whether fragments are read a slice ahead. A convolution needs those registers for its coordinates."""
         a, b = self.tiling.a, self.tiling.b
-        return self.view.is_strided and a.atom.kind == "mma" and a.is_async and b.is_async and a.slices > 1
+        is_plain = self.view.is_strided and not self.tiling.scale_bytes
+        return is_plain and a.atom.kind == "mma" and a.is_async and b.is_async and a.slices > 1
 
     @property
     def _slice_unroll(self) -> int:
@@ -163,6 +167,7 @@ class BlockDesign:
             target=target,
             dtype=request.dtype,
             code=CODES.get(request.weight),
+            scales=tile_scales(request, tiling),
             epilogue=self.epilogue,
             view=self.view,
             tiling=tiling,
@@ -188,6 +193,8 @@ def derive_design(request: Request) -> BlockDesign:
     vector = request.tile.get("vector", default_vector(request.dtype))
     wide = request.tile.get("index_bits", 64 if request.repack and not is_pipelined(request.tile) else 32) == 64
     view = (weighted_view if request.weight else _VIEWS[request.op])(request, vector, wide)
+    if wants_block_scales(request.tile):
+        check_scaled_tile(request)
     if is_pipelined(request.tile):
         check_request(request, wide)
     accesses = view.access("a"), view.access("b")

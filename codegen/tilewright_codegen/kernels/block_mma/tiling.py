@@ -12,6 +12,7 @@ from typing import Any
 from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ...contract import Impossible, Request
+from ...support.block_scales import wants_block_scales
 from ...targets import Target
 from ...targets.atoms import Atom, target_atoms
 from .operand import LINE_BYTES, WIDEST_BYTES, Access, Deal, Operand, lane_run
@@ -22,6 +23,7 @@ PIPELINES = ("plain", "interleaved", "direct")
 
 _WIDEST_OUT = 8  # each further element is another copy of the epilogue to compile
 _SPARE_REGISTERS = 28  # addresses, counters and temporaries
+_SCALE_REGISTERS = 16  # where the next scales lie, an atom's scales, and its unscaled sums
 _SM_86_SHARED_BYTES = 99 * 1024
 
 
@@ -35,6 +37,7 @@ class Tiling:
     stages: int
     registers: int  # an estimate, for a thread
     pipeline: str = "plain"
+    scale_bytes: int = 0  # of a stage
 
     @property
     def is_pipelined(self) -> bool:
@@ -50,7 +53,7 @@ class Tiling:
 
     @property
     def stage_bytes(self) -> int:
-        return (self.a.size + self.b.size) * self.a.element_bytes
+        return (self.a.size + self.b.size) * self.a.element_bytes + self.scale_bytes
 
     @property
     def shared_bytes(self) -> int:
@@ -215,6 +218,8 @@ def _tiling(
         registers += in_flight + -(-operand.fragment_bytes // 4) + operand.outers * access.place_registers
     if is_pipelined(keys):
         registers += pipeline_registers(*operands)
+    if wants_block_scales(keys):  # a whole step's fragments may be in flight at once
+        registers += _SCALE_REGISTERS + sum((each.slices - 1) * each.fragment_bytes // 4 for each in operands)
     if target.separate_accumulators:  # the fuller of two files counts
         registers = max(registers - sums, sums + _SPARE_REGISTERS)
 
@@ -228,7 +233,7 @@ def _tiling(
         raise Impossible("too much shared memory", f"{message}; there are {target.shared_bytes:,}", ("threads",))
     fitting = [each for each in shuffles if each.bytes <= stages * stage_bytes]
     shuffle = _shared((fitting or shuffles[:1])[-1])
-    return Tiling(_shared(operands[0]), _shared(operands[1]), shuffle, stages, registers, pipeline)
+    return Tiling(_shared(operands[0]), _shared(operands[1]), shuffle, stages, registers, pipeline, _scale_bytes(keys))
 
 
 @lru_cache(512)
@@ -243,7 +248,13 @@ def _sum_words(dtype: str) -> int:
 
 def _stage_bytes(dtype: str, keys: Mapping[str, Any]) -> int:
     elements: int = (keys["m"] + keys["n"]) * keys["k"]
-    return elements * ITEMSIZE[dtype]
+    return elements * ITEMSIZE[dtype] + _scale_bytes(keys)
+
+
+def _scale_bytes(keys: Mapping[str, Any]) -> int:
+    """Whole lines, so that every stage meets the banks alike."""
+    size: int = (keys["m"] + keys["n"]) * ITEMSIZE["f32"]
+    return -(-size // LINE_BYTES) * LINE_BYTES * wants_block_scales(keys)
 
 
 def _default_stages(target: Target, stage_bytes: int, is_async: bool) -> int:

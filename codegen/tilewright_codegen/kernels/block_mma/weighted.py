@@ -13,12 +13,10 @@ from ...source import Fragment
 from ...support.weights import weights_construct, weights_definition
 from .dense import DenseView
 from .grouped import GroupedView
-from .operand import Access
+from .operand import WIDEST_BYTES, Access
 from .product import BlockProduct
 from .tiling import Tiling, is_pipelined
 
-#: What a thread widens and writes at a time: a word of 4-bit codes, or two of 8-bit ones.
-_VECTOR = 8
 _OF_DENSE_B = re.compile(r"(ld)?b\d?(_batch_stride)?|n\d")
 
 
@@ -32,7 +30,8 @@ class WeightedView(DenseView):
 
     @property
     def definition(self) -> Fragment:
-        return Fragment("block_mma/weighted.j2", {"view": self, "weights": weights_definition(self.request.weight)})
+        weights = weights_definition(self.request.weight, self.request.dtype)
+        return Fragment("block_mma/weighted.j2", {"view": self, "weights": weights})
 
     @property
     def construct(self) -> str:
@@ -49,7 +48,8 @@ class WeightedView(DenseView):
         return False
 
     def access(self, operand: str) -> Access:
-        return super().access(operand) if operand == "a" else Access(True, _VECTOR, 6, widened_run=LEAST_GROUP)
+        vector = WIDEST_BYTES // ITEMSIZE[self.request.dtype]  # what a thread writes at a time
+        return super().access(operand) if operand == "a" else Access(True, vector, 6, widened_run=LEAST_GROUP)
 
     def product(self, terms: GemmTerms, tiling: Tiling) -> BlockProduct:
         assert terms.weights

@@ -40,6 +40,8 @@ def peer_for(staged: Staged, device: Device, *, prefers_numpy: bool = True) -> P
         threadpool_limits(device.units, "blas")
         name, numpy_call = peers.numpy.call(problem, peers.numpy.arrays(problem, staged.sets[0]))
         return Peer(name, lambda _index, _stream: numpy_call(), device.stopwatch)
+    if problem.block_scales and peers.in_steps(problem):
+        raise NoPeer("PyTorch is timed on block scales only where it has one call for the problem")
     torch = _torch(device, problem.precision == TF32)
     if any(stride < 0 or 0 in each.shape for each in problem.operands.values() for stride in each.strides):
         raise NoPeer("PyTorch is not timed on negative strides or empty operands")
@@ -61,6 +63,8 @@ def _dense_peer(staged: Staged, device: Device) -> Peer:
     """The same product before quantisation, with a linear layer's weight, in memory of its own."""
     layout = staged.problem.layout
     keys = {**Storage("")._asdict(), "layout": "cc" if len(layout) == 2 else f"{layout[0]}c{layout[2]}"}
+    if staged.problem.block_scales:
+        keys["scale_b"] = "block"
     peer = peer_for(_dense_stage(device).place(staged.problem.replace(**keys), len(staged.sets)), device)
     return replace(peer, name=f"{peer.name} on dense weights")
 

@@ -18,7 +18,7 @@ from ...ops.definition import Array, Tensor
 from .. import memory
 from .reference import every_element
 from .tensors import poison, role_of, values_for
-from .tolerance import Verdict, expected_of, has_exact_sums
+from .tolerance import Verdict, exact_fault, expected_of, has_exact_sums
 
 _GUARD_BYTE = 0xA5  # around `out`: NaN would hide a stray write of NaN, the likeliest kind
 _LONGEST_GUARD = 1 << 16
@@ -67,11 +67,11 @@ class GuardedCheck:
         for name, operand in problem.operands.items():
             if name == self._in_place:
                 continue
-            buffer = self._buffers[name] = _poisoned_buffer(name, operand, tight)
+            buffer = self._buffers[name] = _poisoned_buffer(operand, tight, name in ("out", *problem.further_outputs))
             view = buffer.view(buffer.image)
             if name in given:
                 view[...] = given[name]
-            elif name == "out" and not (problem.beta or in_place):
+            elif name in problem.further_outputs or (name == "out" and not (problem.beta or in_place)):
                 view[...] = poison(operand.dtype)
             else:
                 view[...] = _drawn(role_of(name, problem.weight), operand, data, random)
@@ -120,8 +120,15 @@ class GuardedCheck:
                 if not _same_bits(image_now("out"), result):
                     return Verdict(fault=f"run {run} gave other bits than the first")
             for name, buffer in self._buffers.items():
-                if name != "out" and not _same_bits(image_now(name), buffer.image):
-                    return Verdict(fault=f"wrote into the buffer of {name}")
+                if name == "out":
+                    continue
+                image = image_now(name)
+                if further := self.expected.further.get(name):
+                    if fault := exact_fault(name, buffer.view(image), *further):
+                        return Verdict(fault=fault)
+                    buffer.view(image)[...] = buffer.view(buffer.image)
+                if not _same_bits(image, buffer.image):
+                    return Verdict(fault=f"wrote {'outside' if further else 'into the buffer of'} {name}")
         return self._judge(result, has_exact_sums(plan))
 
     def _judge(self, image: Array, exact_sums: bool) -> Verdict:
@@ -140,18 +147,18 @@ def _same_bits(left: Array, right: Array) -> bool:
     return left.tobytes() == right.tobytes()
 
 
-def _poisoned_buffer(name: str, operand: Operand, tight: bool) -> _Buffer:
+def _poisoned_buffer(operand: Operand, tight: bool, is_output: bool) -> _Buffer:
     size = ITEMSIZE[operand.dtype]
     low, high = operand.span()
     line = size * max(map(abs, operand.used_strides()))
-    guard = 0 if tight and name != "out" else 256 + min(line, _LONGEST_GUARD)
+    guard = 0 if tight and not is_output else 256 + min(line, _LONGEST_GUARD)
     # No better aligned than the problem promises, except that a vector takes both kinds of address in turn.
     align = FULL_ALIGNMENT if len(operand.shape) == 1 and tight else operand.align
     origin = guard - low
     origin += -origin % align if tight and align == FULL_ALIGNMENT else (align - origin) % (2 * align)
     count = (origin + high + guard) // size
     filler = poison(operand.dtype)
-    if name == "out":
+    if is_output:
         filler = np.full(size, _GUARD_BYTE, np.uint8).view(filler.dtype)
     return _Buffer(operand, np.full(count, filler[0], filler.dtype), origin // size)
 

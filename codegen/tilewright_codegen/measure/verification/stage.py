@@ -17,12 +17,12 @@ from tilewright.dtypes import ITEMSIZE, numpy_dtype
 from tilewright.problems import FULL_ALIGNMENT, Operand
 
 from ...ops import lowering_of
-from ...ops.definition import Array, Tensor, element_offsets
+from ...ops.definition import Array, Picks, Tensor, element_offsets
 from .. import memory
 from ..opening import Source, opened
 from .reference import sampled_elements
 from .tensors import poison, role_of, values_for
-from .tolerance import Expected, Verdict, expected_of, has_exact_sums
+from .tolerance import Expected, Verdict, exact_fault, expected_of, has_exact_sums
 
 #: The input elements that a sampled check reads, which take about 20 ms.
 SAMPLE_READS = 1 << 20
@@ -125,8 +125,13 @@ def _laid_out(operand: Operand, values: Array) -> Tensor:
     return Tensor(operand, image, origin // size)
 
 
+def _poisoned(dtype: str) -> Array:
+    return np.repeat(poison(dtype), 1 << 16)
+
+
 def _store_key(problem: Problem, name: str) -> tuple[str, str]:
-    return "out" if name == "out" else role_of(name, problem.weight), problem.operands[name].dtype
+    is_written = name in ("out", *problem.further_outputs)
+    return "out" if is_written else role_of(name, problem.weight), problem.operands[name].dtype
 
 
 class Staged:
@@ -160,8 +165,14 @@ class Staged:
         size = ITEMSIZE[out.dtype]
         before, expected = self._old_out(), self.expected(reads)
         memory.fill(device, self.sets[0]["out"] + low, (high - low) // size, before)
+        for name in expected.further:
+            (low, high), dtype = self.problem.operands[name].span(), self.problem.operands[name].dtype
+            memory.fill(device, self.sets[0][name] + low, (high - low) // ITEMSIZE[dtype], _poisoned(dtype))
         self.launch(plan)
-        result = self._read_out(element_offsets(out, np.ix_(*expected.picks)), before)
+        for name, (picks, wanted) in expected.further.items():
+            if fault := exact_fault(name, self._read(name, picks, wanted), picks, wanted):
+                return Verdict(fault=fault)
+        result = self._read("out", expected.picks, before)
         return expected.judge(result, has_exact_sums(plan))
 
     def expected(self, reads: int = SAMPLE_READS) -> Expected:
@@ -174,11 +185,7 @@ class Staged:
 
     def _old_out(self) -> Array:
         dtype = self.problem.out_dtype
-        return (
-            values_for("addend", dtype, self._stage.integers)
-            if self.problem.beta
-            else np.repeat(poison(dtype), 1 << 16)
-        )
+        return values_for("addend", dtype, self._stage.integers) if self.problem.beta else _poisoned(dtype)
 
     def _expect(self, old_out: Tensor, reads: int) -> Expected:
         integers = self._stage.integers
@@ -191,14 +198,15 @@ class Staged:
         }
         return expected_of(self.problem, tensors | {"out": old_out}, sampled_elements(self.problem, reads), integers)
 
-    def _read_out(self, offsets: Array, like: Array) -> Array:
-        """Downloads only the stretches of `out` that hold the wanted elements."""
+    def _read(self, name: str, picks: Picks, like: Array) -> Array:
+        """Downloads only the stretches of an output that hold the wanted elements."""
+        offsets = element_offsets(self.problem.operands[name], np.ix_(*picks))
         flat = offsets.ravel()
         order = np.argsort(flat, kind="stable")
         result = np.empty(flat.size, like.dtype)
         for run in np.split(order, np.flatnonzero(np.diff(flat[order]) > 1 << 16) + 1) if flat.size else ():
             first, last = int(flat[run[0]]), int(flat[run[-1]])
-            address = self.sets[0]["out"] + first * like.itemsize
+            address = self.sets[0][name] + first * like.itemsize
             result[run] = memory.download(self.device, address, last + 1 - first, like)[flat[run] - first]
         return result.reshape(offsets.shape)
 

@@ -57,6 +57,7 @@ class Expected:
             self._value = np.where(self._is_kept, tensors["out"].take(*np.ix_(*picks)), result.value)
         self.rounded = rounded(self._value, problem.out_dtype)
         self._problem, self._result = problem, result
+        self.further = lowering_of(problem.op).definition.further_outputs(problem, tensors, picks)
         self._allowed: dict[bool, Interval] = {}
 
     def allowed(self, exact_sums: bool = True) -> Interval:
@@ -119,7 +120,7 @@ class _Chained(Expected):
         first, first_tensors = chain.first(problem, tensors, picks)
         self._first = Expected(first, first_tensors, reference.every_element(first), integers)
         self._rest = cache(partial(self._bounds, partial(chain.rest, problem, tensors, picks)))
-        self.picks, self.exact = picks, False
+        self.picks, self.exact, self.further = picks, False, {}
         self._problem, self._has_exact_terms, self._is_kept = problem, integers, np.array(False)
         self._allowed = {}
         low, high, _ = self._rest(integers)
@@ -149,6 +150,16 @@ def expected_of(problem: Problem, tensors: Mapping[str, Tensor], picks: Picks, i
     if isinstance(steps, Chain):
         return _Chained(problem, tensors, picks, integers, steps)
     return Expected(problem, tensors, picks, integers)
+
+
+def exact_fault(name: str, result: Array, picks: Picks, wanted: Array) -> str | None:
+    """What is wrong with the picked elements of an output that has one right result."""
+    wrong = np.argwhere((result != wanted) & ~(np.isnan(result) & np.isnan(wanted)))
+    if not len(wrong):
+        return None
+    first = tuple(wrong[0])
+    place = [int(axis[position]) for axis, position in zip(picks, first, strict=True)]
+    return f"{name}{place} is {result[first]:.9g}, not {wanted[first]:.9g}; {len(wrong):,} elements are wrong"
 
 
 def has_exact_sums(plan: Plan) -> bool:
@@ -189,13 +200,14 @@ def _is_exact(problem: Problem, integers: bool, result: reference.Accumulator) -
     scaled = "scale_a" in problem.operands or "scale_b" in problem.operands or bool(problem.weight)
     if is_integer(problem.out_dtype) and problem.alpha.is_integer() and problem.beta.is_integer() and not scaled:
         return integers or not problem.bias or is_integer(problem.bias_dtype)
-    finest = max(problem.alpha.as_integer_ratio()[1] * (16 if scaled else 1), problem.beta.as_integer_ratio()[1])
+    finest = max(problem.alpha.as_integer_ratio()[1] * (32 if scaled else 1), problem.beta.as_integer_ratio()[1])
     return integers and bool(result.terms.max(initial=0, where=np.isfinite(result.terms)) * finest <= 2**24)
 
 
 def _weight_error(problem: Problem) -> float:
     """In units: a quantised weight may be rounded to the inputs' type."""
-    return float(_float_limits(problem.dtype).eps) / 2 / _UNIT if problem.weight else 0
+    is_widened = problem.weight and not DTYPES[problem.dtype].is_fp8
+    return float(_float_limits(problem.dtype).eps) / 2 / _UNIT if is_widened else 0
 
 
 def _product_error(problem: Problem) -> float:

@@ -9,6 +9,7 @@ typedef struct {
     int rank, dtype, align;
     int64_t shape[MOST_AXES], strides[MOST_AXES];  // strides count elements
     int64_t low, high;                             // the offsets of its lowest byte, and of the byte past its highest
+    bool is_further_output;
 } Array;
 
 static int size_of(int dtype) { return DTYPES[dtype].size; }

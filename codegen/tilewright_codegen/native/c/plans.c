@@ -149,6 +149,9 @@ static tw_status check_addresses(const tw_plan* plan, const uintptr_t* addresses
         const bool may_be_out = array->operand >= 0 && addresses[slot] == *addresses && has_same_elements(out, array);
         if (slot && !may_be_out && overlaps(out, *addresses, array, addresses[slot]))
             return invalid("out shares memory with %.60s; pass a copy of it, or another out", array->name);
+        for (int other = 1; array->is_further_output && other < plan->array_count; ++other)
+            if (other != slot && overlaps(array, addresses[slot], &plan->arrays[other], addresses[other]))
+                return invalid("%s shares memory with %.60s", array->name, plan->arrays[other].name);
     }
     return TW_OK;
 }

@@ -144,6 +144,27 @@ static tw_status alignment(const char* name, int64_t value, int dtype, int* alig
     return TW_OK;
 }
 
+// Reads a key such as x_strides, which has a value for each of the array's axes.
+static tw_status settle_strides(const Problem* problem, int key, const int64_t* dense, Array* array) {
+    const int count = problem->given.values[key].count;
+    if (count && count != array->rank)
+        return invalid("%s_strides needs %d values, one for each axis", array->name, array->rank);
+    for (int axis = 0; axis < array->rank; ++axis) {
+        TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, dense[axis], &array->strides[axis]));
+        TRY(check_range(key_name(problem, key), array->strides[axis], -MOST_ELEMENTS));
+    }
+    keep_used_strides(array->shape, array->rank, array->strides);
+    return TW_OK;
+}
+
+// From the array's own key, or else from the one that all arrays share.
+static tw_status settle_alignment(const Problem* problem, int own_key, int shared_key, Array* array) {
+    const int key = is_given(problem, own_key) ? own_key : shared_key;
+    int64_t align;
+    TRY(whole_number(problem, key, 0, 1, FULL_ALIGNMENT, &align));
+    return alignment(key_name(problem, key), align, array->dtype, &array->align);
+}
+
 static tw_status find_dtype(const char* text, int* dtype) {
     char start[sizeof "torch."] = "";
     memcpy(start, text, strnlen(text, sizeof start - 1));

@@ -35,8 +35,10 @@ static tw_status settle_storage(Problem* problem, int64_t k, Storage* storage) {
     TRY(settle_group(group, k, &storage->group_shift));
     if (storage->has_zeros && !storage->code->usual_zero)
         return invalid("zero points are for integer codes, not for %s", problem->weight);
-    if (place_among(DTYPES[problem->dtype].name, WIDENED_TYPES) < 0)
-        return invalid("a quantised weight does not multiply %s", DTYPES[problem->dtype].name);
+    if (place_among(DTYPES[problem->dtype].name, storage->code->factors) < 0)
+        return invalid("a weight of %s does not multiply %s", problem->weight, DTYPES[problem->dtype].name);
+    if (DTYPES[problem->dtype].is_fp8 && ((int64_t)1 << storage->group_shift < SCALE_BLOCK || storage->has_order))
+        return invalid("fp8 by fp8 needs groups of at least %d and no act-order", SCALE_BLOCK);
     const int64_t fields[] = {storage->code - CODES + 1, storage->group_shift, (int64_t)1 << storage->group_shift,
                               storage->has_zeros, storage->has_order};
     set_fields(problem, FIELD_WEIGHT, fields, COUNT(fields));

@@ -7,30 +7,22 @@ enum { EXPERT_X, EXPERT_GATE_UP, EXPERT_DOWN, EXPERT_OUT, EXPERT_IDS, EXPERT_WEI
 
 // Settles the array's strides and alignment. Those of a quantised matrix are fixed.
 static tw_status settle_expert_array(Problem* problem, int which, bool is_by_rows, bool is_quantised, Array* array) {
-    const int key = EXPERTS_X_STRIDES + which, count = problem->given.values[key].count;
-    if (count && count != array->rank)
-        return invalid("%s_strides needs %d values, one for each axis", array->name, array->rank);
-    int64_t dense[MOST_AXES] = {0}, align = FULL_ALIGNMENT;
+    int64_t dense[MOST_AXES] = {0};
     dense_strides(array->shape, is_by_rows ? (const int[]){0, 1, 2} : (const int[]){0, 2, 1}, array->rank, dense);
-    for (int axis = 0; axis < array->rank; ++axis) {
-        TRY(whole_number(problem, key, axis, -MOST_ELEMENTS, dense[axis], &array->strides[axis]));
-        TRY(check_range(key_name(problem, key), array->strides[axis], -MOST_ELEMENTS));
-    }
-    keep_used_strides(array->shape, array->rank, array->strides);
+    TRY(settle_strides(problem, EXPERTS_X_STRIDES + which, dense, array));
     keep_used_strides(array->shape, array->rank, dense);
     if (is_quantised && memcmp(dense, array->strides, sizeof dense))
         return invalid("a quantised weight has no strides to give");
     array->align = size_of(array->dtype);
     if (which > EXPERT_OUT) return TW_OK;
-    const int align_key = is_given(problem, EXPERTS_ALIGN_X + which) ? EXPERTS_ALIGN_X + which : EXPERTS_ALIGN;
-    if (!is_quantised) TRY(whole_number(problem, align_key, 0, 1, FULL_ALIGNMENT, &align));
-    TRY(alignment(key_name(problem, align_key), align, array->dtype, &array->align));
+    array->align = FULL_ALIGNMENT;
+    if (!is_quantised) TRY(settle_alignment(problem, EXPERTS_ALIGN_X + which, EXPERTS_ALIGN, array));
     problem->fields[EXPERTS_FIELD_X_ALIGN + which] = array->align;
     return TW_OK;
 }
 
 static tw_status settle_expert_types(Problem* problem, int* ids_dtype, int* weights_dtype, int* down_bias_dtype) {
-    TRY(settle_grouped_types(problem));
+    TRY(settle_grouped_types(problem, false));
     problem->epilogue_dtype = problem->dtype;  // both products give x's type, whatever the output's is
     TRY(find_dtype(text_or(problem, EXPERTS_IDS_DTYPE, "i32"), ids_dtype));
     if (*ids_dtype != DTYPE_I32 && *ids_dtype != DTYPE_I64)

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 from tilewright import GemmProblem, Problem
 from tilewright.dtypes import DTYPES
@@ -26,6 +27,7 @@ from ..cases import (
     whole_vectors_over,
 )
 from ..formula_cases import formula_sketches, make_problem
+from ..scale_cases import scale_sketches, scale_strides, usual_scales
 from ..weight_cases import weight_sketches
 
 _SHARING_BATCHES: list[Wishes] = [{"batch": [2], "stride_a": [0]}, {"batch": [2], "stride_b": [0], "inca": [-2]}]
@@ -41,7 +43,7 @@ def gemm_book(instance: Instance, units: int) -> CaseBook:
     sketches = weight_sketches(
         instance, sketches + _sketches_of_parts(rows, columns, k), ragged, batches=_SHARING_BATCHES
     )
-    sketches = formula_sketches(instance, sketches, ragged)
+    sketches = formula_sketches(instance, scale_sketches(instance, sketches, ragged), ragged)
     return CaseBook([{"m": rows, "n": columns, "k": k}, *starts], sketches, partial(gemm_problem, instance))
 
 
@@ -131,7 +133,8 @@ def _large_sketches(instance: Instance, m: int, n: int, k: int, units: int) -> l
 
 def gemm_problem(instance: Instance, knobs: Knobs) -> Problem:
     """Knobs are a problem's keys, and a few that set strides from the sizes."""
-    keys = {"dtype": instance.dtype, "out_dtype": instance.out_dtype, "layout": instance.layout, **knobs}
+    keys: dict[str, Any] = {"dtype": instance.dtype, "out_dtype": instance.out_dtype, "layout": instance.layout}
+    keys |= {**usual_scales(instance), **knobs}
     pitched, batch_gap = keys.pop("pitched", False), keys.pop("batch_gap", 0)
     batch_sign = -1 if keys.pop("reversed_batches", False) else 1
     parts, part_gap = keys.get("parts", ()), keys.pop("gap_parts", 0)
@@ -148,6 +151,7 @@ def gemm_problem(instance: Instance, knobs: Knobs) -> Problem:
         pitch = (length // 16 * 16 + 16 if pitched else length) + keys.pop(f"gap_{name}", 0)
         keys.setdefault(f"ld{name}", -pitch if keys.pop(f"reversed_{name}", False) else pitch)
         keys.setdefault(f"stride_{name}", batch_sign * (lines * pitch + batch_gap))
+    keys |= scale_strides(keys.pop("scale_lie", "dense"), keys, keys.get("batch", 1))
     if instance.weight:  # it lies in one way only
         kept = {key: value for key, value in keys.items() if key not in ("ldb", "stride_b", "b1_strides", "b2_strides")}
         keys = {**kept, "weight": instance.weight, "incb": 1, "stride_b": knobs.get("stride_b")}

@@ -22,6 +22,7 @@ def _large_problem(request: Request) -> Problem:
 
 def _awkward_problems(like: Problem) -> list[Problem]:
     kind: dict[str, Any] = {"dtype": like.dtype, "out_dtype": like.out_dtype, "layout": like.layout, "align": 1}
+    kind |= dict.fromkeys(like.block_scales, "block")
     formula = like.form.example_keys() if like.form else {}
     odd = GemmProblem(m=1023, n=2050 if "gating" in formula else 1025, k=1027, weight=like.weight, **kind, **formula)
     longest, incb = (2**31 - 1, 1) if like.weight else (2**31 + 1, -3)

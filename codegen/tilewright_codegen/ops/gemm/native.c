@@ -1,7 +1,9 @@
 // The C side of the matrix product. It follows tilewright/ops/gemm/problem.py.
 
 static const char* const GEMM_LAYOUTS[] = {"rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc", NULL};
-static const char* const GEMM_SCALES[] = {"none", "scalar", "vector", NULL};
+static const char* const GEMM_SCALES[] = {"none", "scalar", "vector", "block", NULL};
+enum { NO_SCALE, SCALAR_SCALE, VECTOR_SCALE, BLOCK_SCALE };
+static const char* const SCALE_NAMES[] = {"scale_a", "scale_b"};
 static const char* const PART_NAMES[][WEIGHT_ARRAYS] = {
     // the parts of a quantised B share one order
     WEIGHT_NAMES("b"),
@@ -116,14 +118,47 @@ static tw_status settle_later_part(Problem* problem, int part, int64_t width, bo
     return TW_OK;
 }
 
-static tw_status settle_scale(Problem* problem, int matrix, int64_t length) {
-    const char* name = matrix == MATRIX_A ? "scale_a" : "scale_b";
+static tw_status settle_block_scale(Problem* problem, int matrix, int64_t matrices, int64_t length) {
+    const char* name = SCALE_NAMES[matrix];
+    if (!DTYPES[problem->dtype].is_fp8)
+        return invalid("%s=block is for fp8 inputs, not %s", name, DTYPES[problem->dtype].name);
+    if (matrix == MATRIX_B && *problem->weight)
+        return invalid("an imported weight holds its own block scales; leave scale_b out");
+    const int64_t blocks = ceil_divide((int64_t)problem->fields[GEMM_FIELD_K], SCALE_BLOCK);
+    Array array = {.name = name, .rank = 3, .dtype = DTYPE_F32, .align = 4, .shape = {matrices, length, blocks}};
+    if (matrix == MATRIX_B) array.shape[1] = blocks, array.shape[2] = ceil_divide(length, SCALE_BLOCK);
+    int64_t dense[3];
+    dense_matrix(array.shape, true, dense);
+    for (int axis = 0; axis < 3; ++axis)
+        TRY(whole_number(problem, GEMM_SCALE_A_STRIDES + matrix, axis, -MOST_ELEMENTS, dense[axis],
+                         &array.strides[axis]));
+    TRY(add_array(problem, &array));
+    set_fields(problem, GEMM_FIELD_SCALE_A_STRIDE_BATCH + 3 * matrix, array.strides, 3);
+    problem->neighbourhood[1] = 1;
+    problem->fields[GEMM_FIELD_BLOCK_SCALES] = 1;
+    return TW_OK;
+}
+
+static tw_status settle_scale(Problem* problem, int matrix, int64_t matrices, int64_t length) {
+    const char* name = SCALE_NAMES[matrix];
+    const int strides = problem->given.values[GEMM_SCALE_A_STRIDES + matrix].count;
     int kind;
     TRY(one_of(problem, GEMM_SCALE_A + matrix, GEMM_SCALES, &kind));
     problem->fields[GEMM_FIELD_SCALE_A_KIND + matrix] = kind;
     if (kind && !DTYPES[problem->dtype].has_scales)
         return invalid("%s is for 8-bit inputs, not %s; use alpha", name, DTYPES[problem->dtype].name);
-    return kind ? add_vector(problem, name, kind == 1 ? 1 : length, DTYPE_F32) : TW_OK;
+    if (strides && (kind != BLOCK_SCALE || strides != 3))
+        return invalid("%s_strides needs %s=block, and has 3 values: for the batch, the rows and the columns", name,
+                       name);
+    if (kind == BLOCK_SCALE) return settle_block_scale(problem, matrix, matrices, length);
+    return kind ? add_vector(problem, name, kind == SCALAR_SCALE ? 1 : length, DTYPE_F32) : TW_OK;
+}
+
+// Block scales need kernels of their own, so a probe has them too.
+static void keep_block_scales(const Problem* problem, Statement* probe) {
+    for (int matrix = MATRIX_A; matrix <= MATRIX_B; ++matrix)
+        if (problem->fields[GEMM_FIELD_SCALE_A_KIND + matrix] == BLOCK_SCALE)
+            set_text(probe, GEMM_SCALE_A + matrix, GEMM_SCALES[BLOCK_SCALE]);
 }
 
 // What `finish_problem` needs, and the stride between B's matrices.
@@ -133,8 +168,8 @@ typedef struct {
     int64_t b_stride;
 } Product;
 
-// All but the last step. A quantised B has `weight_matrices`, or as many as the batch says if that is -1.
-static tw_status settle_product(Problem* problem, int64_t weight_matrices, Product* product) {
+// All but the last step. B has a matrix for each of the `groups`, or as many as the batch says if that is -1.
+static tw_status settle_product(Problem* problem, int64_t groups, Product* product) {
     int64_t sizes[4], widths[COUNT(PART_NAMES)], between[3];
     int layout, gating, parts;
     for (int i = 0; i < 4; ++i) TRY(whole_number(problem, GEMM_M + i, 0, 0, 1, &sizes[i]));
@@ -162,12 +197,12 @@ static tw_status settle_product(Problem* problem, int64_t weight_matrices, Produ
         TRY(settle_matrix(problem, i, is_row_major(layout, i), &matrices[i], &between[i]));
     for (int i = 1; i < parts; ++i)
         TRY(settle_later_part(problem, i, widths[i], is_row_major(layout, MATRIX_B), matrices[MATRIX_B]));
-    if (weight_matrices < 0) weight_matrices = between[MATRIX_B] ? batch : smaller(batch, 1);
+    const int64_t weight_matrices = groups >= 0 ? groups : between[MATRIX_B] ? batch : smaller(batch, 1);
     for (int i = 0; storage.code && i < parts; ++i)
         TRY(add_weight(problem, &storage, PART_NAMES[i], weight_matrices, k, widths[i]));
     if (has_bias(problem)) TRY(add_vector(problem, "bias", n, problem->bias_dtype));
-    TRY(settle_scale(problem, MATRIX_A, m));
-    TRY(settle_scale(problem, MATRIX_B, n));
+    TRY(settle_scale(problem, MATRIX_A, batch, m));
+    TRY(settle_scale(problem, MATRIX_B, groups >= 0 ? groups : batch, n));
 
     memcpy(problem->gemm_sizes, (double[]){(double)batch, (double)m, (double)n, (double)k}, sizeof problem->gemm_sizes);
     problem->neighbourhood[0] = layout;
@@ -212,6 +247,7 @@ static bool gemm_probes(const Problem* problem, int round, Probes* probes) {
     for (int i = 0; i < probes->count; ++i) {
         Statement* probe = &probes->problems[i];
         start_probe(problem, KEPT, COUNT(KEPT), probe);
+        keep_block_scales(problem, probe);
         set_integer(probe, GEMM_M, smaller(ROWS[i], larger(MOST_ELEMENTS / larger(lda, ldc), 1)));
         set_integer(probe, GEMM_ALIGN_B, (int64_t)problem->fields[GEMM_FIELD_B_ALIGN]);
         set_text(probe, GEMM_LAYOUT, GEMM_LAYOUTS[LAYOUTS[round] | (problem->neighbourhood[0] & 2)]);
@@ -228,6 +264,12 @@ static void give_matrix(Call* call, int matrix, int64_t ld, int64_t inc, int64_t
     give_integer(call, GEMM_LDA + matrix, ld, TW_DEFAULT);
     give_integer(call, GEMM_INCA + matrix, inc, 1);
     give_integer(call, GEMM_ALIGN_A + matrix, align, FULL_ALIGNMENT);
+}
+
+static void give_scale(Call* call, int matrix, const float* scale, const char* kind, const int64_t* strides) {
+    give_buffer(call, SCALE_NAMES[matrix], scale);
+    give_text(call, GEMM_SCALE_A + matrix, kind);
+    give_sizes(call, GEMM_SCALE_A_STRIDES + matrix, strides, 3);
 }
 
 static tw_status read_gemm_call(const void* arguments, Call* call) {
@@ -262,10 +304,8 @@ static tw_status read_gemm_call(const void* arguments, Call* call) {
     give_real(call, GEMM_BETA, args.beta, 0);
     give_bias(call, args.bias, args.bias_dtype);
     give_text(call, KEY_ACTIVATION, args.activation);
-    give_buffer(call, "scale_a", args.scale_a);
-    give_buffer(call, "scale_b", args.scale_b);
-    give_text(call, GEMM_SCALE_A, args.scale_a_kind);
-    give_text(call, GEMM_SCALE_B, args.scale_b_kind);
+    give_scale(call, MATRIX_A, args.scale_a, args.scale_a_kind, args.scale_a_strides);
+    give_scale(call, MATRIX_B, args.scale_b, args.scale_b_kind, args.scale_b_strides);
     give_sizes(call, GEMM_PARTS, args.parts, (int)args.part_count);
     give_sizes(call, GEMM_B1_STRIDES, args.b1_strides, 3);
     give_sizes(call, GEMM_B2_STRIDES, args.b2_strides, 3);

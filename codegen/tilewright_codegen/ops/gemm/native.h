@@ -13,7 +13,7 @@ typedef struct tw_gemm_args {
     double alpha, beta;
     const void* bias;
     const char *bias_dtype, *activation;
-    /* For 8-bit inputs. A kind is "scalar" or "vector". */
+    /* For 8-bit inputs. A kind is "scalar", "vector" or, for fp8, "block". */
     const float *scale_a, *scale_b;
     const char *scale_a_kind, *scale_b_kind;
     const char *epilogue, *gating;
@@ -27,6 +27,8 @@ typedef struct tw_gemm_args {
     /* A quantised B, or each of its parts, in place of b, b1 and b2. */
     const tw_weight* weights[3];
     const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
+    /* For block scales that are not dense: a stride for the batch, the rows and the columns. */
+    const int64_t *scale_a_strides, *scale_b_strides;
 } tw_gemm_args;
 
 /* One product of dense, row-major f32 matrices. */

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright import GemmProblem
 from tilewright.dtypes import ARRAY_NAMES, numpy_dtype
+from tilewright.ops.block_scales import SCALE_NAMES
 from tilewright.ops.gemm.problem import PARTS
 
 from ..definition import Array
@@ -36,6 +37,8 @@ def _torch_axes(problem: GemmProblem, name: str) -> Axes:
 def _torch_call(torch: Any, problem: GemmProblem) -> NamedCall:
     alpha, beta, activation, bias = problem.alpha, problem.beta, problem.activation, problem.bias
     plain = alpha == 1 and not beta and activation == "none"
+    if problem.block_scales:
+        return _block_scaled_call(torch, problem)
     if problem.dtype.startswith("f8") and plain:
         one, out_dtype = torch.ones((), device="cuda"), getattr(torch, ARRAY_NAMES[problem.out_dtype])
 
@@ -63,6 +66,21 @@ def _torch_call(torch: Any, problem: GemmProblem) -> NamedCall:
         fused = partial(torch._addmm_activation, alpha=alpha, use_gelu=activation != "relu")
         return "torch._addmm_activation", lambda a, b, out, bias: fused(bias, a, b, out=out)
     raise NoPeer("PyTorch has no single call with this epilogue")
+
+
+def _block_scaled_call(torch: Any, problem: GemmProblem) -> NamedCall:
+    """PyTorch wants both scales column-major. The first call, which is not timed, copies them so for all the rest."""
+    if problem.block_scales != SCALE_NAMES or problem.activation != "none" or problem.alpha != 1 or problem.beta:
+        raise NoPeer("PyTorch has no single call with these scales and this epilogue")
+    out_dtype = getattr(torch, ARRAY_NAMES[problem.out_dtype])
+    copies: dict[int, Any] = {}
+
+    def scaled(a: Any, b: Any, out: Any, scale_a: Any, scale_b: Any, bias: Any = None) -> object:
+        if not copies:
+            copies.update(enumerate(each.mT.contiguous().mT for each in (scale_a, scale_b)))
+        return torch._scaled_mm(a, b, copies[0], copies[1], bias, out_dtype=out_dtype, out=out)
+
+    return "torch._scaled_mm", scaled
 
 
 def _torch_product(torch: Any, problem: GemmProblem, tensors: Mapping[str, Any]) -> dict[str, Any]:

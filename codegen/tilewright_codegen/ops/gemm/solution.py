@@ -3,12 +3,15 @@
 from dataclasses import replace
 from functools import partial
 
+from tilewright.dtypes import DTYPES
+from tilewright.ops.block_scales import SCALE_BLOCK
+
 from ...contract import Design, Request
 from ...epilogue import EpilogueTerms, operand_rule
 from ...recipe import Rule, Solution, Value, either, field, where
 from .act_order import with_act_order
 from .needs import meet_needs
-from .terms import gemm_terms, transposed_layout
+from .terms import GemmTerms, gemm_terms, transposed_layout
 
 
 def gemm_solution(request: Request, design: Design) -> Solution:
@@ -22,8 +25,11 @@ def gemm_solution(request: Request, design: Design) -> Solution:
         layout, turned = request.layout, ~by_rows & by_columns
     else:
         layout, turned = transposed_layout(request.layout), by_columns | ~by_rows
-    rules = operand_rules(request, terms.epilogue)
-    if request.weight or (request.form and request.form.gating):
+    rules = [*operand_rules(request, terms.epilogue), *scale_rules(request, terms)]
+    if terms.block_scales and not request.weight:
+        # With one block, a call's shapes do not say whether its scales are those of blocks.
+        rules.append(Rule((field("block_scales") != 0) | (terms.k <= SCALE_BLOCK), "it is for block scales"))
+    if request.weight or terms.block_scales or (request.form and request.form.gating):
         turned = False
     else:
         turned = (field("parts") == 1) & turned
@@ -35,8 +41,14 @@ def gemm_solution(request: Request, design: Design) -> Solution:
             sentence = "{axis} = {size} is not a multiple of the tile's {tile}"
             rules.append(Rule(size % tile == 0, sentence, axis=name, size=size, tile=tile))
     solve = partial(meet_needs, request, layout=layout, needs=design.needs, solve=design.solution)
-    solution = with_act_order(request.target, terms, solve) if request.weight else solve(terms)
+    solution = with_act_order(request.target, terms, solve) if terms.may_be_sorted else solve(terms)
     return replace(solution, rules=(*rules, *solution.rules))
+
+
+def scale_rules(request: Request, terms: GemmTerms) -> list[Rule]:
+    if terms.block_scales or not DTYPES[request.dtype].is_fp8:
+        return []
+    return [Rule(field("block_scales") == 0, "it takes no block scales, as a tile with `scales: block` does")]
 
 
 def operand_rules(request: Request, epilogue: EpilogueTerms) -> list[Rule]:

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.dtypes import DTYPES
+from tilewright.ops.block_scales import SCALE_NAMES
 from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.ops.gemm.problem import PARTS
 from tilewright.problems import SCALES
 
 from ...contract import Matrix, Request
 from ...epilogue import EpilogueTerms, with_formula
-from ...recipe import Pointer, field, where
+from ...recipe import Pointer, either, field, where
+from ...support.block_scales import ScaleTerms, is_block, wants_block_scales
 from ...support.weights import WeightTerms
 
 _WORKSPACE = Pointer("workspace")
@@ -36,6 +38,13 @@ class GemmTerms:
     later_parts: tuple[Matrix, ...] = ()
     #: All of a quantised B. Then the matrices of its parts give only their sizes.
     weights: WeightTerms | None = None
+    #: Those of A and of B, for a design that scales blocks. The epilogue then has only the other kinds of scales.
+    block_scales: tuple[ScaleTerms, ScaleTerms] | None = None
+
+    @property
+    def may_be_sorted(self) -> bool:
+        """Whether B may have act-order."""
+        return bool(self.weights and not self.block_scales)
 
     @property
     def b_parts(self) -> tuple[Matrix, ...]:
@@ -85,6 +94,10 @@ def gemm_terms(request: Request) -> GemmTerms:
     a, b = matrix("a", "mk", m, k), matrix("b", "kn", k, field("b_columns"))
     out = matrix("out", "mn", m, out_columns, request.out_dtype)
     terms = GemmTerms(m, n, k, field("batch"), a, b, out, epilogue, later_parts=later)
+    if wants_block_scales(request.tile):
+        scale_a, scale_b = (either(is_block(name), Pointer(""), Pointer(name)) for name in SCALE_NAMES)
+        blocks = ScaleTerms.of_fields("scale_a", "m"), ScaleTerms.of_fields("scale_b", "n")
+        terms = replace(terms, epilogue=replace(epilogue, scale_a=scale_a, scale_b=scale_b), block_scales=blocks)
     if not request.weight:
         return terms
     columns, is_batched = [part.columns for part in (b, *later)], sum(part.batch_stride for part in (b, *later)) != 0

@@ -23,6 +23,7 @@ from ..cases import (
 )
 from ..formula_cases import formula_sketches
 from ..gemm.cases import gemm_problem
+from ..scale_cases import scale_sketches, scale_strides
 from ..weight_cases import weight_sketches
 
 
@@ -62,7 +63,7 @@ def grouped_book(instance: Instance, units: int) -> CaseBook:
         Sketch({**under, "n": just_over(n, 2), "groups": [units], axis: [units * step + 1]}, sweep=True, large=True),
         Sketch({**under, "k": just_over(k, 4096 // k)}, "random", sweep=True, large=True),
     ]
-    sketches = weight_sketches(instance, sketches, ragged)
+    sketches = scale_sketches(instance, weight_sketches(instance, sketches, ragged), ragged)
     return CaseBook([{**sizes, "groups": 3}], formula_sketches(instance, sketches, under), partial(_problem, instance))
 
 
@@ -73,6 +74,7 @@ def _problem(instance: Instance, knobs: Knobs) -> Problem:
     product = gemm_problem(instance, keys if by_rows else keys | {"batch": groups, "stride_a": 0, "stride_b": 0})
     assert isinstance(product, GemmProblem)
     shared = GroupedGemmProblem.shared_keys(product)
+    shared |= scale_strides(knobs.get("scale_lie", "dense"), shared, groups)
     problem = GroupedGemmProblem(groups=groups, direction=instance.direction, **shared)
     if instance.weight:
         return problem

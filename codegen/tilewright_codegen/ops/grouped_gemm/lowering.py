@@ -22,7 +22,7 @@ def _large_problem(request: Request) -> Problem:
 
 
 def _awkward_problems(like: Problem) -> list[Problem]:
-    kind: dict[str, Any] = {key: getattr(like, key) for key in _KIND}
+    kind: dict[str, Any] = {key: getattr(like, key) for key in (*_KIND, *like.block_scales)}
     formula = like.form.example_keys() if like.form else {}
     odd = GroupedGemmProblem(
         m=1023, n=2050 if "gating" in formula else 1025, k=1027, groups=7, align=1, **kind, **formula

@@ -7,17 +7,17 @@ static tw_status check_limit(const char* name, int64_t value, int64_t most) {
     return value <= most ? TW_OK : invalid("%s is %" PRId64 ", past the limit of %" PRId64, name, value, most);
 }
 
-static tw_status settle_grouped_types(Problem* problem) {
+static tw_status settle_grouped_types(Problem* problem, bool takes_fp8) {
     TRY(settle_types(problem));
     const DType* type = &DTYPES[problem->dtype];
-    return type->has_scales || type->size > 4
+    return (type->has_scales && !(takes_fp8 && type->is_fp8)) || type->size > 4
                ? invalid("%s does not take %s", problem->given.operation->name, type->name)
                : TW_OK;
 }
 
 static tw_status stack_by_group(Problem* problem, const char* name, int64_t groups, int64_t stride) {
     Array* array = &problem->arrays[slot_of_own(problem, name)];
-    if (array->rank == 1) *array = (Array){name, -1, 2, array->dtype, array->align, {1, array->shape[0]}, {0, 1}, 0, 0};
+    if (array->rank == 1) *array = (Array){name, -1, 2, array->dtype, array->align, {1, array->shape[0]}, {0, 1}, 0, 0, false};
     array->shape[0] = groups;
     array->strides[0] = stride;
     return measure(array);
@@ -27,7 +27,7 @@ static tw_status settle_grouped_gemm(Problem* problem) {
     Statement* given = &problem->given;
     int64_t groups, stride;
     int form;
-    TRY(settle_grouped_types(problem));
+    TRY(settle_grouped_types(problem, true));
     TRY(one_of(problem, GROUPED_GEMM_FORM, GROUPED_FORMS, &form));
     TRY(whole_number(problem, GROUPED_GEMM_GROUPS, 0, 0, 0, &groups));
     TRY(check_limit("groups", groups, MOST_GROUPS));
@@ -49,6 +49,9 @@ static tw_status settle_grouped_gemm(Problem* problem) {
     TRY(check_limit(by_rows ? "m" : "k", rows, MOST_ROWS));
     if (!by_rows && (problem->is_gated || *problem->weight))
         return invalid("a gate and a quantised b are for the form rows");
+    if (!by_rows && DTYPES[problem->dtype].is_fp8) return invalid("fp8 is for the form rows");
+    if (problem->fields[GEMM_FIELD_SCALE_B_KIND] == VECTOR_SCALE)
+        return invalid("scale_b is one number for all groups, or has their blocks");
     if (!is_given(problem, GROUPED_GEMM_GROUP_STRIDE)) stride = product.b_stride;
     if (*problem->weight && stride != product.b_stride) return invalid("a quantised weight has no strides to give");
     if (by_rows && !*problem->weight) TRY(stack_by_group(problem, "b", groups, stride));
@@ -74,6 +77,7 @@ static bool grouped_gemm_probes(const Problem* problem, int round, Probes* probe
     for (int i = 0; i < probes->count; ++i) {
         Statement* probe = &probes->problems[i];
         start_probe(problem, KEPT, COUNT(KEPT) - (by_rows ? 0 : 3), probe);
+        keep_block_scales(problem, probe);
         set_integer(probe, by_rows ? GEMM_M : GEMM_K, rows[i]);
         if (by_rows) set_integer(probe, GEMM_ALIGN_B, (int64_t)problem->fields[GEMM_FIELD_B_ALIGN]);
         if (by_rows) set_text(probe, GEMM_LAYOUT, GEMM_LAYOUTS[problem->neighbourhood[0] & 2]);
@@ -109,6 +113,8 @@ static tw_status read_grouped_gemm_call(const void* arguments, Call* call) {
     give_real(call, GEMM_BETA, args.beta, 0);
     give_bias(call, args.bias, args.bias_dtype);
     give_text(call, KEY_ACTIVATION, args.activation);
+    give_scale(call, MATRIX_A, args.scale_a, args.scale_a_kind, args.scale_a_strides);
+    give_scale(call, MATRIX_B, args.scale_b, args.scale_b_kind, args.scale_b_strides);
     give_text(call, GEMM_GATING, args.gating);
     return give_formula(call, args.epilogue, args.operands, args.operand_count, 3);
 }

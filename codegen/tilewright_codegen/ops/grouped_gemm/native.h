@@ -21,6 +21,10 @@ typedef struct tw_grouped_gemm_args {
     const tw_operand* operands;
     size_t operand_count;
     const char* precision; /* "tf32" lets f32 inputs be rounded to TF32 */
+    /* For fp8 by rows. scale_b is one number, or has a matrix of blocks for each group. */
+    const float *scale_a, *scale_b;
+    const char *scale_a_kind, *scale_b_kind;
+    const int64_t *scale_a_strides, *scale_b_strides;
 } tw_grouped_gemm_args;
 
 /* By rows, on dense f32 matrices. The layout is "rrr" by rows, and "crr" by weights. */

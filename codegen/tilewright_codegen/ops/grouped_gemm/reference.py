@@ -7,7 +7,7 @@ import numpy as np
 from tilewright import GroupedGemmProblem
 
 from ..definition import Accumulated, Array, Definition, Picks, Tensor
-from ..weight_reference import StoredWeight, in_order_of, matrix_of
+from ..weight_reference import Factor, in_order_of, matrix_of, outer_scale
 
 _MOST_ELEMENTS_AT_ONCE = 1 << 21
 _SAMPLE_GROUPS, _SAMPLE_SIDE = 8, 128
@@ -59,9 +59,7 @@ def _bounds(problem: GroupedGemmProblem, tensors: Mapping[str, Tensor]) -> Array
     return np.maximum.accumulate(np.r_[0, ends]).astype(np.int64)
 
 
-def matrix_products(
-    a: Array, b: Tensor | StoredWeight, matrix: int, along_k: Array, columns: Array
-) -> tuple[Array, Array]:
+def matrix_products(a: Array, b: Factor, matrix: int, along_k: Array, columns: Array) -> tuple[Array, Array]:
     """`a @ b[matrix]` and `|a| @ |b[matrix]|`, at some rows and columns of b, of which it holds few at a time."""
     sums, magnitudes = np.zeros((2, len(a), len(columns)))
     a = in_order_of(b, np.array(matrix), a)
@@ -81,15 +79,15 @@ def _accumulated(problem: GroupedGemmProblem, tensors: Mapping[str, Tensor], pic
         inside = owners == group if problem.by_rows else np.full(len(rows), True)
         along_k = np.arange(problem.k) if problem.by_rows else np.arange(bounds[group], bounds[group + 1])
         place, matrix = ((0, inside), group) if problem.by_rows else ((index, inside), 0)
-        a = tensors["a"].take(np.array(0), rows[inside, None], along_k)
+        a = matrix_of(problem, tensors, "a").take(np.array(0), rows[inside, None], along_k)
         sums[place], magnitudes[place] = matrix_products(a, matrix_of(problem, tensors, "b"), matrix, along_k, columns)
         if problem.bias:
             bias[place] = tensors["bias"].take(np.array(group), columns)
-    alpha = float(np.float32(problem.alpha))
-    terms = [alpha * sums]
+    scale = outer_scale(problem, tensors, *at[1:])
+    terms = [scale * sums]
     if problem.beta:
         terms.append(float(np.float32(problem.beta)) * tensors["out"].take(*at))
-    return Accumulated([*terms, bias] if problem.bias else terms, abs(alpha) * magnitudes)
+    return Accumulated([*terms, bias] if problem.bias else terms, abs(scale) * magnitudes)
 
 
 def _untouched(problem: GroupedGemmProblem, tensors: Mapping[str, Tensor], picks: Picks) -> Array:

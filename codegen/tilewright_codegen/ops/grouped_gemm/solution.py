@@ -12,7 +12,7 @@ from ...support.reorder import GroupedRows
 from ..gemm.act_order import is_sorted, with_act_order
 from ..gemm.needs import Placer
 from ..gemm.parts import halves_of_one
-from ..gemm.solution import operand_rules
+from ..gemm.solution import operand_rules, scale_rules
 from ..gemm.terms import gemm_terms
 from .terms import GroupedTerms, with_groups
 
@@ -64,7 +64,7 @@ def product_solution(
 ) -> Solution:
     """The family's product, on operands that meet its needs. With `any_a`, A is copied even without `repack`."""
     solve = partial(_placed_solution, request, design, keeps_out=keeps_out, any_a=any_a)
-    if not terms.weights:
+    if not terms.may_be_sorted:
         return solve(terms)
     # The copy for act-order gathers the rows too, so the product then gathers each row from its own place.
     rows = GroupedRows(terms.groups, terms.gather or Pointer(""), terms.workspace)
@@ -87,7 +87,7 @@ def _placed_solution(
     a = placer.place_input(terms.a, layout[0], needs["a"])
     workspace = terms.workspace.plus(placer.used)
     inner = design.solution(replace(terms, a=a, b=b, later_parts=tuple(later), out=out, workspace=workspace))
-    rules = (*operand_rules(request, terms.epilogue), *placer.rules)
+    rules = (*operand_rules(request, terms.epilogue), *scale_rules(request, terms), *placer.rules)
     return with_copies(inner, rules, placer.before, placer.after, placer.used)
 
 

@@ -10,7 +10,7 @@ from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, Operand, dense_strides
 from ..buffers import Buffer, weight_buffers
 from ..grouped_gemm.problem import INVARIANT_MEAN, MOST_GROUPS, MOST_ROWS, grouped_type, limited
-from ..problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, DERIVED, Fields, Probes, Problem, alignment, problem_record
+from ..problem import BIAS_F32, BIAS_NONE, BIAS_OUTPUT_TYPE, DERIVED, Fields, Probes, Problem, problem_record
 from ..weight_call import weight_operands
 
 #: A letter for `gate_up` and one for `down`. A stack of `torch.nn.Linear` weights, transposed, is `c`.
@@ -110,7 +110,7 @@ class ExpertsProblem(Problem):
                 raise ArgumentError(f"{each.name} is {each.kind}; experts takes scalar and column operands")
         if self.weight or self.group or self.zeros or self.act_order:
             self._settle_weights()
-        self._settle_arrays()
+        self._settle_strides(self._dense_arrays(), ALIGNED)
         if self.weight and (self.gate_up_strides or self.down_strides):
             raise ArgumentError("a quantised weight has no strides to give")
         self._settle_operands()
@@ -120,20 +120,6 @@ class ExpertsProblem(Problem):
     def _settle_weights(self) -> None:
         self._settle_storage(max(self.hidden, self.intermediate))
         vars(self).update(layout="rr", align_gate_up=FULL_ALIGNMENT, align_down=FULL_ALIGNMENT)
-
-    def _settle_arrays(self) -> None:
-        values = vars(self)
-        for name, dense in self._dense_arrays().items():
-            key = f"{name}_strides"
-            given = tuple(whole_number(key, each) for each in values[key] or dense.strides)
-            if len(given) != len(dense.shape):
-                raise ArgumentError(f"{key} needs {len(dense.shape)} values, one for each axis of {name}")
-            strides = dense._replace(strides=given).used_strides()
-            values[key] = () if strides == dense.used_strides() else strides
-            if name in ALIGNED:
-                key = "align" if values[f"align_{name}"] is None else f"align_{name}"
-                values[f"align_{name}"] = alignment(key, values[key], dense.dtype)
-        values["align"] = min(values[f"align_{name}"] for name in ALIGNED)
 
     @property
     def is_gated(self) -> bool:
@@ -182,13 +168,7 @@ class ExpertsProblem(Problem):
         }
 
     def _own_operands(self) -> dict[str, Operand]:
-        values = vars(self)
-        found = {
-            name: dense._replace(
-                strides=values[f"{name}_strides"] or dense.strides, align=values.get(f"align_{name}", dense.align)
-            )
-            for name, dense in self._dense_arrays().items()
-        }
+        values, found = vars(self), self._as_given(self._dense_arrays())
         if self.weight:
             shapes = {name: (found[name].shape[1], found[name].shape[2]) for name in MATRICES}
             stored = weight_operands(self.storage, self.experts, shapes)

@@ -10,24 +10,25 @@ import numpy as np
 from ...checks import finite_number
 from ...dtypes import DTYPES, ITEMSIZE
 from ...epilogue import GATINGS, FormulaOperand
-from ...errors import ArgumentError, ArgumentTypeError
+from ...errors import ArgumentError
 from ...operand import Operand, dense_strides
 from ...weights import Weight
 from ..binding import Binding, CallOptions, PlannedCall, check_shape, element_types
+from ..block_scales import SCALE_NAMES
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
+from ..leading_axes import leading_axes, with_unit_axis
 from ..weight_call import weight_call
 from .problem import PARTS, GemmProblem
+from .scales import scale_kinds
 
-
-class _Axis(NamedTuple):
-    """A leading axis, with its stride in each matrix of the call."""
-
-    length: int
-    strides: tuple[int, ...]
+_OF_B = {*PARTS, "scale_b"}
 
 
 class GemmOptions(NamedTuple):
-    """`column_major` is for an output that the call allocates. `fold` turns a batch with one B into more rows."""
+    """`column_major` is for an output that the call allocates. `fold` turns a batch with one B into more rows.
+
+    `as_blocks` names the scales that are to be read as blocks, where their shapes leave that open.
+    """
 
     names: tuple[str, ...]
     alpha: float
@@ -39,6 +40,7 @@ class GemmOptions(NamedTuple):
     gating: str | None = None
     column_major: bool = False
     fold: bool = True
+    as_blocks: tuple[str, ...] = ()
 
     @property
     def problem_type(self) -> type[GemmProblem]:
@@ -62,18 +64,17 @@ class GemmOptions(NamedTuple):
         n = sum(widths)
         if bias and bias.shape != (1, n):
             check_shape("bias", bias, (n,))
-        values: dict[str, Any] = {
-            "scale_a": _scale_kind("scale_a", operands.get("scale_a"), (m, 1)),
-            "scale_b": _scale_kind("scale_b", operands.get("scale_b"), (1, n)),
-        }
+        values: dict[str, Any] = scale_kinds(operands, m, n, k, self.as_blocks)
+        blocks = [name for name in SCALE_NAMES if values[name] == "block"]
+        matrices |= {name: _block_matrix(name, operands, matrices["out"].shape[:-2]) for name in blocks}
 
-        *loops, batch = _leading_axes(matrices)
+        *loops, batch = leading_axes(matrices)
         strides = {
             name: (step, *matrices[name].strides[-2:]) for name, step in zip(matrices, batch.strides, strict=True)
         }
         count = batch.length
         if self.fold and count > 1 and values["scale_a"] != "vector" and _folds(strides, kinds, m):
-            for name in strides.keys() - parts.keys():
+            for name in strides.keys() - _OF_B:
                 strides[name] = 0, strides[name][0 if m == 1 else 1], strides[name][2]
             m, count = m * count, 1
 
@@ -88,7 +89,7 @@ class GemmOptions(NamedTuple):
             order, values[f"ld{letter}"], values[f"inc{letter}"] = _order(shape, strides[name][1:], count)
             values["layout"] += order
             values[f"stride_{letter}"], values[f"align_{letter}"] = strides[name][0], aligns[name]
-        values |= {f"{name}_strides": strides[name] for name in parts if name != "b"}
+        values |= {f"{name}_strides": strides[name] for name in (*parts, *blocks) if name != "b"}
         arrays = [
             FormulaOperand(name, kinds[buffer], matrices[buffer].dtype, None, strides[buffer], aligns[buffer])
             for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True)
@@ -113,9 +114,9 @@ class GemmOptions(NamedTuple):
                 f"b is a tuple of matrices, not of {', '.join(str(each.shape) for each in parts.values())}"
             )
         has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
-        matrices = {"a": a if has_rows else _with_unit_axis(a, 0)}
+        matrices = {"a": a if has_rows else with_unit_axis(a, 0)}
         for name, part in parts.items():
-            matrices[name] = part if has_columns else _with_unit_axis(part, 1)
+            matrices[name] = part if has_columns else with_unit_axis(part, 1)
             if a.shape[-1] != (rows := matrices[name].shape[-2]):
                 raise ArgumentError(f"a {a.shape} has {a.shape[-1]} columns, but {name} {part.shape} has {rows} rows")
         try:
@@ -135,8 +136,8 @@ class GemmOptions(NamedTuple):
             out = Operand(shape, dense_strides(shape, order), out_dtype)
 
         def promoted(array: Operand) -> Operand:
-            array = array if has_rows else _with_unit_axis(array, len(leading))
-            return array if has_columns else _with_unit_axis(array, len(array.shape))
+            array = array if has_rows else with_unit_axis(array, len(leading))
+            return array if has_columns else with_unit_axis(array, len(array.shape))
 
         matrices["out"], kinds = promoted(out), {}
         for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True):
@@ -164,6 +165,7 @@ def gemm_call(
     out_dtype: Any,
     column_major: bool = False,
     fold: bool = True,
+    as_blocks: tuple[str, ...] = (),
 ) -> tuple[CallOptions, tuple[Any, ...]]:
     """A call's options, and the arrays that it reads."""
     alpha = alpha if type(alpha) is float else finite_number("alpha", alpha)
@@ -178,15 +180,10 @@ def gemm_call(
         is_quantised = Weight in map(type, b)
     if scale_a is scale_b is operands is epilogue is gating is None:
         options = _new(
-            GemmOptions, (names, alpha, beta, activation, out_dtype, False, NO_FORMULA, None, column_major, fold)
+            GemmOptions, (names, alpha, beta, activation, out_dtype, False, NO_FORMULA, None, column_major, fold, ())
         )
         return weight_call(options, arrays, PARTS) if is_quantised else (options, arrays)
-    has_number_scale = False
-    for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
-        if scale is not None and isinstance(scale, numbers.Real):
-            alpha, has_number_scale = alpha * finite_number(name, scale), True
-        elif scale is not None:
-            names, arrays = (*names, name), (*arrays, scale)
+    names, arrays, alpha, has_number_scale = with_scales(names, arrays, alpha, scale_a, scale_b)
     formula, further = formula_call(epilogue, operands, GemmProblem)
     options = GemmOptions(
         names + formula.buffers,
@@ -199,19 +196,33 @@ def gemm_call(
         gating,
         column_major,
         fold,
+        as_blocks,
     )
     return weight_call(options, arrays + further, PARTS) if is_quantised else (options, arrays + further)
 
 
+def with_scales(
+    names: tuple[str, ...], arrays: tuple[Any, ...], alpha: float, scale_a: object, scale_b: object
+) -> tuple[tuple[str, ...], tuple[Any, ...], float, bool]:
+    """A scale that is an array joins the others, and a number joins alpha. The last value says if one was a number."""
+    has_number = False
+    for name, scale in (("scale_a", scale_a), ("scale_b", scale_b)):
+        if scale is not None and isinstance(scale, numbers.Real):
+            alpha, has_number = alpha * finite_number(name, scale), True
+        elif scale is not None:
+            names, arrays = (*names, name), (*arrays, scale)
+    return names, arrays, alpha, has_number
+
+
 def planned_call(problem: GemmProblem) -> PlannedCall:
     fixed = problem.epilogue or None, problem.gating, problem.activation, problem.out_dtype
-    column_major = problem.layout[2] == "c"
+    column_major, blocks = problem.layout[2] == "c", problem.block_scales
 
     def call(a: Any, b: Any, alpha: Any, beta: Any, bias: Any, scale_a: Any, scale_b: Any, operands: Any) -> Any:
         alpha, beta = problem.alpha if alpha is None else alpha, problem.beta if beta is None else beta
         if problem.epilogue:
             operands = planned_operands(problem, operands)
-        return gemm_call(a, b, alpha, beta, bias, scale_a, scale_b, operands, *fixed, column_major, fold=False)
+        return gemm_call(a, b, alpha, beta, bias, scale_a, scale_b, operands, *fixed, column_major, False, blocks)
 
     return call
 
@@ -230,35 +241,10 @@ def _folds(strides: Mapping[str, tuple[int, ...]], kinds: Mapping[str, str], m: 
     """Whether B is the same for the whole batch, and the other matrices' rows run on from one to the next."""
     return all(
         batch_stride == 0
-        if name in PARTS
+        if name in _OF_B
         else batch_stride == m * row_stride or (m == 1 and kinds.get(name) != "column")
         for name, (batch_stride, row_stride, _) in strides.items()
     )
-
-
-def _with_unit_axis(operand: Operand, axis: int) -> Operand:
-    shape, strides = operand.shape, operand.strides
-    return operand._replace(shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:]))
-
-
-def _leading_axes(matrices: Mapping[str, Operand]) -> list[_Axis]:
-    """The leading axes, merged where all the matrices allow; the longest comes last."""
-    shape, out, still = matrices["out"].shape[:-2], [*matrices].index("out"), (0,) * len(matrices)
-    if 0 in shape:
-        return [_Axis(0, still)]
-    strides = [
-        (0,) * (len(shape) + 2 - len(each.shape))
-        + each._replace(shape=each.shape[:-2], strides=each.strides[:-2]).used_strides()
-        for each in matrices.values()
-    ]
-    axes = [_Axis(length, tuple(steps)) for length, *steps in zip(shape, *strides, strict=True) if length > 1]
-    merged: list[_Axis] = []
-    for axis in sorted(axes, key=lambda axis: abs(axis.strides[out])):
-        if merged and axis.strides == tuple(merged[-1].length * stride for stride in merged[-1].strides):
-            merged[-1] = _Axis(merged[-1].length * axis.length, merged[-1].strides)
-        else:
-            merged.append(axis)
-    return sorted(merged) or [_Axis(1, still)]
 
 
 def _order(shape: tuple[int, int], strides: tuple[int, ...], batch: int) -> tuple[str, int | None, int]:
@@ -275,13 +261,12 @@ def _order(shape: tuple[int, int], strides: tuple[int, ...], batch: int) -> tupl
     )
 
 
-def _scale_kind(name: str, scale: Operand | None, shape: tuple[int, int]) -> str:
-    if scale is None:
-        return "none"
-    if scale.dtype != "f32":
-        raise ArgumentTypeError(f"{name} must be f32, not {scale.dtype}")
-    if math.prod(scale.shape) == 1:
-        return "scalar"
-    if scale.shape != shape:
-        check_shape(name, scale, (math.prod(shape),))
-    return "vector"
+def _block_matrix(name: str, operands: Mapping[str, Operand], leading: tuple[int, ...]) -> Operand:
+    """Block scales with rows and columns, where their matrix is a vector too."""
+    scale = operands[name]
+    if len(operands[name.removeprefix("scale_")].shape) == 1:
+        scale = with_unit_axis(scale, len(scale.shape) - (name == "scale_a"))
+    own = scale.shape[:-2]
+    if len(own) > len(leading) or any(a not in (1, b) for a, b in zip(own[::-1], leading[::-1], strict=False)):
+        raise ArgumentError(f"{name} has the leading axes {own}, which do not broadcast to the product's, {leading}")
+    return scale

@@ -9,12 +9,13 @@ from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError
 from ...operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand, dense_strides
 from ...weights import Storage
+from ..block_scales import SCALE_NAMES, block_fields, block_operand, block_shape, settled_strides
 from ..buffers import Buffer, weight_buffers
 from ..problem import DERIVED, Fields, Probes, Problem, alignment, problem_record
 from ..weight_call import weight_operands
 
 GEMM_LAYOUTS = ("rrr", "rrc", "rcr", "rcc", "crr", "crc", "ccr", "ccc")
-SCALES = ("none", "scalar", "vector")
+SCALES = ("none", "scalar", "vector", "block")
 #: The buffers of the matrices that are joined along n to make B.
 PARTS = ("b", "b1", "b2")
 
@@ -23,11 +24,11 @@ _BUFFERS = (
     *(Buffer(name, "dtype", ("batch", "k", "n"), optional=name != "b") for name in PARTS),
     Buffer("out", "out_dtype", ("batch", "m", "n"), "output"),
     Buffer("bias", "bias_dtype", ("n",), "vector", optional=True),
-    Buffer("scale_a", "f32", ("m",), "vector", optional=True),
-    Buffer("scale_b", "f32", ("n",), "vector", optional=True),
+    Buffer("scale_a", "f32", ("m",), "scale", optional=True),
+    Buffer("scale_b", "f32", ("n",), "scale", optional=True),
 )
 _STRIDE_FIELDS = {
-    each.name: [f"{each.name}_stride_{axis}" for axis in each.axes] for each in _BUFFERS if each.role != "vector"
+    each.name: [f"{each.name}_stride_{axis}" for axis in each.axes] for each in _BUFFERS if len(each.axes) == 3
 }
 LATER_PART_FIELDS = {field: 0 for name in PARTS[1:] for field in (*_STRIDE_FIELDS[name], f"{name}_columns")}
 _MATRICES = (("a", "a"), ("b", "b"), ("c", "out"))  # the letter in keys, and the buffer
@@ -41,7 +42,7 @@ class GemmProblem(Problem):
 
     In a row-major matrix, element (i, j) is at `i * ld + j * inc`; in a column-major one, at `i * inc + j * ld`.
     An `epilogue` takes the activation's place. `parts` are the widths of several matrices that together are B.
-    With a `weight`, B is quantised, and lies as `import_weight` packs it.
+    With a `weight`, B is quantised, and lies as `import_weight` packs it. A `block` scale changes along k.
     """
 
     op: ClassVar[str] = "gemm"
@@ -83,6 +84,8 @@ class GemmProblem(Problem):
     activation: str = "none"
     scale_a: str = "none"
     scale_b: str = "none"
+    scale_a_strides: tuple[int, ...] = ()
+    scale_b_strides: tuple[int, ...] = ()
     parts: tuple[int, ...] = ()
     b1_strides: tuple[int, ...] = ()
     b2_strides: tuple[int, ...] = ()
@@ -107,10 +110,8 @@ class GemmProblem(Problem):
         for (letter, _), shape, order in zip(_MATRICES, self._shapes(), self.layout, strict=True):
             self._settle_matrix(letter, *(shape if order == "r" else shape[::-1]))
         values["align"] = min(self.align_a, self.align_b, self.align_c)
-        for scale in ("scale_a", "scale_b"):
-            values[scale] = one_of(scale, values[scale], SCALES)
-            if values[scale] != "none" and not DTYPES[self.dtype].has_scales:
-                raise ArgumentError(f"{scale} is for 8-bit inputs, not {self.dtype}; use alpha")
+        for name in SCALE_NAMES:
+            self._settle_scale(name)
         self._settle_operands()
         if self.operands["out"].overlaps_itself():
             raise ArgumentError(
@@ -128,6 +129,20 @@ class GemmProblem(Problem):
             raise ArgumentError(
                 f"with a gate, beta must be 0, not {self.beta:g}; pass out as an operand of the formula"
             )
+
+    def _settle_scale(self, name: str) -> None:
+        values, key = vars(self), f"{name}_strides"
+        kind = values[name] = one_of(name, values[name], SCALES)
+        if kind != "none" and not DTYPES[self.dtype].has_scales:
+            raise ArgumentError(f"{name} is for 8-bit inputs, not {self.dtype}; use alpha")
+        if kind == "block" and not DTYPES[self.dtype].is_fp8:
+            raise ArgumentError(f"{name}=block is for fp8 inputs, not {self.dtype}")
+        if kind == "block" and name == "scale_b" and self.weight:
+            raise ArgumentError("an imported weight holds its own block scales; leave scale_b out")
+        values[key] = settled_strides(name, kind, values[key], self._block_shape(name)) if values[key] else ()
+
+    def _block_shape(self, name: str) -> tuple[int, ...]:
+        return self.batch, *block_shape(name, self.m, self.n, self.k)
 
     def _settle_parts(self) -> None:
         values = vars(self)
@@ -197,6 +212,7 @@ class GemmProblem(Problem):
         """They depend on B and the formula alone. An instance that takes any A and any output comes first."""
         keys = ("n", "k", "dtype", "out_dtype", "ldb", "incb", "align_b", "parts", "b1_strides", "b2_strides")
         kept = {key: getattr(self, key) for key in (*keys, *Storage._fields, "precision", "epilogue", "gating")}
+        kept |= dict.fromkeys(self.block_scales, "block")
         kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
 
         def probe(m: int, a: str, c: str, **lie: Any) -> Problem:
@@ -244,7 +260,9 @@ class GemmProblem(Problem):
         if self.bias:
             found["bias"] = Operand((self.n,), (1,), self.bias_dtype, ITEMSIZE[self.bias_dtype])
         for name, length in (("scale_a", self.m), ("scale_b", self.n)):
-            if values[name] != "none":
+            if values[name] == "block":
+                found[name] = block_operand(self._block_shape(name), values[f"{name}_strides"])
+            elif values[name] != "none":
                 found[name] = Operand((length if values[name] == "vector" else 1,), (1,), "f32", ITEMSIZE["f32"])
         return found
 
@@ -262,6 +280,7 @@ class GemmProblem(Problem):
             "parts": len(self.parts) or 1,
             "b_columns": operands["b"].shape[2],
             **LATER_PART_FIELDS,
+            **block_fields(self.operands),
         }
         for _, name in _MATRICES:
             found.update(zip(_STRIDE_FIELDS[name], operands[name].used_strides(), strict=True))

@@ -1,5 +1,6 @@
 """Reads a call of `grouped_gemm`, as the GEMM over all its groups together."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,10 +8,11 @@ from ...checks import finite_number
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import Operand
 from ...weights import Weight
-from ..binding import Binding, CallOptions, PlannedCall, check_shape, refuse_options
+from ..binding import Binding, CallOptions, PlannedCall, check_shape
+from ..block_scales import SCALE_NAMES, block_shape
 from ..buffers import OPERAND_PREFIX
 from ..formula_call import formula_call, planned_operands
-from ..gemm.call import GemmOptions
+from ..gemm.call import GemmOptions, with_scales
 from ..weight_call import weight_call
 from .problem import GroupedGemmProblem, grouped_type
 
@@ -27,9 +29,13 @@ class GroupedOptions(NamedTuple):
     def alternative(self) -> None:
         return None
 
+    @property
+    def has_number_scale(self) -> bool:
+        return self.product.has_number_scale
+
     def bind(self, operands: Mapping[str, Operand]) -> Binding:
         a, b, offsets, bias = operands["a"], operands["b"], operands["offsets"], operands.get("bias")
-        grouped_type(GroupedGemmProblem.op, a.dtype)
+        grouped_type(GroupedGemmProblem.op, a.dtype, takes_fp8=True)
         if offsets.dtype != "i32":
             raise ArgumentTypeError(f"offsets must be i32, not {offsets.dtype}; convert it, as with astype('int32')")
         if len(offsets.shape) != 1:
@@ -53,13 +59,19 @@ class GroupedOptions(NamedTuple):
         whole["b"] = b._replace(shape=b.shape[-2:], strides=b.strides[-2:])
         if bias:
             whole["bias"] = bias._replace(shape=bias.shape[1:], strides=(1,))
-        if "out" in operands:
-            whole["out"] = operands["out"]
+        whole |= {name: operands[name] for name in ("out", "scale_a", "scale_b") if name in operands}
+        scale_b, stacked = operands.get("scale_b"), (groups, *block_shape("scale_b", 0, b.shape[-1], b.shape[-2]))
+        scale_b_strides: tuple[int, ...] = ()
+        if scale_b and (scale_b.shape == stacked or math.prod(scale_b.shape) != 1):
+            check_shape("scale_b", scale_b, stacked)
+            whole["scale_b"] = scale_b._replace(shape=stacked[1:], strides=scale_b.strides[1:])
+            options, scale_b_strides = options._replace(as_blocks=SCALE_NAMES), scale_b.strides
         bound = options.bind(whole)
         problem = GroupedGemmProblem(
             groups=groups,
             direction="rows" if by_rows else "weights",
             group_stride=(b if by_rows else bound.out).strides[0],
+            scale_b_strides=scale_b_strides,
             **GroupedGemmProblem.shared_keys(bound.problem),
         )
         return Binding(problem, bound.out)
@@ -70,12 +82,15 @@ def grouped_call(
     alpha: Any,
     beta: Any,
     bias: Any,
+    scale_a: Any,
+    scale_b: Any,
     operands: Any,
     epilogue: Any,
     gating: Any,
     activation: Any,
     out_dtype: Any,
     column_major: bool = False,
+    as_blocks: tuple[str, ...] = (),
 ) -> tuple[CallOptions, tuple[Any, ...]]:
     """A call's options, and the arrays that it reads."""
     alpha = alpha if type(alpha) is float else finite_number("alpha", alpha)
@@ -83,9 +98,10 @@ def grouped_call(
     names = GroupedGemmProblem.inputs
     if bias is not None:
         names, inputs = (*names, "bias"), (*inputs, bias)
+    names, inputs, alpha, has_number_scale = with_scales(names, inputs, alpha, scale_a, scale_b)
     formula, further = formula_call(epilogue, operands, GroupedGemmProblem)
     product = GemmOptions(
-        (), alpha, beta, activation, out_dtype, formula=formula, gating=gating, column_major=column_major, fold=False
+        (), alpha, beta, activation, out_dtype, has_number_scale, formula, gating, column_major, False, as_blocks
     )
     options, arrays = GroupedOptions(names + formula.buffers, product), inputs + further
     return weight_call(options, arrays, ("b",)) if type(inputs[1]) is Weight else (options, arrays)
@@ -93,14 +109,16 @@ def grouped_call(
 
 def planned_call(problem: GroupedGemmProblem) -> PlannedCall:
     fixed = problem.epilogue or None, problem.gating, problem.activation, problem.out_dtype
+    column_major, blocks = problem.layout[2] == "c", problem.block_scales
 
     def call(
         a: Any, b: Any, offsets: Any, alpha: Any, beta: Any, bias: Any, scale_a: Any, scale_b: Any, operands: Any
     ) -> Any:
-        refuse_options(problem.op, scale_a=scale_a, scale_b=scale_b)
         alpha, beta = problem.alpha if alpha is None else alpha, problem.beta if beta is None else beta
         if problem.epilogue:
             operands = planned_operands(problem, operands)
-        return grouped_call((a, b, offsets), alpha, beta, bias, operands, *fixed, problem.layout[2] == "c")
+        return grouped_call(
+            (a, b, offsets), alpha, beta, bias, scale_a, scale_b, operands, *fixed, column_major, blocks
+        )
 
     return call

@@ -10,6 +10,7 @@ from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import FULL_ALIGNMENT, Operand
 from ...weights import Storage
+from ..block_scales import SCALE_NAMES, block_fields, block_operand, block_shape, settled_strides
 from ..buffers import Buffer, weight_buffers
 from ..gemm.problem import GemmProblem
 from ..problem import DERIVED, Fields, Probes, Problem, problem_record
@@ -23,7 +24,7 @@ MOST_ROWS = 2**30
 INVARIANT_MEAN = 32
 #: A gradient is `x.T @ dy`, so its first matrix is column-major.
 _USUAL_LAYOUTS = {"rows": "rrr", "weights": "crr"}
-_OWN_ATTRIBUTES = ("groups", "direction", "group_stride")
+_OWN_ATTRIBUTES = ("groups", "direction", "group_stride", "scale_b_strides")
 
 
 @problem_record
@@ -41,6 +42,8 @@ class GroupedGemmProblem(Problem):
         Buffer("offsets", "i32", ("batch",), "vector"),
         Buffer("out", "out_dtype", ("batch", "m", "n"), "output"),
         Buffer("bias", "bias_dtype", ("batch", "n"), "vector", optional=True),
+        Buffer("scale_a", "f32", ("m",), "scale", optional=True),
+        Buffer("scale_b", "f32", ("n",), "scale", optional=True),
         *weight_buffers(["b"], ordered=["b"]),
     )
     scalars: ClassVar[tuple[str, ...]] = GemmProblem.scalars
@@ -77,13 +80,17 @@ class GroupedGemmProblem(Problem):
     bias: bool = False
     bias_dtype: str = DERIVED
     activation: str = "none"
+    scale_a: str = "none"
+    scale_b: str = "none"
+    scale_a_strides: tuple[int, ...] = ()
+    scale_b_strides: tuple[int, ...] = ()
     epilogue: str = ""
     formula_operands: tuple[FormulaOperand, ...] = ()
     gating: str = GATINGS[0]
 
     def __post_init__(self) -> None:
         values = vars(self)
-        values["dtype"] = grouped_type(self.op, self.dtype)
+        values["dtype"] = grouped_type(self.op, self.dtype, takes_fp8=True)
         values["direction"] = one_of("form", self.direction, FORMS)
         values["groups"] = limited("groups", self.groups, MOST_GROUPS)
         values["layout"] = self.layout or _USUAL_LAYOUTS[self.direction]
@@ -99,7 +106,20 @@ class GroupedGemmProblem(Problem):
             raise ArgumentError("a quantised weight has no strides to give")
         if product.is_gated and not self.by_rows:
             raise ArgumentError("a gate is for the form rows, (T, K) x (G, K, N)")
+        self._settle_scales()
         self._settle_operands()
+
+    def _settle_scales(self) -> None:
+        if DTYPES[self.dtype].is_fp8 and not self.by_rows:
+            raise ArgumentTypeError(f"{self.dtype} is for the form rows, (T, K) x (G, K, N)")
+        if self.scale_b == "vector":
+            raise ArgumentError(f"scale_b is one number for all groups, or {self._scale_b_shape} for their blocks")
+        strides = settled_strides("scale_b", self.scale_b, self.scale_b_strides, self._scale_b_shape)
+        vars(self)["scale_b_strides"] = strides
+
+    @property
+    def _scale_b_shape(self) -> tuple[int, ...]:
+        return self.groups, *block_shape("scale_b", self.m, self.n, self.k)
 
     @classmethod
     def shared_keys(cls, problem: Problem) -> dict[str, Any]:
@@ -147,7 +167,7 @@ class GroupedGemmProblem(Problem):
     def invariance_probes(self) -> Iterator[Probes]:
         """They depend on the formula, and by rows on B. An instance that takes any other arrays comes first."""
         keys = ("m", "n", "k", "groups", "dtype", "out_dtype", "direction", "epilogue", "gating", *Storage._fields)
-        kept = {key: getattr(self, key) for key in (*keys, "precision")}
+        kept = {key: getattr(self, key) for key in (*keys, "precision", *self.block_scales)}
         kept["operands"] = [each._replace(strides=None, align=FULL_ALIGNMENT) for each in self.formula_operands]
         awkward = {"inca": 3, "incc": 3, "align_a": 1, "align_c": 1}
         if self.by_rows:
@@ -179,6 +199,9 @@ class GroupedGemmProblem(Problem):
             found[name] = matrix._replace(shape=(count, *matrix.shape[1:]), strides=(stride, *matrix.strides[1:]))
         if self.bias:
             found["bias"] = whole["bias"]._replace(shape=(self.groups, self.n), strides=(self.n, 1))
+        found |= {name: whole[name] for name in SCALE_NAMES if name in whole}
+        if self.scale_b == "block":
+            found["scale_b"] = block_operand(self._scale_b_shape, self.scale_b_strides)
         if self.weight:
             stored = weight_operands(self.storage, self.groups, {"b": (self.k, self.n)})
             return {"a": found["a"], **stored, **found} | stored
@@ -186,7 +209,9 @@ class GroupedGemmProblem(Problem):
 
     def _own_fields(self) -> Fields:
         stride = self.operands["b"].used_strides()[0]
-        return self.product._own_fields() | {"batch": self.groups, "b_stride_batch": stride}
+        return (
+            self.product._own_fields() | {"batch": self.groups, "b_stride_batch": stride} | block_fields(self.operands)
+        )
 
     def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
         return self.product._stride_fields(name, strides)
@@ -199,9 +224,10 @@ class GroupedGemmProblem(Problem):
         return shared | {"form": "", "group_stride": self._dense_group_stride}
 
 
-def grouped_type(op: str, dtype: object) -> str:
+def grouped_type(op: str, dtype: object, *, takes_fp8: bool = False) -> str:
     name = dtype_name(dtype)
     allowed = [each.name for each in DTYPES.values() if each.outputs and not each.has_scales and each.bits <= 32]
+    allowed += [each.name for each in DTYPES.values() if each.is_fp8 and takes_fp8]
     if name not in allowed:
         raise ArgumentTypeError(f"{op} takes {', '.join(allowed)}, not {name}")
     return name

@@ -1,0 +1,1 @@
+"""The lowering of the quantisation of activations."""
