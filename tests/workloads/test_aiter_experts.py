@@ -37,7 +37,8 @@ def test_a_row_is_a_layer_of_experts(check, text, meaning, notes):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (f"{UNTUNED}\n{row(stored='float8_e4m3fnuz', scheme='per_Token')}", "per_token"),
+        (f"{UNTUNED}\n{row(stored='float8_e4m3fnuz', scheme='per_256x128')}", "per_256x128"),
+        (f"{UNTUNED}\n{row(stored='uint8', scheme='per_1x32')}", "q_dtype_w uint8"),
         (f"{UNTUNED}\n{row(stored='int8')}", "quantised"),
         (f"{UNTUNED}\n{row('Mish')}", "'mish'"),
         ("token,model_dim,inter_dim,expert\n4,64,32,8", "has no topk"),
@@ -45,3 +46,19 @@ def test_a_row_is_a_layer_of_experts(check, text, meaning, notes):
 )
 def test_a_row_that_cannot_be_read_says_why(skipped, text, reason):
     assert reason in skipped(text).reason
+
+
+@pytest.mark.parametrize(
+    ("of_x", "stored", "scheme", "keys"),
+    [
+        ("float8_e4m3fnuz", "float8_e4m3fnuz", "per_1x128", "weight=fp8 group=128"),
+        ("float8_e4m3fn", "int4", "per_Token", "weight=u4"),
+        ("int8", "int8", "per_Tensor", "weight=int8"),
+        ("bfloat16", "float4_e2m1fn_x2", "per_1x32", "weight=mxfp4 group=32"),
+        ("bfloat16", "bfloat16", "per_Token", ""),
+    ],
+)
+def test_a_quantised_row_keeps_its_weights_codes(check, of_x, stored, scheme, keys):
+    text = f"{UNTUNED}\n4,512,256,8,2,Silu,torch.bfloat16,torch.{of_x},torch.{stored},QuantType.{scheme},1,0"
+    layer = f"experts tokens=4 experts=8 top=2 hidden=512 intermediate=256 dtype=bf16 {keys}"
+    check(text, layer, notes=["stay bf16"] * (of_x != "bfloat16"))

@@ -90,7 +90,9 @@ def test_what_is_assumed_is_noted(check, text, meaning, notes):
     ("text", "reason"),
     [
         *((f"{LT} --{flag}", flag) for flag in ("swizzleA", "swizzleB", "scaleD", "amaxScaleA", "use_e", "alphai")),
-        (f"{LT} {FP8} --scaleA 3 --scaleB 3", "block scales"),
+        (f"{LT} --scaleA 3 --scaleB 3", "block scales are for fp8"),
+        (f"{LT} {FP8} --scaleA 9", "the mode 9"),
+        (f"{LT} --a_type f4_r --b_type f4_r --scaleA 6 --scaleB 6", "f4_r is not supported"),
         (f"{LT} --sparse_a 2", "'sparse_a' may change"),
         (f"{LT} --compute_input_typeA f8_fnuz_r", "compute_input_typeA"),
         (f"{LT} --beta 1 --ldc 96 --ldd 128", "ldc and ldd differ"),
@@ -120,3 +122,20 @@ def test_the_chatter_between_results_is_not_a_faulty_row(read):
     workload = read(f"{RESULTS}\n{chatter}\n{RESULTS.replace('[0]', '[1]')}")
     assert [entry.count for entry in workload.entries] == [2]
     assert [line.malformed for line in workload.skipped] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys", "notes"),
+    [
+        (f"{FP8} --scaleA 3 --scaleB 3", "dtype=f8e4m3fnuz layout=rcr scale_a=block scale_b=block", ["span 32"]),
+        (f"{FP8} --scaleA 1001 --scaleB 2", "dtype=f8e4m3fnuz layout=rcr scale_a=vector scale_b=block", ["span 32"]),
+        (
+            "--a_type f4_r --b_type f4_r --scaleA 3 --scaleB 3 --scaleABlockRowSize 32 --batch_count 2",
+            "dtype=bf16 weight=mxfp4 group=32 batch=2",
+            ["B is not quantised"],
+        ),
+        ("--a_type f4_r --b_type f16_r --scaleA 1001 --ldb 80", "dtype=f16 weight=mxfp4 group=32 lda=80", []),
+    ],
+)
+def test_block_scale_modes(check, flags, keys, notes):
+    check(f"{LT} --c_type bf16_r --d_type bf16_r {flags}", f"gemm m=32 n=96 k=64 out_dtype=bf16 {keys}", notes=notes)

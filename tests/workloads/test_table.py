@@ -70,8 +70,8 @@ def test_what_a_row_means(check, name, text, meaning, notes):
     [
         ("shapes.csv", f"{AITER},False,torch.bfloat16,torch.bfloat16,False,True", "bpreshuffle"),
         ("a8w8_bpreshuffle_untuned_gemm.csv", "M,N,K,q_dtype_w\n32,96,64,torch.int8", "bpreshuffle"),
-        ("a8w8_blockscale_untuned_gemm.csv", "M,N,K\n32,96,64", "block scales"),
-        ("shapes.csv", TUNED.format("a8w8_blockscale_1x128x128"), "block scales"),
+        ("a8w8_blockscale_group32_tuned_gemm.csv", TUNED.format("kernel"), "blocks of 32"),
+        ("a8w8_blockscale_mxscale_untuned_gemm.csv", "M,N,K\n32,96,64", "one byte"),
         ("a4w4_blockscale_untuned_gemm.csv", "M,N,K\n32,96,64", "4-bit"),
         ("shapes.csv", TUNED.format("_ZN5aiter41f4gemm_bf16_per1x32Fp4E"), "4-bit"),
         ("shapes.csv", "m,n,k,dtype\n32,96,64,torch.float8_e5m2", "not supported"),
@@ -138,3 +138,24 @@ def test_dtype_is_for_rows_that_name_no_known_type(check):
     check(text, *meanings, "gemm m=2 n=2 k=2", dtype="bfloat16", notes=["'mixed' as bf16"])
     with pytest.raises(tilewright.ArgumentError, match="unknown data type"):
         check(text, dtype="bf61")
+
+
+BLOCKS = "layout=rcr scale_b=block scale_b_strides=0x1x3"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "keys", "notes"),
+    [
+        ("a8w8_blockscale_untuned_gemm.csv", "M,N,K\n8,256,384", f"dtype=f8e4m3 {BLOCKS}", ["--dtype"]),
+        ("a8w8_blockscale_tuned_gemm.csv", "cu_num,M,N,K\n80,8,256,384", f"dtype=f8e4m3fnuz {BLOCKS}", []),
+        ("x.csv", "gfx,cu_num,M,N,K,kernelName\ngfx950,80,8,256,384,a8w8_blockscale_1", f"dtype=f8e4m3 {BLOCKS}", []),
+        (
+            "a8w8_blockscale_bpreshuffle_tuned_gemm.csv",
+            "gfx,M,N,K\ngfx942,8,256,384",
+            "dtype=f8e4m3fnuz weight=fp8 group=128",
+            ["repacked"],
+        ),
+    ],
+)
+def test_aiters_block_scales_have_the_fp8_of_their_gpu(check, name, text, keys, notes):
+    check(text, f"gemm m=8 n=256 k=384 scale_a=block {keys}", name=name, notes=[*notes, "bf16 is assumed"])

@@ -12,6 +12,15 @@ _SIZES = {"tokens": "token", "experts": "expert", "top": "topk", "hidden": "mode
 #: AITER counts these in the sizes, and its kernels pass over them.
 _PADDINGS = {"hidden": "hidden_pad", "intermediate": "intermediate_pad"}
 _ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "no": ""}
+#: How many of k share a scale under each `q_type`. 0 is all of them.
+_GROUPS = {"per_tensor": 0, "per_token": 0, "per_1x32": 32, "per_1x128": 128, "per_128x128": 128}
+#: The codes of each `q_dtype_w`. A checkpoint's fp8 is e4m3fn, whatever the GPU made of it.
+_CODES = {
+    **dict.fromkeys(("float8_e4m3fn", "float8_e4m3fnuz", "fp8"), "f8e4m3"),
+    **dict.fromkeys(("float4_e2m1fn_x2", "fp4x2"), "f4e2m1"),
+    **dict.fromkeys(("int4", "i4x2"), "u4"),
+    **dict.fromkeys(("int8", "i8"), "u8"),
+}
 _HARMLESS = names("""
     gfx cu_num block_m ksplit us us1 us2 total_us kernelId kernelName kernelName1 kernelName2 err err1 err2 run_1stage
     tflops bw tag xbf16 flat
@@ -24,11 +33,11 @@ def read_row(fields: Fields) -> Call:
     sizes = {
         key: fields.integer(column, 0) - fields.integer(_PADDINGS.get(key, ""), 0) for key, column in _SIZES.items()
     }
-    dtype = _unquantised_type(fields)
+    types = _types(fields)
     if fields.switch("doweight_stage1"):
         fields.notes.append("doweight_stage1 applies the router's weights in the first product; here the second does")
     return fields.call(
-        "experts", {**sizes, "dtype": dtype, **_formula(fields), "count": fields.integer("count", 1)}, _HARMLESS
+        "experts", {**sizes, **types, **_formula(fields), "count": fields.integer("count", 1)}, _HARMLESS
     )
 
 
@@ -37,15 +46,21 @@ def _member(fields: Fields, column: str, default: str) -> str:
     return fields.text(column, default).rpartition(".")[2]
 
 
-def _unquantised_type(fields: Fields) -> str:
-    stored = {column: fields.text(column) for column in ("q_dtype_a", "q_dtype_w", "q_dtype") if column in fields}
-    if (scheme := _member(fields, "q_type", "no")) not in ("no", "none"):
-        raise UnsupportedError(f"AITER's fmoe rows with q_type {scheme[:40]} are quantised, which is not supported")
+def _types(fields: Fields) -> dict[str, object]:
     dtype = read_type(fields, "dtype") or assumed_type(fields, "bf16")
-    for column, text in stored.items():
-        if text not in ("none", "nan") and known_type(text) != dtype:
-            raise UnsupportedError(f"{column} is {text[:40]} and dtype {dtype}; quantised experts are not supported")
-    return dtype
+    of_both = _member(fields, "q_dtype", "none")
+    of_x, stored = (_member(fields, column, of_both) for column in ("q_dtype_a", "q_dtype_w"))
+    keeps_x, is_dense = (text in ("none", "nan") or known_type(text) == dtype for text in (of_x, stored))
+    scheme = _member(fields, "q_type", "no")
+    if keeps_x and is_dense:
+        return {"dtype": dtype}
+    if scheme not in _GROUPS:
+        raise UnsupportedError(f"the row is quantised, but its q_type is {scheme[:40]}, none of {', '.join(_GROUPS)}")
+    if stored not in _CODES:
+        raise UnsupportedError(f"experts with q_dtype_w {stored[:40]} and dtype {dtype} are not supported")
+    if not keeps_x:
+        fields.notes.append(f"AITER rounds the activations to {of_x[:40]} too; here they stay {dtype}")
+    return {"dtype": dtype, "weight": _CODES[stored], "group": _GROUPS[scheme]}
 
 
 def _formula(fields: Fields) -> dict[str, object]:

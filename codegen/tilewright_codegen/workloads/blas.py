@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.dtypes import TF32
+from tilewright.dtypes import DTYPES, TF32
 from tilewright.problems import ACTIVATIONS, Operand
 
 from . import element_types, shell
@@ -46,7 +46,10 @@ _SCALES = {
     **dict.fromkeys(("0", "false", "none")),
     **dict.fromkeys(("1", "true", "s", "scalar"), "scalar"),
     **dict.fromkeys(("2", "v", "vector"), "vector"),
+    **dict.fromkeys(("3", "4", "5", "6", "7", "8", "1001"), "block"),  # of 32 or 16, with a scale of one byte
 }
+#: The modes with a power of two for each 32 of k. The second is shuffled beforehand.
+_MX_MODES = ("3", "1001")
 _REFUSED = {
     "grouped_gemm": "a group of products",
     "gradient": "a gradient's epilogue",
@@ -84,6 +87,7 @@ _PRECISION_OF_SUMS = "compute_type composite_compute_type scale_type math_mode"
 _IDLE = """
     batch_count batch_mode any_stride outofplace ldc ldd lde stride_a stride_b stride_c stride_d stride_e c_type scaleC
     bias_type bias_source bias_stride aux_type activation_arg1 activation_arg2 int4_encoding
+    scaleABlockRowSize scaleABlockColSize scaleBBlockRowSize scaleBBlockColSize
 """
 _HARMLESS = names(_HOW_IT_RUNS + _RESULTS + _PRECISION_OF_SUMS + " " + _IDLE)
 
@@ -157,8 +161,12 @@ def _gemm(fields: Fields, program: _Program) -> Call:
     if letter and not element_types.known_type(letter):
         raise UnsupportedError(f"the type {letter} is not supported")
     fields.refuse(_REFUSED)
-    scales = {"scale_a": _scale(fields, "scaleB"), "scale_b": _scale(fields, "scaleA")}
-    keys = _types(fields, element_types.known_type(letter) if letter else program.precision) | scales
+    usual = element_types.known_type(letter) if letter else program.precision
+    if fields.text("scaleA") in _MX_MODES and fields.text("a_type") in ("f4_r", "f4"):
+        keys = _mxfp4_types(fields, usual)
+    else:
+        keys = _types(fields, usual)
+        keys |= {"scale_a": _scale(fields, "scaleB", keys["dtype"]), "scale_b": _scale(fields, "scaleA", keys["dtype"])}
     keys |= _matrices(fields, program, "d" if has_d and "ldd" in fields else "c")
     if batched and (batch := fields.integer("batch_count", 1)) != 1:
         keys["batch"] = batch
@@ -166,6 +174,8 @@ def _gemm(fields: Fields, program: _Program) -> Call:
             keys |= _batch_strides(fields, program, keys, "d" if has_d and "stride_d" in fields else "c")
         else:
             fields.notes.append("read a batch of separate matrices as one dense batch")
+    if "weight" in keys:  # it lies in its own way, and a batch has either one or one for each
+        keys |= {"layout": f"{keys['layout'][0]}rr", "ldb": None, "stride_b": None if keys.get("stride_b", 1) else 0}
     keys |= _epilogue(fields, keys)
     if keys["beta"] and has_d:
         _refuse_separate_c(fields, keys)
@@ -186,9 +196,22 @@ def _types(fields: Fields, usual: str | None) -> dict[str, Any]:
     return {"dtype": dtype, "out_dtype": out_dtype, "precision": TF32 if is_xf32_mode else precision}
 
 
-def _scale(fields: Fields, name: str) -> str | None:
+def _mxfp4_types(fields: Fields, usual: str | None) -> dict[str, Any]:
+    """Their A is a layer's weight."""
+    of_x, out_dtype = fields.text("b_type"), read_type(fields, "d_type", "c_type", "precision") or usual
+    dtype = next((each for each in (element_types.known_type(of_x), out_dtype) if each in ("f16", "bf16")), "bf16")
+    if fields.text("scaleB", "0") != "0" or element_types.known_type(of_x) != dtype:
+        fields.notes.append(f"read A as an MXFP4 weight; B is not quantised here, but {dtype}")
+    return {"dtype": dtype, "out_dtype": out_dtype, "weight": "f4e2m1", "group": 32}
+
+
+def _scale(fields: Fields, name: str, dtype: str) -> str | None:
     if (mode := fields.text(name, "0")) not in _SCALES:
-        raise UnsupportedError(f"{name} has the mode {mode[:40]}; block scales are not supported")
+        raise UnsupportedError(f"{name} has the mode {mode[:40]}, which is not supported")
+    if _SCALES[mode] == "block":
+        if not DTYPES[dtype].is_fp8:
+            raise UnsupportedError(f"{name} has the mode {mode}; block scales are for fp8 and MXFP4, not for {dtype}")
+        fields.notes.append("hipBLASLt's block scales span 32 or 16 of k; they are read as ours, which span 128")
     return _SCALES[mode]
 
 
