@@ -70,6 +70,15 @@ def test_mxfp4_and_fp8_blocks_agree_with_transformers(checkpoint, as_torch):
     torch.testing.assert_close(ours, theirs.T, rtol=0, atol=0, equal_nan=True)
 
 
+def test_int8_agrees_with_torchao(as_torch):
+    torch, torchao = pytest.importorskip("torch"), pytest.importorskip("torchao.quantization")
+    codes = torch.arange(-128, 128, dtype=torch.int8).repeat(len(F32_EXTREMES), 1)
+    scales = as_torch(F32_EXTREMES)[:, None]
+    theirs = torchao.dequantize_affine(codes, (1, 256), scales, None, torch.int8)
+    ours = import_weight("int8", weight=codes, weight_scale=scales).dequantize()
+    torch.testing.assert_close(ours, theirs.T, rtol=0, atol=0, equal_nan=True)
+
+
 def test_tensors_of_pytorch_give_tensors_with_the_same_bytes(checkpoint, as_torch):
     torch = pytest.importorskip("torch")
     tensors, dense = checkpoint("compressed_tensors", 128, 24, act_order=True, scales=BF16_EXTREMES[:4])

@@ -1,5 +1,8 @@
 """Products with imported weights equal NumPy's on the formats' own numbers, exactly where those are small integers."""
 
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -116,6 +119,35 @@ def test_groups_and_experts_take_stacks(lib, imported):
         expected[token] += shares[token, turn] * (gate.clip(0) * inner) @ dense_down[ids[token, turn]]
     result = lib.experts(x[:3], ids, shares, up, down, epilogue="relu(gate) * up")
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-6 * abs(expected).max())
+
+
+def test_a_repeated_call_reads_each_weight_where_it_is_now(lib, checkpoint, as_torch):
+    tensors, dense = zip(*(checkpoint("gptq", 64, 8, seed=seed, act_order=True) for seed in (0, 1)), strict=True)
+    first, second = (import_weight("gptq", **{key: as_torch(each[key]) for key in each}) for each in tensors)
+    x, bias = integers(2, 64), integers(16)
+    for _ in range(2):
+        for weight, matrix in [(first, dense[0]), (second, dense[1]), (copy.deepcopy(first), dense[0])]:
+            result = lib.gemm(as_torch(x), (weight, weight), bias=as_torch(bias))
+            assert_rounded(result.numpy(), x @ np.hstack([matrix, matrix]) + bias)
+        for array in first.buffers.values():
+            array.data, old = array.clone(), array.data
+            old.zero_()
+    with pytest.raises(ArgumentError, match="different act-orders"):
+        lib.gemm(as_torch(x), (first, second), bias=as_torch(bias))
+    with pytest.raises(ArgumentError, match="out shares memory with b_scales"):
+        lib.gemm(as_torch(x), first, out=first.buffers["b_scales"].flatten()[:16].view(2, 8))
+
+
+def test_threads_that_multiply_at_once_all_finish(lib, imported):
+    (weight, dense), stack = imported("awq", 512, 512), imported("awq", 512, 64, experts=2)
+
+    def work(rows):
+        x, ends = integers(rows, 512), np.int32([0, rows])
+        results = [(lib.gemm(x, weight), lib.grouped_gemm(x, stack[0], ends)) for _ in range(30)]
+        return all((a == x @ dense).all() and (b == x @ stack[1][1]).all() for a, b in results)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(work, (1, 4, 70), timeout=300))
 
 
 def test_weights_that_do_not_go_together_are_refused(lib, imported):

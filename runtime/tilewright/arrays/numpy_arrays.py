@@ -24,6 +24,10 @@ class NumpyArrays(Framework):
         key = array.dtype, array.shape, array.strides, address & ALIGNMENT_MASK, array.__class__, array.flags.writeable
         return key, address
 
+    def address(self, array: Any) -> int:
+        address: int = _DATA_POINTERS[id(array) >> 3]
+        return address
+
     def describe(self, name: str, array: Any) -> Description:
         # NumPy imports its masked arrays on first use, which is slow; where it has not, there are none.
         if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):

@@ -29,6 +29,13 @@ class TorchArrays(Framework):
         except RuntimeError:
             return "no memory", 0
 
+    def address(self, array: Any) -> int:
+        try:
+            address: int = array.data_ptr()
+        except RuntimeError:
+            return 0
+        return address
+
     def describe(self, name: str, array: Any) -> Description:
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentTypeError(f"{name} is a sparse or nested tensor; pass a dense one")

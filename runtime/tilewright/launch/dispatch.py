@@ -9,8 +9,10 @@ from ..devices import HOST, Place
 from ..errors import ArgumentError
 from ..operand import Operand, dense_strides
 from ..ops.binding import Binding, CallOptions
+from ..ops.weight_call import has_weights, weight_call
 from .bound import Call, Overlap
 from .execution import Executable
+from .imported import ImportedCall
 
 _ABSENT = None, 0
 
@@ -21,7 +23,7 @@ Resolver = Callable[[Any, Mapping[str, Operand], Place, Any], tuple[Binding, Exe
 class Dispatcher:
     def __init__(self, resolve: Resolver) -> None:
         self._resolve = resolve
-        self._calls: dict[tuple[Any, ...], Call] = {}
+        self._calls: dict[tuple[Any, ...], Call | ImportedCall] = {}
 
     def __call__(self, options: CallOptions, arrays: tuple[Any, ...], out: Any, stream: Any, settings: Hashable) -> Any:
         """`arrays` are those that the call reads, in the order of `options.names`."""
@@ -52,6 +54,8 @@ class Dispatcher:
     def _first_call(
         self, options: CallOptions, inputs: dict[str, Any], out: Any, stream: Any, settings: Hashable
     ) -> Any:
+        if has_weights(options, inputs):
+            return self._with_weights(options, inputs, out, stream, settings)
         arrays, first = inputs if out is None else inputs | {"out": out}, inputs[options.names[0]]
         if foreign := [name for name, array in arrays.items() if is_foreign(name, array)]:
             return self._borrowing(options, arrays, foreign, stream, settings)
@@ -60,8 +64,7 @@ class Dispatcher:
         for name in ("out",) * (out is not None) + options.problem_type.further_outputs:
             _check_output(name, described[name])
         operands = {name: each.operand for name, each in described.items()}
-        probes = (_ABSENT if array is None else framework_of(array).probe(array) for array in (out, *inputs.values()))
-        keys, addresses = zip(*probes, strict=True)
+        keys, addresses = _probed(out, *inputs.values())
 
         roles = {buffer.name: buffer.role for buffer in options.problem_type.buffers}
         copied = [name for name, each in described.items() if not each.plain or _has_gaps(each, roles.get(name))]
@@ -75,6 +78,19 @@ class Dispatcher:
         call = Call(binding, executable, operands, options, place, arrays)
         remember(self._calls, (options, settings, *keys), call)
         return (call.run if stream is None else call.run_on)(first, out, addresses, stream)
+
+    def _with_weights(
+        self, dense: CallOptions, inputs: dict[str, Any], out: Any, stream: Any, settings: Hashable
+    ) -> Any:
+        """Makes the call on the weights' arrays, and keeps it under the weights' own keys too."""
+        options, arrays = weight_call(dense, inputs)
+        result = self(options, arrays, out, stream, settings)
+        if all(type(each) in FRAMEWORKS for each in (*arrays, out) if each is not None):
+            call = self._calls.get((options, settings, *_probed(out, *arrays)[0]))
+            if isinstance(call, Call):
+                key = dense, settings, *_probed(out, *inputs.values())[0]
+                remember(self._calls, key, ImportedCall(call, options.array_counts))
+        return result
 
     def _borrowing(
         self, options: CallOptions, arrays: dict[str, Any], foreign: list[str], stream: Any, settings: Hashable
@@ -95,6 +111,14 @@ class Dispatcher:
             made = self(options, tuple(borrowed[name] for name in options.names), borrowed.get("out"), stream, settings)
         dlpack_arrays.wait_for(borrowed[foreign[0]].description.place, handle)
         return made if result is None else result
+
+
+def _probed(*arrays: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """Their keys, and their addresses."""
+    keys, addresses = zip(
+        *(_ABSENT if each is None else framework_of(each).probe(each) for each in arrays), strict=True
+    )
+    return keys, addresses
 
 
 def _common_place(described: Mapping[str, Description]) -> Place:

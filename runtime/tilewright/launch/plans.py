@@ -13,14 +13,12 @@ from ..ops import OPERATIONS
 from ..ops.binding import Binding, CallOptions
 from ..select.catalog import Catalog
 from ..select.selector import Choice
-from ..weights import Weight
 from .dispatch import Dispatcher
 from .execution import Executable
 
 #: Beside the epilogue's numbers, these fields and keys may differ from call to call.
 _FREE_FIELDS = ("bias_kind", "bias_is_input", "scale_a_kind", "scale_b_kind", "tf32")
 _FREE_KEYS = ("bias_dtype", "scale_a", "scale_b")
-_NOT_ARRAYS = tuple, Weight
 
 
 class Plan:
@@ -69,11 +67,7 @@ class Plan:
                 further, out = further[:-1], further[-1]
             if len(further) != self._further or not named.keys() <= self._optional:
                 raise self._misuse(named)
-        if (
-            alpha is beta is scale_a is scale_b is operands is None
-            and self._usual
-            and not isinstance(second, _NOT_ARRAYS)
-        ):
+        if alpha is beta is scale_a is scale_b is operands is None and self._usual and not isinstance(second, tuple):
             if bias is None:
                 return self._dispatch(self._usual[0], (first, second), out, stream, None)
             return self._dispatch(self._usual[1], (first, second, bias), out, stream, None)

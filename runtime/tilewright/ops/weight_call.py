@@ -1,13 +1,14 @@
 """Reads a call, of any operation, that has imported weights in the place of matrices."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..dtypes import ITEMSIZE
 from ..errors import ArgumentError, ArgumentTypeError
 from ..operand import Operand, dense_strides
 from ..weights import Storage, Weight
-from ..weights.storage import ORDER
+from ..weights.storage import ORDER, SCALES
 from .binding import Binding, CallOptions
 from .problem import Problem
 
@@ -47,6 +48,11 @@ class WeightOptions(NamedTuple):
     def has_number_scale(self) -> bool:
         return getattr(self.dense, "has_number_scale", False)
 
+    @property
+    def array_counts(self) -> list[tuple[int, int]]:
+        """Each weight's slot in the dense call, where the output has 0, and how many of its arrays are read."""
+        return [(1 + self.dense.names.index(each.name), len(each.operands)) for each in self.weights]
+
     def bind(self, operands: Mapping[str, Operand]) -> Binding:
         stored = {name: operand for each in self.weights for name, operand in each.operands.items()}
         for name, wanted in stored.items():
@@ -80,12 +86,21 @@ def weight_operands(storage: Storage, matrices: int, shapes: Mapping[str, tuple[
     }
 
 
-def weight_call(
-    dense: CallOptions, arrays: tuple[Any, ...], matrices: tuple[str, ...]
-) -> tuple[WeightOptions, tuple[Any, ...]]:
-    """Puts each weight's arrays in its place. Of the `matrices`, all that the call has must be weights."""
-    held, weights = {}, []
-    for name, array in zip(dense.names, arrays, strict=True):
+@cache
+def _matrices(problem_type: type[Problem]) -> set[str]:
+    """The buffers that may be weights."""
+    names = {buffer.name for buffer in problem_type.buffers}
+    return {name for name in names if name + SCALES in names}
+
+
+def has_weights(options: CallOptions, arrays: Mapping[str, Any]) -> bool:
+    return any(type(arrays.get(name)) is Weight for name in _matrices(options.problem_type))
+
+
+def weight_call(dense: CallOptions, arrays: Mapping[str, Any]) -> tuple[WeightOptions, tuple[Any, ...]]:
+    """Puts each weight's arrays in its place."""
+    held, weights, matrices = {}, [], _matrices(dense.problem_type)
+    for name, array in arrays.items():
         if name not in matrices:
             held[name] = array
             continue
@@ -95,7 +110,7 @@ def weight_call(
         for ending, each in array.arrays.items():
             held[name + ending] = each
         if name in _LATER_PARTS:
-            _check_joined(name, array, arrays[1])
+            _check_joined(name, array, arrays["b"])
             held.pop(name + ORDER, None)
     return WeightOptions(tuple(held), dense, tuple(weights)), tuple(held.values())
 

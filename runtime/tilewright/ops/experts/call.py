@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError
 from ...operand import Operand, dense_strides
-from ...weights import Weight
 from ..binding import Binding, CallOptions, PlannedCall, check_shape, element_types, refuse_options
 from ..formula_call import FormulaCall, formula_call, planned_operands
 from ..grouped_gemm.problem import grouped_type
-from ..weight_call import weight_call
-from .problem import ALIGNED, MATRICES, STRIDED, SWIGLU, ExpertsProblem
+from .problem import ALIGNED, STRIDED, SWIGLU, ExpertsProblem
 
 _AXES = {"x": "(T, H)", "ids": "(T, top)", "weights": "(T, top)", "gate_up": "(E, H, 2I)", "down": "(E, I, H)"}
 
@@ -83,9 +81,7 @@ def experts_call(
         if array is not None:
             names, inputs = (*names, name), (*inputs, array)
     formula, further = formula_call(SWIGLU if epilogue is None else epilogue, operands, ExpertsProblem)
-    options, arrays = ExpertsOptions(names + formula.buffers, formula, gating, out_dtype), inputs + further
-    is_quantised = type(inputs[3]) is Weight or type(inputs[4]) is Weight
-    return weight_call(options, arrays, MATRICES) if is_quantised else (options, arrays)
+    return ExpertsOptions(names + formula.buffers, formula, gating, out_dtype), inputs + further
 
 
 def planned_call(problem: ExpertsProblem) -> PlannedCall:

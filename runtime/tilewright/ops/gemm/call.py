@@ -12,12 +12,10 @@ from ...dtypes import DTYPES, ITEMSIZE
 from ...epilogue import GATINGS, FormulaOperand
 from ...errors import ArgumentError
 from ...operand import Operand, dense_strides
-from ...weights import Weight
 from ..binding import Binding, CallOptions, PlannedCall, check_shape, element_types
 from ..block_scales import SCALE_NAMES
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
 from ..leading_axes import leading_axes, with_unit_axis
-from ..weight_call import weight_call
 from .problem import PARTS, GemmProblem
 from .scales import scale_kinds
 
@@ -172,17 +170,15 @@ def gemm_call(
     beta = beta if type(beta) is float else finite_number("beta", beta)
     names: tuple[str, ...] = ("a", "b") if bias is None else ("a", "b", "bias")
     arrays: tuple[Any, ...] = (a, b) if bias is None else (a, b, bias)
-    is_quantised = type(b) is Weight
     if isinstance(b, tuple):
         if not 1 <= len(b) <= len(PARTS):
             raise ArgumentError(f"b is a matrix or a tuple of up to {len(PARTS)}, not of {len(b)}")
         names, arrays = ("a", *PARTS[: len(b)], *names[2:]), (a, *b, *arrays[2:])
-        is_quantised = Weight in map(type, b)
     if scale_a is scale_b is operands is epilogue is gating is None:
         options = _new(
             GemmOptions, (names, alpha, beta, activation, out_dtype, False, NO_FORMULA, None, column_major, fold, ())
         )
-        return weight_call(options, arrays, PARTS) if is_quantised else (options, arrays)
+        return options, arrays
     names, arrays, alpha, has_number_scale = with_scales(names, arrays, alpha, scale_a, scale_b)
     formula, further = formula_call(epilogue, operands, GemmProblem)
     options = GemmOptions(
@@ -198,7 +194,7 @@ def gemm_call(
         fold,
         as_blocks,
     )
-    return weight_call(options, arrays + further, PARTS) if is_quantised else (options, arrays + further)
+    return options, arrays + further
 
 
 def with_scales(

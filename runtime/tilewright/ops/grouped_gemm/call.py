@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 from ...checks import finite_number
 from ...errors import ArgumentError, ArgumentTypeError
 from ...operand import Operand
-from ...weights import Weight
 from ..binding import Binding, CallOptions, PlannedCall, check_shape
 from ..block_scales import SCALE_NAMES, block_shape
 from ..buffers import OPERAND_PREFIX
 from ..formula_call import formula_call, planned_operands
 from ..gemm.call import GemmOptions, with_scales
-from ..weight_call import weight_call
 from .problem import GroupedGemmProblem, grouped_type
 
 
@@ -103,8 +101,7 @@ def grouped_call(
     product = GemmOptions(
         (), alpha, beta, activation, out_dtype, has_number_scale, formula, gating, column_major, False, as_blocks
     )
-    options, arrays = GroupedOptions(names + formula.buffers, product), inputs + further
-    return weight_call(options, arrays, ("b",)) if type(inputs[1]) is Weight else (options, arrays)
+    return GroupedOptions(names + formula.buffers, product), inputs + further
 
 
 def planned_call(problem: GroupedGemmProblem) -> PlannedCall:
