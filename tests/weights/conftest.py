@@ -20,12 +20,13 @@ def words(codes, axis, bits=4, order=None):
     return np.ascontiguousarray(np.moveaxis(packed, 0, axis)).view(np.int32)
 
 
-def write(format, k, n, *, group=32, bits=4, act_order=False, zeros=True, scales=None, seed=0):
+def write(format, k, n, *, group=32, bits=4, act_order=False, zeros=True, scales=None, seed=0, order_seed=None):
     """A format's tensors, and the float64 matrix (k, n) that they stand for. By default scales are powers of two."""
     random = np.random.default_rng(seed)
     group = {"mxfp4": 32, "fp8_block": 128, "int8": k, "fp8": k}.get(format, group or k)
     count, groups = -(-k // group), np.arange(k, dtype=np.int32) // group
-    groups = random.permutation(groups) if act_order else groups
+    if act_order:
+        groups = (random if order_seed is None else np.random.default_rng(order_seed)).permutation(groups)
     drawn = random.choice(2.0 ** np.arange(-3, 1, dtype=np.float32) if scales is None else scales, (count, n))
     if format == "mxfp4":
         codes = random.integers(0, 16, (k, n), np.uint8)

@@ -2,11 +2,13 @@
 
 import json
 import re
+import zlib
 
 import numpy as np
 import pytest
 
-from tilewright import ArgumentError
+import tilewright_codegen
+from tilewright import ArgumentError, TilewrightWarning
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -21,6 +23,7 @@ MODELS = {
     "llama": {**ATTENTION, "tie_word_embeddings": True, "mlp_bias": True},
     "gpt2": {"bos_token_id": 0, "eos_token_id": 0},
     "mixtral": {**ATTENTION, "num_local_experts": 3},
+    "qwen3_moe": {**ATTENTION, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 40},
     "gpt_oss": {**ATTENTION, "num_local_experts": 3, "num_experts_per_tok": 2},
 }
 METHODS = {
@@ -36,7 +39,7 @@ TOKENS = torch.arange(14).reshape(2, 7)
 def saved(tmp_path, checkpoint, as_torch):
     """`saved(model_type, format)` gives a quantised folder, and the model that transformers loads from its numbers."""
 
-    def save(model_type, format, settings=(), **options):
+    def save(model_type, format, settings=(), shares_order=True, **options):
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(model_type, **SIZES, **MODELS[model_type])
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
@@ -50,7 +53,9 @@ def saved(tmp_path, checkpoint, as_torch):
                 stem = f"{name}_"
             elif format != "mxfp4" and re.search(r"(_proj|c_attn|c_fc|\.w\d)\.weight", name):
                 shape = tensor.shape if model_type == "gpt2" else tensor.shape[::-1]
-                tensors, matrix = checkpoint(format, *shape, seed=seed, **options)
+                # Layers that read the same input have the same act-order.
+                order = zlib.crc32(re.sub(r"w[13]|gate_proj|up_proj", "", name).encode()) if shares_order else None
+                tensors, matrix = checkpoint(format, *shape, seed=seed, order_seed=order, **options)
                 scale = next(key for key in tensors if "scale" in key)
                 tensors[scale], stem = tensors[scale] / 128, name.removesuffix("weight")
                 matrix = matrix / 128 if model_type == "gpt2" else matrix.T / 128
@@ -62,7 +67,7 @@ def saved(tmp_path, checkpoint, as_torch):
         save_file(dense, tmp_path / "model.safetensors")
         twin = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
         folder = tmp_path / "quantised"
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         save_file(quantised, folder / "model.safetensors")
         settings = {"quant_method": METHODS.get(format, format), **dict(settings)}
         config = json.loads((tmp_path / "config.json").read_text()) | {"quantization_config": settings}
@@ -88,8 +93,6 @@ def change_tensors(folder, change):
         ("llama", "int8", {}),
         ("llama", "fp8_block", {}),
         ("gpt2", "gptq", {}),
-        ("mixtral", "gptq", {"act_order": True}),
-        ("gpt_oss", "mxfp4", {}),
     ],
 )
 def test_logits_are_those_of_the_dequantised_model(saved, lib, model_type, format, options):
@@ -97,6 +100,63 @@ def test_logits_are_those_of_the_dequantised_model(saved, lib, model_type, forma
     model = from_pretrained(folder, lib)
     torch.testing.assert_close(model(TOKENS).logits, twin(TOKENS).logits, rtol=1e-4, atol=1e-5)
     assert sum(each.numel() for each in model.parameters()) < 0.6 * sum(each.numel() for each in twin.parameters())
+
+
+def logged_operations(model, log, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_LOG", str(log))
+    with torch.no_grad():
+        logits = model(TOKENS).logits
+    return logits, [line.split()[0] for line in log.read_text().splitlines() if not line.startswith("#")]
+
+
+@pytest.mark.parametrize(
+    ("model_type", "format", "options"),
+    [
+        ("mixtral", "gptq", {"act_order": True}),
+        ("mixtral", "awq", {}),
+        ("qwen3_moe", "compressed_tensors", {"zeros": False, "group": None}),
+        ("qwen3_moe", "fp8_block", {}),
+        ("gpt_oss", "mxfp4", {}),
+    ],
+)
+def test_quantised_experts_are_one_call(saved, lib, tmp_path, monkeypatch, model_type, format, options):
+    folder, twin = saved(model_type, format, **options)
+    logits, operations = logged_operations(from_pretrained(folder, lib), tmp_path / "log", monkeypatch)
+    torch.testing.assert_close(logits, twin(TOKENS).logits, rtol=1e-4, atol=1e-5)
+    assert operations.count("experts") == 1
+
+
+def test_dense_experts_are_one_call_too(saved, root, tmp_path, monkeypatch):
+    folder, twin = saved("mixtral", "awq")
+    model = from_pretrained(folder.parent, tilewright_codegen.on_demand(root / "instance_specs/experts/cpu.yaml"))
+    logits, operations = logged_operations(model, tmp_path / "log", monkeypatch)
+    torch.testing.assert_close(logits, twin(TOKENS).logits)
+    assert operations == ["experts"]
+
+
+def test_experts_that_no_call_takes_run_one_at_a_time(saved, lib, root):
+    folder, twin = saved("mixtral", "gptq", act_order=True, shares_order=False)
+    with pytest.warns(TilewrightWarning, match="differ in bits, groups or act-order"):
+        model = from_pretrained(folder, lib)
+    torch.testing.assert_close(model(TOKENS).logits, twin(TOKENS).logits, rtol=1e-4, atol=1e-5)
+
+    folder, twin = saved("gpt_oss", "mxfp4")
+    model = from_pretrained(folder, tilewright_codegen.on_demand(root / "instance_specs/gemm/weights.yaml"))
+    with pytest.warns(TilewrightWarning, match="one at a time"):
+        torch.testing.assert_close(model(TOKENS).logits, twin(TOKENS).logits, rtol=1e-4, atol=1e-5)
+
+
+def test_quantised_experts_are_one_node_of_a_graph(saved, lib):
+    layer = from_pretrained(saved("gpt_oss", "mxfp4")[0], lib).model.layers[0].mlp.experts
+    inputs = torch.randn(5, 64), torch.randint(3, (5, 2)), torch.rand(5, 2)
+    assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(*inputs), layer(*inputs))
+
+
+def test_a_layer_follows_buffers_that_are_assigned(lib, checkpoint):
+    tensors, dense = zip(*(checkpoint("awq", 64, 8, seed=seed) for seed in (0, 1)), strict=True)
+    layer, other = (QuantisedLinear(lib.import_weight("awq", **each), library=lib) for each in tensors)
+    layer.load_state_dict(other.state_dict(), assign=True)
+    assert (layer(torch.eye(64)).numpy() == dense[1]).all()
 
 
 def test_a_model_generates_and_keeps_its_weights_through_a_cast(saved, lib):

@@ -1,7 +1,6 @@
 """Reads a call, of any operation, that has imported weights in the place of matrices."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 from ..dtypes import ITEMSIZE
@@ -86,7 +85,6 @@ def weight_operands(storage: Storage, matrices: int, shapes: Mapping[str, tuple[
     }
 
 
-@cache
 def _matrices(problem_type: type[Problem]) -> set[str]:
     """The buffers that may be weights."""
     names = {buffer.name for buffer in problem_type.buffers}

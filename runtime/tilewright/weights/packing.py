@@ -55,18 +55,18 @@ def repack(matrix: Quantised, into: Mapping[str, Array]) -> None:
         zero = np.uint32(code.usual_zero) if matrix.zeros is None else matrix.zeros[-1].astype(np.uint32)
         filler = sum(np.minimum(zero, (1 << code.bits) - 1) << shift for shift in range(used, WORD_BITS, code.bits))
         words = np.vstack([words[:-1], words[-1] & (1 << used) - 1 | filler])
-    _to_panels(_paired(words, code.bits), into[""].view(np.uint32))
-    _to_panels(matrix.scales, into[SCALES].view(np.uint8) if code.has_byte_scales else into[SCALES])
+    to_panels(_paired(words, code.bits), into[""].view(np.uint32))
+    to_panels(matrix.scales, into[SCALES].view(np.uint8) if code.has_byte_scales else into[SCALES])
     if matrix.zeros is not None:
-        _to_panels(matrix.zeros, into[ZEROS].view(np.uint8))
+        to_panels(matrix.zeros, into[ZEROS].view(np.uint8))
 
 
 def dequantized(storage: Storage, arrays: Mapping[str, Array], k: int, n: int) -> Array:
     """One matrix in f32."""
     code, groups = CODES[storage.weight], np.arange(k) >> storage.group_shift
-    values = code.values[split_words(_from_panels(arrays[""].view(np.uint32), n), code.bits, 0, code.shifts)[:k]]
-    values -= _from_panels(arrays[ZEROS].view(np.uint8), n)[groups] if storage.zeros else code.usual_zero
-    scales = _from_panels(arrays[SCALES], n)
+    values = code.values[split_words(from_panels(arrays[""].view(np.uint32), n), code.bits, 0, code.shifts)[:k]]
+    values -= from_panels(arrays[ZEROS].view(np.uint8), n)[groups] if storage.zeros else code.usual_zero
+    scales = from_panels(arrays[SCALES], n)
     with np.errstate(over="ignore", invalid="ignore"):
         if code.has_byte_scales:
             powers = scales.view(np.uint8).astype(np.int32)
@@ -84,12 +84,12 @@ def _paired(words: Array, bits: int) -> Array:
     return words
 
 
-def _to_panels(matrix: Array, panels: Array) -> None:
+def to_panels(matrix: Array, panels: Array) -> None:
     rows, (whole, rest) = len(matrix), divmod(matrix.shape[1], PANEL)
     panels[:whole] = matrix[:, : whole * PANEL].reshape(rows, whole, PANEL).swapaxes(0, 1)
     if rest:
         panels[whole, :, :rest] = matrix[:, -rest:]
 
 
-def _from_panels(panels: Array, n: int) -> Array:
+def from_panels(panels: Array, n: int) -> Array:
     return panels.swapaxes(0, 1).reshape(panels.shape[1], len(panels) * PANEL)[:, :n]

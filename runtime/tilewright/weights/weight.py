@@ -114,9 +114,12 @@ def import_weight(format: str, /, *, group: int | None = None, **given: Any) -> 
     packed = {ending: aligned_zeros(each.shape, numpy_dtype(each.dtype)) for ending, each in operands.items()}
     for index, matrix in enumerate(matrices):
         repack(matrix, _matrix_of(packed, index))
-    orders = tuple(hashlib.sha256(order.tobytes()).digest() for order in packed.get(ORDER, ()))
     held = {ending: homes[first].holding(array) for ending, array in packed.items()}
-    return Weight(storage, (*leading, k, n), held, orders)
+    return Weight(storage, (*leading, k, n), held, order_digests(packed))
+
+
+def order_digests(arrays: Mapping[str, Array]) -> tuple[bytes, ...]:
+    return tuple(hashlib.sha256(order.tobytes()).digest() for order in arrays.get(ORDER, ()))
 
 
 def _is_out_of_order(matrix: Quantised) -> bool:
