@@ -1,6 +1,7 @@
 """The manual's examples work, and its references match the product."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -19,6 +20,7 @@ RUNNABLE = [
     "epilogues.md",
     "quantisation.md",
     "fp8.md",
+    "serving.md",
     "specs.md",
     "cli.md",
     "shipping.md",
@@ -45,6 +47,10 @@ def test_the_examples_run(name, tmp_path, monkeypatch, run_cli):
             continue
         for line in text.splitlines():
             program, *arguments = shlex.split(line, comments=True)
+            if program == "python":
+                monkeypatch.setattr("sys.argv", arguments)
+                runpy.run_path(arguments[0], run_name="__main__")
+                continue
             result = run_cli(*arguments)
             assert (program, result.returncode) == ("tilewright", 0), result.stderr
 

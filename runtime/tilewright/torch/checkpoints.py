@@ -85,8 +85,9 @@ def read_checkpoint(
         except (Error, ValueError, TypeError) as error:
             kind = ArgumentTypeError if isinstance(error, TypeError) else ArgumentError
             raise kind(f"{folder}: {key.removesuffix('.weight')}: {error}") from None
-    others = {name: file.get_tensor(name) for name, file in files.items() if name.rpartition(".")[2] not in _UNUSED}
-    return weights, others
+    others = (name for name in files if name.rpartition(".")[2] not in _UNUSED)
+    # As copies, they are aligned, and do not keep the files mapped.
+    return weights, {name: files[name].get_tensor(name).clone() for name in others}
 
 
 def _files(folder: Path) -> dict[str, Any]:

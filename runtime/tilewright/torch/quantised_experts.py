@@ -43,15 +43,14 @@ class QuantisedExperts(nn.Module):  # type: ignore[misc]
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         x = usable_input(hidden_states)
-        inputs = x, top_k_index, usable_bias(top_k_weights, x)
+        inputs: tuple[Any, Any, Any] = x, top_k_index, usable_bias(top_k_weights, x)
         biases: dict[str, Any] = {name: usable_bias(getattr(self, name), x) for name in self._biases}
         if torch.compiler.is_compiling():
             tensors = [*inputs, *self.gate_up.packed_arrays(), *self.down.packed_arrays(), *biases.values()]
             return fused(tensors, self._call).to(hidden_states.dtype)
         library = library_of(self._library)
         try:
-            matrices = self.gate_up.weight, self.down.weight
-            result = library.experts(x, inputs[1], inputs[2], *matrices, **biases, **self._formula)
+            result = library.experts(*inputs, self.gate_up.weight, self.down.weight, **biases | self._formula)
         except runtime_of(library).UnservedError as error:
             warnings.warn(f"quantised experts run one at a time: {error}", TilewrightWarning, stacklevel=1)
             result = _one_at_a_time(*inputs, self.down.weight.shape[0], self._expert)
