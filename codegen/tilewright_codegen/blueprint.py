@@ -52,7 +52,7 @@ def _check_tf32(request: Request) -> None:
     if request.dtype != "f32" or request.weight:
         raise Impossible("no TF32 for the type", "precision: tf32 is for dense matrices of f32")
     if TF32 not in getattr(find_family(request.family), "precisions", ()):
-        raise Impossible("the family lacks TF32", f"{request.family} has no TF32 kernels; block_mma has")
+        raise Impossible("the family lacks TF32", f"{request.family} has no TF32 kernels; block_mma and hopper have")
     if TF32 not in request.target.peak:
         raise Impossible("the target lacks TF32", f"{request.target.name} has no TF32 instructions")
 

@@ -13,14 +13,13 @@ RESIDUAL, GATE = 'epilogue="acc + skip" operands=skip:full', 'epilogue="silu(gat
 
 
 def blueprint(types="f16", layout="rcr", *, direction="forward", specialization=None, target=SM_90A, form=None, **tile):
-    dtype, _, out_dtype = types.partition(">")
+    dtype, _, out_dtype = types.replace("tf32", "f32").partition(">")
     op = "gemm" if len(layout) == 3 else "conv"
     specialization = specialization or {"gemm": "mnk_padding", "conv": "default"}[op]
     tile = {"m": 128, "n": 128, "k": 64} | tile
     form = form and parse_problem(f"gemm m=2 n=2 k=2 dtype=f16 {form}").form
-    return derive(
-        Request(target, op, "hopper", dtype, out_dtype or dtype, layout, specialization, tile, direction, form=form)
-    )
+    kind = target, op, "hopper", dtype, out_dtype or dtype, layout, specialization
+    return derive(Request(*kind, tile, direction, form=form, precision="tf32" if "tf32" in types else "ieee"))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +39,9 @@ def test_derived_parameters(tile, expected):
     ("arguments", "message"),
     [
         ({"target": find_target("sm_80")}, "not for sm_80"),
-        ({"types": "f32"}, "not f32"),
+        ({"types": "f32"}, "not f32. Add `precision: tf32`"),
+        ({"types": "tf32", "layout": "rrr"}, "tf32 only where k is contiguous"),
+        ({"types": "tf32", "layout": "nhwc", "direction": "backward_data"}, "tf32 only forward"),
         ({"types": "i8>i32", "layout": "rrr"}, "only where k is contiguous"),
         ({"types": "i8>i32", "n": 40}, "n is 40.*multiple of 16"),
         ({"types": "f8e4m3>bf16", "k": 256}, "every 128"),
@@ -81,6 +82,7 @@ def test_tiles_that_differ_only_in_stages_have_kernels_of_their_own():
         ({"layout": "crr", "m": 64, "n": 64, "sliced": True}, ["m64n64k16"]),
         ({"types": "f8e4m3>bf16", "m": 256, "k": 128}, ["m64n128k32.f32.e4m3.e4m3"]),
         ({"types": "i8>i8", "m": 8, "n": 64, "k": 128}, ["m64n8k32.s32.s8.s8"]),
+        ({"types": "tf32", "n": 256, "k": 32}, ["m64n256k8.f32.tf32.tf32"]),
         ({"m": 64, "n": 64, "form": RESIDUAL}, ["ldmatrix"]),
         ({"types": "f16>f8e4m3", "m": 16, "n": 64, "form": GATE}, ["cvt.rn.satfinite.e4m3x2"]),
         ({"layout": "nhwc", "specialization": "odd_c", "n": 64, "k": 32}, ["im2col"]),

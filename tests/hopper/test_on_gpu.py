@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 from tilewright import UnservedError, parse_problem
@@ -105,6 +106,25 @@ def test_gemm(library, sizes, types):
 def test_convolution(library, sizes, direction, data):
     problem = parse_problem(f"conv {sizes} dtype=f16 layout=nhwc direction={direction}")
     assert check_all(library, problem, data) >= 2
+
+
+@pytest.fixture
+def tf32_library(build_library, root):
+    return build_library((root / "examples/hopper_tf32.yaml").read_text())
+
+
+@pytest.mark.parametrize("data", ["integer", "random", "special"])
+@pytest.mark.parametrize(
+    "line", [*(f"gemm {each}" for each in GEMMS), *(f"conv {each} layout=nhwc bias=1" for each in CONVOLUTIONS)]
+)
+def test_tf32(tf32_library, line, data):
+    assert check_all(tf32_library, parse_problem(f"{line} precision=tf32"), data) >= 2
+
+
+def test_tma_rounds_both_inputs_to_the_nearest_tf32(tf32_library):
+    """wgmma alone would cut them to 1."""
+    a = np.full((64, 64), 1 + 3 * 2.0**-12, np.float32)
+    assert (tf32_library.gemm(a, a.T, precision="tf32") == 64 * (1 + 2.0**-10) ** 2).all()
 
 
 def test_a_chain_of_dependent_launches_is_right_on_a_side_stream_and_in_a_graph(library):

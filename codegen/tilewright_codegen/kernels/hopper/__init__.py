@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tilewright.dtypes import PRECISIONS
+
 from ...contract import Design, Request, integer_key
 from ...ops.conv.solution import BIAS_KEY
 from .design import derive_design
@@ -15,6 +17,7 @@ def _flag(description: str) -> dict[str, Any]:
 
 class Hopper:
     grouped_forms = ("rows", "weights")
+    precisions = PRECISIONS
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("Rows of a block's tile.", 1, 1024),

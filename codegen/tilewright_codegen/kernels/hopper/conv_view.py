@@ -34,8 +34,8 @@ def conv_view(request: Request) -> "Im2colView":
     if request.layout == "nchw":
         message = "TMA's im2col mode needs channels last. Layout nhwc with `repack: true` takes nchw"
         raise Impossible("the family lacks the layout", message)
-    if request.direction != "forward" and ITEMSIZE[request.dtype] == 1:
-        raise Impossible("8-bit operands must be contiguous in k", f"wgmma takes {request.dtype} only forward")
+    if request.direction != "forward" and ITEMSIZE[request.dtype] != 2:
+        raise Impossible("the type must be contiguous in k", f"wgmma takes {request.arithmetic} only forward")
     folds = request.specialization == "odd_c"
     copied = {request.dtype, request.out_dtype} if request.direction == "backward_weight" else {request.dtype}
     if folds and (request.direction == "backward_data" or any(ITEMSIZE[dtype] != 2 for dtype in copied)):

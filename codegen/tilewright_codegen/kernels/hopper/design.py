@@ -33,9 +33,9 @@ _MAP_TYPE = "const __grid_constant__ TensorMap"
 def derive_design(request: Request) -> "HopperDesign":
     if _TARGET not in request.target.lineage:
         raise Impossible("the family lacks the target", f"hopper is for {_TARGET}, not for {request.target.name}")
-    if request.dtype not in INSTRUCTION_TYPES:
+    if request.arithmetic not in INSTRUCTION_TYPES:
         message = f"wgmma takes {', '.join(INSTRUCTION_TYPES)}, not {request.dtype}"
-        raise Impossible("the family lacks the type", message)
+        raise Impossible("the family lacks the type", message + ". Add `precision: tf32`" * (request.dtype == "f32"))
     view, sliced = _VIEWS[request.op](request), request.tile.get("sliced", False)
     if sliced and not view.can_slice:
         message = f"besides a dense GEMM only backward_weight can be sliced, not {request.direction}"
@@ -48,12 +48,12 @@ def derive_design(request: Request) -> "HopperDesign":
 
 def _gemm_view(request: Request) -> OperationView:
     layout = request.layout[:2]
-    if ITEMSIZE[request.dtype] == 1 and layout != "rc":
+    if ITEMSIZE[request.dtype] != 2 and layout != "rc":
         message = (
-            f"wgmma takes {request.dtype} only where k is contiguous, not in layout {request.layout}. "
+            f"wgmma takes {request.arithmetic} only where k is contiguous, not in layout {request.layout}. "
             "Layout rcr with `repack: true` takes every layout"
         )
-        raise Impossible("8-bit operands must be contiguous in k", message)
+        raise Impossible("the type must be contiguous in k", message)
     return GemmView(request.dtype, layout, request.form.gating if request.form else None)
 
 
@@ -167,7 +167,7 @@ class HopperDesign:
         tile = self.shape
         flags = {"swap": tile.swap, "pingpong": tile.pingpong, "sliced": self.sliced, "gather": tile.gathers}
         return tile.epilogue.symbol(
-            f"hopper_{self.view.name}_{tile.epilogue.dtype}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
+            f"hopper_{self.view.name}_{tile.arithmetic}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
             f"c{tile.consumers}r{tile.resident}d{tile.stages}s{tile.slots}",
             *(name for name, chosen in flags.items() if chosen),
         )

@@ -24,6 +24,7 @@ class Panels:
     length: int
     element_bytes: int
     run: int = 0  # Where given, no panel spans two runs of this length.
+    is_tf32: bool = False  # Whether TMA rounds the f32 that lands here. wgmma itself would cut it short.
 
     @property
     def line_bytes(self) -> int:
@@ -83,7 +84,7 @@ class Operand:
     @property
     def panels(self) -> Panels:
         if self.k_major:
-            return Panels(self.extent, self.depth, self.element_bytes)
+            return Panels(self.extent, self.depth, self.element_bytes, is_tf32=self.element_bytes == 4)
         return Panels(self.depth, self.extent, self.element_bytes, self.run)
 
     @property

@@ -28,6 +28,7 @@ from .tile import Tile
 TMA_ALIGNMENT = 16
 _STRIDE_LIMIT = 2**40
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2}  # CUtensorMapDataType by size: a copy needs to know no more
+_TF32_TYPE = 11
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle
 _PROMOTE_128_BYTES = 2  # CUtensorMapL2promotion; 256 bytes was slower on every shape
 
@@ -122,7 +123,7 @@ def strides_rule(name: Term | str, dtype: str, strides: Sequence[Value]) -> Rule
 def map_inputs(panels: Panels, sizes: Sequence[Value], strides: Sequence[Value]) -> dict[str, Any]:
     """What tiled and im2col maps share. The driver takes no empty axis; `strides` count elements."""
     return {
-        "data_type": _UNSIGNED_TYPES[panels.element_bytes],
+        "data_type": _TF32_TYPE if panels.is_tf32 else _UNSIGNED_TYPES[panels.element_bytes],
         "swizzle": _SWIZZLES[panels.swizzle_bytes],
         "l2_promotion": _PROMOTE_128_BYTES,
         "dims": tuple(maximum(size, 1) for size in sizes),

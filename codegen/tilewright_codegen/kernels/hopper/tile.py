@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.caching import cached_property
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import ITEMSIZE, TF32
 
 from ...contract import Impossible
 from ...epilogue import Epilogue
@@ -19,6 +19,7 @@ INSTRUCTION_TYPES = {
     "bf16": "f32.bf16.bf16",
     "i8": "s32.s8.s8",
     "f8e4m3": "f32.e4m3.e4m3",
+    TF32: "f32.tf32.tf32",
 }
 WARPGROUP = 128
 SLAB = 64  # The rows of one wgmma.
@@ -133,16 +134,20 @@ class Tile:
         return self.left.extent // SLAB * (self.k // self.instruction_k) * max(right / 2, 16 + right / 4)
 
     @property
+    def arithmetic(self) -> str:
+        return TF32 if self.epilogue.dtype == "f32" else self.epilogue.dtype
+
+    @property
     def instruction(self) -> str:
         shape = f"m{SLAB}n{self.right.extent}k{self.instruction_k}"
-        return f"wgmma.mma_async.sync.aligned.{shape}.{INSTRUCTION_TYPES[self.epilogue.dtype]}"
+        return f"wgmma.mma_async.sync.aligned.{shape}.{INSTRUCTION_TYPES[self.arithmetic]}"
 
     @property
     def instruction_flags(self) -> str:
         """The operands' signs and transposes, for the types that have them."""
         if self.a.element_bytes == 2:
             return f", 1, 1, {int(not self.left.k_major)}, {int(not self.right.k_major)}"
-        return ", 1, 1" if self.promotes else ""
+        return "" if self.arithmetic == "i8" else ", 1, 1"
 
     @property
     def out_bytes(self) -> int:
