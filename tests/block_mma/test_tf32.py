@@ -129,3 +129,27 @@ def test_enable_follows_pytorchs_flags_at_each_call_and_accelerate_never_does(li
         assert routing.taken == {"matmul": 1}
         matmul.fp32_precision = "ieee"
         assert not product_is_rounded()
+
+
+@pytest.mark.parametrize(
+    ("statement", "allowed"),
+    [
+        ("torch.backends.cuda.matmul.allow_tf32 = True", "tf32 tf32"),
+        ("torch.backends.cudnn.allow_tf32 = False", "ieee ieee"),
+        ("torch.set_float32_matmul_precision('high')", "tf32 tf32"),
+        ("torch.backends.cudnn.enabled = False", "ieee ieee"),
+    ],
+)
+def test_the_older_flags_read_alike_in_either_way(statement, allowed):
+    torch = pytest.importorskip("torch")
+    from tilewright.torch import precision
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        try:
+            exec(statement)
+            assert f"{precision.for_products()} {precision.for_convolutions()}" == allowed
+            with pytest.MonkeyPatch.context() as patch:  # as in PyTorch 2.8
+                patch.setattr(precision, "_flag", precision._older_flag)
+                assert f"{precision.for_products()} {precision.for_convolutions()}" == allowed
+        finally:
+            torch.set_float32_matmul_precision("highest")

@@ -12,16 +12,25 @@ from ..dtypes import IEEE, TF32
 from ..library import Library
 
 
+def _older_flag(_backend: str, operation: str) -> str:
+    """PyTorch 2.8 has only `allow_tf32`. Later ones may refuse to read that, once a newer flag has been set."""
+    allows = torch._C._get_cublas_allow_tf32 if operation == "matmul" else torch._C._get_cudnn_allow_tf32
+    return TF32 if allows() else IEEE
+
+
+_flag = getattr(torch._C, "_get_fp32_precision_getter", _older_flag)
+
+
 def for_products() -> str:
     """The `precision` that PyTorch now allows an f32 matrix product on a GPU, whichever of its flags was set."""
-    return TF32 if torch._C._get_fp32_precision_getter("cuda", "matmul") == TF32 else IEEE
+    return TF32 if _flag("cuda", "matmul") == TF32 else IEEE
 
 
 def for_convolutions() -> str:
     """The same for a convolution. Without cuDNN, PyTorch makes matrix products of it."""
     if not torch._C._get_cudnn_enabled():
         return for_products()
-    return TF32 if torch._C._get_fp32_precision_getter("cuda", "conv") == TF32 else IEEE
+    return TF32 if _flag("cuda", "conv") == TF32 else IEEE
 
 
 def may_matter(library: Library, tensor: Tensor) -> bool:
