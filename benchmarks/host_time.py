@@ -64,7 +64,7 @@ def compare_enabled(library: tilewright.Library, device: str, m: int, n: int, k:
         return torch.randn(shape, device=device, dtype=torch.float32 if device == "cpu" else torch.float16)
 
     a, b, out, weight, bias = tensor(m, k), tensor(k, n), tensor(m, n), tensor(n, k), tensor(n)
-    stack_a, stack_b, heads, double = tensor(2, m, k), tensor(2, k, n), tensor(1, 2, m, k), tensor(m, m).double()
+    stack_a, stack_b, heads, waves = tensor(2, m, k), tensor(2, k, n), tensor(1, 2, m, k), tensor(m, m).cfloat()
     x, filters = (each.to(memory_format=torch.channels_last) for each in (tensor(1, k, 4, 4), tensor(n, k, 3, 3)))
     calls = {
         "mm": lambda: torch.mm(a, b),
@@ -72,7 +72,7 @@ def compare_enabled(library: tilewright.Library, device: str, m: int, n: int, k:
         "linear with a bias": lambda: functional.linear(a, weight, bias),
         "bmm": lambda: torch.bmm(stack_a, stack_b),
         "conv2d": lambda: functional.conv2d(x, filters),
-        "mm in f64": lambda: torch.mm(double, double),
+        "complex mm": lambda: torch.mm(waves, waves),
         "fused attention": lambda: functional.scaled_dot_product_attention(heads, heads, heads),
     }
     wait = torch.cpu.synchronize if device == "cpu" else torch.cuda.synchronize

@@ -42,3 +42,20 @@ def test_a_gated_formula(emulated):
     result = lib.gemm(a, b, epilogue="relu(gate) * up * s + r", operands={"s": s, "r": r})
     gate, up = np.split(a @ b, 2, axis=1)
     np.testing.assert_allclose(result, np.maximum(gate, 0) * up * s + r, rtol=0, atol=1e-12)
+
+
+def test_enable_takes_a_linear_layer_and_its_gradients(emulated):
+    torch = pytest.importorskip("torch")
+    from tilewright.torch import enable
+
+    random = np.random.default_rng(0)
+    x, w, bias = (torch.tensor(random.standard_normal(shape), requires_grad=True) for shape in ((5, 7), (3, 7), (3,)))
+
+    def results():
+        y = torch.addmm(bias, x, w.T, alpha=0.1)
+        return y, *torch.autograd.grad(y.square().sum(), (x, w))
+
+    with enable(emulated("sm_90a", "f64", "rrr", "32x32x16", repack=True)) as routing:
+        ours = results()
+    assert routing.taken == {"addmm": 1, "mm": 2}
+    torch.testing.assert_close(ours, results(), rtol=1e-13, atol=1e-14)

@@ -151,13 +151,13 @@ def test_what_is_left_is_counted_with_its_reason(build_library, lib):
     a, image, q = integers((4, 4), (1, 4, 4, 4), (1, 2, 4, 8))
     with enable(build_library(ONLY_GEMM)) as routing:
         for _ in range(2):
-            a @ a.T, a.double() @ a.double(), functional.conv2d(image, image)
+            a @ a.T, a.cfloat() @ a.cfloat(), functional.conv2d(image, image)
             functional.scaled_dot_product_attention(q, q, q)
             torch._grouped_mm(q[0].bfloat16(), q[0].bfloat16().mT)
     attention = "_scaled_dot_product_flash_attention_for_cpu"
     assert routing.taken == {"mm": 2}
     assert [routing.left[name] for name in ("mm", "convolution", attention, "_grouped_mm")] == [2] * 4
-    assert "float64" in routing.reasons["mm"] and "no instance" in routing.reasons["convolution"]
+    assert "complex64" in routing.reasons["mm"] and "no instance" in routing.reasons["convolution"]
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), enable(lib) as routing:
         functional.scaled_dot_product_attention(q, q, q)
     assert (routing.taken, routing.left) == ({"bmm": 2}, {})
@@ -218,7 +218,7 @@ def test_the_last_library_serves_every_thread_until_it_is_removed(lib):
     (a,) = integers((4, 4))
     first, second = enable(lib), enable(lib)
     with ThreadPoolExecutor(2) as threads:
-        assert all(torch.equal(each, a.double().mm(a.double()).float()) for each in threads.map(a.mm, [a] * 8))
+        assert all(torch.equal(each, a.long().mm(a.long()).float()) for each in threads.map(a.mm, [a] * 8))
     first.remove()
     first.remove()
     a @ a

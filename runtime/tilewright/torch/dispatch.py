@@ -113,7 +113,7 @@ def _kernel(operator: str, backend: str) -> Callable[..., Any]:
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         route = _own_route()
-        is_enabled = route is None  # only `enable` follows PyTorch's flags for TF32
+        is_enabled = route is None  # only `enable` takes f64, and follows PyTorch's flags for TF32
         if is_enabled and PROCESS_ROUTES:
             route = PROCESS_ROUTES[-1]
         if route is not None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..library import Library
 from .repeats import Repeated
-from .tensors import Declined, Runner, allocator, check_floats, dense_strides
+from .tensors import GEMM_FLOATS, Declined, Runner, allocator, check_floats, dense_strides
 
 Ranks = tuple[int, int]
 
@@ -18,7 +18,7 @@ _LONGEST_INT8_SUM = 2**17 - 1
 
 def multiply(ranks: Ranks, library: Library, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Runner:
     """`mm`, `bmm`, `mv` and `dot`."""
-    check_floats(a, b, out)
+    check_floats(a, b, out, types=GEMM_FLOATS)
     return _product(Repeated(library.gemm), _result_shape(ranks, a, b), a.dtype, a.device, out)
 
 
@@ -105,7 +105,7 @@ def multiply_add(
     activation: str | None = None,
 ) -> Runner:
     """`addmm`, `baddbmm` and `addmv`. The addend joins the sum before it is rounded, and at beta = 0 is not read."""
-    check_floats(addend, a, b, out)
+    check_floats(addend, a, b, out, types=GEMM_FLOATS)
     shape = _result_shape(ranks, a, b)
     sizes = zip(reversed(addend.shape), reversed(shape), strict=False)
     if addend.dim() > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):

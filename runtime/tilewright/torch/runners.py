@@ -26,14 +26,16 @@ def run(
     replacement: Replacement,
     arguments: tuple[Any, ...],
     keywords: dict[str, Any],
-    follows_flags: bool = False,
+    is_enabled: bool = False,
     key_from_c: bytes | None = None,
 ) -> Any:
     """The operator's result or, as a string, the reason why the call stays with PyTorch."""
     key, precision = key_from_c or _key(replacement, arguments, keywords), IEEE
     if type(key) is str:
         return key
-    if follows_flags and replacement.precision and may_matter(library, arguments[0]):
+    if not is_enabled and arguments[0].dtype is torch.float64:
+        return "only `enable` takes torch.float64"
+    if is_enabled and replacement.precision and may_matter(library, arguments[0]):
         if key_from_c:
             remember(library.shortcuts, key, replacement.precision)  # this tells C to add the flag to its key too
         key = key, (precision := replacement.precision())

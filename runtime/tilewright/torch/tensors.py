@@ -9,6 +9,7 @@ from torch import Tensor
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)  # PyTorch 2.8 cannot trace a search in a set of types
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+GEMM_FLOATS = (torch.float64, *FLOATS)
 
 #: Takes an operator's arguments and gives its result. It serves every call whose arguments lie as the first one's did.
 Runner = Callable[..., Any]
@@ -34,11 +35,12 @@ class Declined(Exception):
     """A call stays with PyTorch. The text is the reason."""
 
 
-def check_floats(*tensors: Tensor | None) -> None:
+def check_floats(*tensors: Tensor | None, types: Sequence[torch.dtype] = FLOATS) -> None:
     given = [tensor for tensor in tensors if tensor is not None]
     for tensor in given:
-        if tensor.dtype not in FLOATS:
-            raise Declined(f"the library takes float32, float16 and bfloat16 here, not {tensor.dtype}")
+        if tensor.dtype not in types:
+            *others, last = (str(each).removeprefix("torch.") for each in types)
+            raise Declined(f"the library takes {', '.join(others)} and {last} here, not {tensor.dtype}")
         if (tensor.dtype, tensor.device) != (given[0].dtype, given[0].device):
             raise Declined("the tensors differ in type or device")
 
