@@ -99,3 +99,28 @@ def test_the_shipped_instances_keep_a_long_sum_of_i8_exact(options):
     dy, w = a[:1].view(1, -1, 1, 1), a[:2].T.reshape(-1, 2, 1, 1)
     dx = library.conv_backward_data(dy, w, (1, 2, 2, 1), stride=2, out_dtype="f32")
     assert dx.flatten().tolist() == [2**32, 0, 2**32, 0]
+
+
+@pytest.mark.parametrize(
+    "spec", ["gemm/gpu_f64", "gemm/gpu_f32", "gemm/gpu_tf32", "conv/gpu_tf32", "grouped_gemm/gpu_tf32"]
+)
+def test_the_shipped_instances_of_f64_f32_and_tf32(build_folder, run_cli, root, spec):
+    folder = build_folder((root / f"instance_specs/{spec}.yaml").read_text(), "sm_90a")
+    result = run_cli("verify", "--library", folder)
+    assert result.returncode == 0, result.stdout
+
+
+def test_enable_takes_f64_and_follows_the_flags_for_tf32():
+    from tilewright.torch import enable
+
+    x = torch.full((4096, 64), 1 + 3 * 2.0**-12, device="cuda")
+    images, eye = x.view(1, 64, 64, 64), torch.eye(64, device="cuda")
+    with enable(tilewright_codegen.on_demand()) as routing:
+        assert torch.equal(x @ eye, x)
+        assert torch.equal(x.double() / 3 @ eye.double(), x.double() / 3)
+        w = torch.zeros(64, 64, 3, 3, device="cuda")
+        w[:, :, 1, 1] = eye
+        for allowed, expected in ((True, 1 + 2.0**-10), (False, x[0, 0])):
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
+                assert (torch.conv2d(images, w, padding=1) == expected).all()
+    assert routing.taken == {"mm": 2, "convolution": 2}

@@ -69,6 +69,19 @@ def hip():
     assert os.waitpid(child, 0)[1] == 0
 
 
+def wide_types():
+    driver = runpy.run_path(Path(__file__).parents[1] / "devices/hip_stand_in.py")["StandIn"](stand_in, folder)
+    memory, driver.objects[STREAM] = driver.memories[1], (1, "stream")
+    for dtype, kind, fraction, seen in ((b"f64", np.float64, 2.0**-40, 2.0**-40), (b"f32", np.float32, 2.0**-20, 0)):
+        a, b, out = np.full((20, 3), 1 + fraction, kind), np.ones((3, 5), kind), np.full((20, 5), np.nan, kind)
+        addresses = [memory.allocate(each.nbytes, 0) for each in (a, b, out)]
+        for address, array in zip(addresses, (a, b, out), strict=True):
+            memory.upload(address, array.ctypes.data, array.nbytes, 0)
+        assert not c.gpu_wide_gemm(dtype, 20, 5, 3, *map(ctypes.c_void_p, (*addresses, STREAM))), c.tw_last_error()
+        memory.download(out.ctypes.data, addresses[2], out.nbytes, 0)
+        np.testing.assert_allclose(out, 1 + seen, rtol=np.finfo(kind).eps)
+
+
 @contextlib.contextmanager
 def printed():
     lines = []

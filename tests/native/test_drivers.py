@@ -16,8 +16,13 @@ from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 HERE = Path(__file__).parent
 HIP_SPEC = """
-    {version: 1, name: hip, op: gemm, kernel: block_mma, targets: [gfx942], dtypes: [f16], layouts: [rrr],
-     specializations: [mnk_padding], repack: true, tiles: [{m: 32, n: 32, k: 32}]}
+    defaults: {version: 1, op: gemm, kernel: block_mma, targets: [gfx942], specializations: [mnk_padding]}
+    ---
+    {name: hip, dtypes: [f16], layouts: [rrr], repack: true, tiles: [{m: 32, n: 32, k: 32}]}
+    ---
+    {name: wide, dtypes: [f64], layouts: [rrr], tiles: [{m: 16, n: 16, k: 8, vector: 1}]}
+    ---
+    {name: tf32, dtypes: [f32], precision: tf32, layouts: [rrr], tiles: [{m: 16, n: 16, k: 8, vector: 1}]}
 """
 HOPPER_SPEC = """
     defaults: {version: 1, kernel: hopper, targets: [sm_90a], dtypes: [f16], repack: true}
@@ -44,11 +49,20 @@ def run_scenario(link_once, compile_program):
     return run
 
 
-def test_hip_runs_on_the_second_gpu_and_in_a_graph_and_survives_failures(run_scenario, build_folder, gcc, tmp_path):
+@pytest.fixture
+def hip_stand_in(gcc, tmp_path):
     source = runpy.run_path(HERE.parent / "devices/hip_stand_in.py")["library_source"]()
     stand_in = tmp_path / "libamdhip64-private.so"  # found only because the process has it
     subprocess.run([gcc, "-xc++", "-", "-shared", "-fPIC", "-o", stand_in], input=source, text=True, check=True)
-    run_scenario("hip", stand_in, build_folder(HIP_SPEC))
+    return stand_in
+
+
+def test_hip_runs_on_the_second_gpu_and_in_a_graph_and_survives_failures(run_scenario, build_folder, hip_stand_in):
+    run_scenario("hip", hip_stand_in, build_folder(HIP_SPEC))
+
+
+def test_hip_keeps_the_digits_of_f64_and_rounds_to_tf32(run_scenario, build_folder, hip_stand_in):
+    run_scenario("wide_types", hip_stand_in, build_folder(HIP_SPEC))
 
 
 @pytest.fixture

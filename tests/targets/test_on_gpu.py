@@ -32,3 +32,10 @@ def test_a_long_sum_of_integers_is_exact(borrowed, target, dtype):
     lib = borrowed(target)
     result = lib.gemm(a.astype(dtype), b.astype(dtype), out_dtype="f32", target=target, batch_invariant=True)
     np.testing.assert_array_equal(result, a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_f64_on_plain_fma_and_on_the_smallest_matrix_instruction(borrowed, target):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-(2**20), 2**20, shape) for shape in ((200, 300), (300, 260)))
+    np.testing.assert_array_equal(borrowed(target).gemm(a.astype(float), b.astype(float), target=target), a @ b)
