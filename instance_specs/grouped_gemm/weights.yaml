@@ -19,3 +19,9 @@ targets: [amd, nvidia]
 tiles:
   - {m: 16, n: 128, k: 128, threads: 256, repack: false}
   - {m: 64, n: 128, k: 64}
+---
+name: grouped_few_quantised
+kernel: few_rows
+targets: [amd, nvidia]
+tiles:
+  - {m: 16, n: 64, k: 256}

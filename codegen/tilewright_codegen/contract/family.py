@@ -11,7 +11,8 @@ from .request import Request, TileValue
 class Design(Protocol):
     """A request with every parameter derived.
 
-    It is refused the i8 problems whose sums may overflow i32, unless it has a true attribute `sums_exactly`.
+    It is refused the i8 problems whose sums may overflow i32, unless it has a true attribute `sums_exactly`. With an
+    attribute `thin_rows`, it gets a GEMM of more rows than that, and than columns, as the transposed problem.
     """
 
     @property
@@ -43,6 +44,10 @@ class Family(Protocol):
     def derive(self, request: Request) -> Design:
         """Raises `Impossible`, also for a target or operation that the family lacks. Renders nothing: it runs for each
         point of a sweep. A GEMM's C is always row-major here."""
+
+
+#: The tile key `widen`, which a family lists to take quantised weights in a dense GEMM's kernels.
+WIDEN_KEY = {"type": "boolean", "description": "Widen a quantised weight into the workspace, and run the dense kernel."}
 
 
 def integer_key(description: str, minimum: int = 1, maximum: int | None = None) -> dict[str, Any]:

@@ -24,6 +24,9 @@ _REPLACEMENTS = {
     r"cvt\.rn\.f16x2\.f32": "{0} = emulator::f16_bits({1}) << 16 | emulator::f16_bits({2})",
     r"cvt\.rn\.bf16x2\.f32": "{0} = emulator::bf16_bits({1}) << 16 | emulator::bf16_bits({2})",
     r"fma\.rz\.f32": "{0} = emulator::fused_toward_zero({1}, {2}, {3})",
+    r"fma\.rn\.f16x2": "{0} = emulator::fused_pairs<emulator::f16_value, emulator::f16_bits>({1}, {2}, {3})",
+    r"fma\.rn\.bf16x2": "{0} = emulator::fused_pairs<emulator::bf16_value, emulator::bf16_bits>({1}, {2}, {3})",
+    r"lop3\.b32": "{0} = emulator::logic({1}, {2}, {3}, {4})",
     r"ex2\.approx\.ftz\.f32": "{0} = emulator::exp2({1})",
     r"rcp\.approx\.ftz\.f32": "{0} = emulator::reciprocal({1})",
 }

@@ -9,6 +9,7 @@ from tilewright.manifest import Instance
 from .cases import Sketch, Wishes
 
 _GROUPS = (32, 0, 64, 32, 128)
+_USUAL_GROUP = 128  # for an instance that takes no smaller one
 
 
 def weight_sketches(
@@ -22,12 +23,12 @@ def weight_sketches(
         return list(sketches)
     varied = []
     for index, (sketch, group) in enumerate(zip(sketches, itertools.cycle(_GROUPS))):
-        stored: Wishes = {"group": [group], "zeros": [index % 3 != 1], "act_order": [index % 4 == 3]}
+        stored: Wishes = {"group": [group, _USUAL_GROUP], "zeros": [index % 3 != 1], "act_order": [index % 4 == 3]}
         varied.append(replace(sketch, wishes={**sketch.wishes, **stored}))
     # Several groups, of which the last is short and ends inside a word.
     grouped = (
         {**ragged, depth: [2 * group + 35, 3 * group], "group": [group], "zeros": [True]} for group in (32, 64, 128)
     )
     varied += [Sketch(wishes, sweep=True) for wishes in grouped]
-    reordered: Wishes = {**ragged, "act_order": [True], "group": [32]}
+    reordered: Wishes = {**ragged, "act_order": [True], "group": [32, _USUAL_GROUP]}
     return [*varied, *(Sketch({**reordered, **each}) for each in batches), Sketch(reordered, "random")]

@@ -7,9 +7,28 @@ from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ..contract import Matrix
 from ..epilogue import LIKE_OUT, Epilogue, EpilogueTerms
-from ..recipe import Argument, Launch, Pointer, Value, bit_length, ceil_div, minimum
+from ..recipe import BATCH_INVARIANT, Argument, Launch, Pointer, Rule, Term, Value, bit_length, ceil_div, minimum
 from ..targets import Target
 from .streaming import THREADS, streaming_launch
+
+#: The values of `split_k` that the tuner tries.
+SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
+_MOST_PARTIAL_BYTES = 2**30
+
+
+def split_rules(splits: Term, steps: Value, partial_bytes: Value) -> list[Rule]:
+    """What a call must meet for its k to be split."""
+    return [
+        Rule((splits > 1) & (splits <= steps), "split_k is {splits}; k has {steps} steps", splits=splits, steps=steps),
+        Rule(~BATCH_INVARIANT, "split_k is {splits}; a batch-invariant call never splits k", splits=splits),
+        Rule(
+            partial_bytes <= _MOST_PARTIAL_BYTES,
+            "split_k = {splits} makes {size} bytes of partial sums; the limit is {limit}",
+            splits=splits,
+            size=partial_bytes,
+            limit=_MOST_PARTIAL_BYTES,
+        ),
+    ]
 
 
 def reduce_launch(

@@ -97,6 +97,11 @@ class Target:
     def is_gpu(self) -> bool:
         return self.kind != "cpu"
 
+    @property
+    def unit_lanes(self) -> int:
+        """The lanes that a unit issues for in a cycle. A SIMD takes four cycles for a wave of 64."""
+        return self.simds * (32 if self.wave_size == 32 else 16)
+
     def simd_waves(self, registers: int) -> int:
         """How many waves fit on a SIMD when each thread has this many registers."""
         granules = -(-max(registers, 1) // self.register_granule)

@@ -37,6 +37,21 @@ EMULATOR_INLINE Word bf16_bits(float x) {
     return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+EMULATOR_INLINE float bf16_value(unsigned short bits) { return bits_as<float>(Word(bits) << 16); }
+
+// PTX's fma on two 16-bit floats. It is rounded to f32 first, which only an inexact result could tell.
+template <auto value, auto bits>
+static Word fused_pairs(Word a, Word b, Word c) {
+    const auto half = [=](int shift) { return bits(double(value(a >> shift)) * value(b >> shift) + value(c >> shift)); };
+    return half(16) << 16 | half(0);
+}
+
+// PTX's lop3: each bit of the result is that of the table which the three inputs' bits number, a's the highest.
+EMULATOR_INLINE Word logic(Word a, Word b, Word c, Word table) {
+    const auto of_c = [=](int row) { return (table >> row & 1 ? ~c : 0) | (table >> row & 2 ? c : 0); };
+    return (~a & ((~b & of_c(0)) | (b & of_c(2)))) | (a & ((~b & of_c(4)) | (b & of_c(6))));
+}
+
 // The hardware's approximate exp2 and reciprocal flush subnormal inputs and results.
 EMULATOR_INLINE float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0.0f : x; }
 EMULATOR_INLINE float exp2(float x) { return flushed(__builtin_exp2f(x)); }

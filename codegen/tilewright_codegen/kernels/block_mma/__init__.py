@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.dtypes import PRECISIONS
 
-from ...contract import Design, Impossible, Request, integer_key
+from ...contract import WIDEN_KEY, Design, Impossible, Request, integer_key
 from ...support.block_scales import SCALES_KEY
 from .design import derive_design
 from .tiling import PIPELINES, default_vector
@@ -49,6 +49,7 @@ class BlockMma:
             "also loads straight to LDS.",
         },
         "scales": SCALES_KEY,
+        "widen": WIDEN_KEY,
     }
 
     def derive(self, request: Request) -> Design:

@@ -51,6 +51,8 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
     multiply = 2e6 * sums * a.depth * target.units / peak
     fragments = (a.fragment_bytes + b.fragment_bytes) * a.slices * tiling.threads
     move = maximum(tiling.stage_bytes / rates.load_rate, (fragments + tiling.stage_bytes) / rates.shared_rate)
+    if view.access("b").widened_run:
+        move += b.extent * b.depth * rates.widen / target.unit_lanes
     issue = sum(x.loads * (rates.access + rates.through_registers * (not x.is_async)) for x in (a, b))
     if tiling.is_pipelined:  # it decodes no address in its loop, and a wave hides its own latencies
         busy = maximum(multiply, move) + rates.unhidden_pipelined * minimum(multiply, move) + waves * issue

@@ -30,13 +30,12 @@ from ...recipe import (
 )
 from ...support import reduce_launch, scale_launch
 from ...support.scheduler import Scheduler
+from ...support.split_k import SPLITS, split_rules
 from .cost import CostModel
 from .product import BlockProduct
 from .tiling import Tiling
 
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _LEAST_SPLIT_DEPTH = 256  # of k, for a split that the model proposes
-_MOST_PARTIAL_BYTES = 2**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,7 @@ class Launcher:
 
     def solution(self) -> Solution:
         product, target = self.product, self.tiling.a.target
-        parameters = [*self.scheduler.parameters, Parameter("split_k", self._default_splits(), _SPLITS)]
+        parameters = [*self.scheduler.parameters, Parameter("split_k", self._default_splits(), SPLITS)]
         splits = parameters[-1].term
         rules = [*product.rules, *self.scheduler.rules, *self._split_rules(splits)]
         atomic: Value = False
@@ -150,7 +149,7 @@ class Launcher:
         """As many as fill the device once, if that beats one block for each tile."""
         product, model, steps, least = self.product, self.model, self._steps, self._least_splits
         tiles = self._tiles[0] * self._tiles[1] * product.batch
-        filling = minimum(UNITS * min(model.resident, 2) // tiles, product.k // _LEAST_SPLIT_DEPTH, steps, _SPLITS[-1])
+        filling = minimum(UNITS * min(model.resident, 2) // tiles, product.k // _LEAST_SPLIT_DEPTH, steps, SPLITS[-1])
         split_time = model.time(product, tiles * filling, ceil_div(steps, filling), filling)
         is_faster = split_time + self._reduction(filling, True).cost < model.time(product, tiles, steps)
         splits: Value = where(
@@ -165,20 +164,7 @@ class Launcher:
             splits * self._sums * self.tiling.shuffle.sum_bytes,
         )
         # Integer sums are the same however they are split, so the splits that they need break no promise.
-        rules = [
-            Rule(
-                (splits > 1) & (splits <= steps), "split_k is {splits}; k has {steps} steps", splits=splits, steps=steps
-            ),
-            Rule(~BATCH_INVARIANT, "split_k is {splits}; a batch-invariant call never splits k", splits=splits),
-            Rule(
-                partial_bytes <= _MOST_PARTIAL_BYTES,
-                "split_k = {splits} makes {size} bytes of partial sums; the limit is {limit}",
-                splits=splits,
-                size=partial_bytes,
-                limit=_MOST_PARTIAL_BYTES,
-            ),
-        ]
-        rules = [rule.unless(splits == least) for rule in rules]
+        rules = [rule.unless(splits == least) for rule in split_rules(splits, steps, partial_bytes)]
         if isinstance(least, Term):
             sentence = "split_k is {splits}; a sum this long could overflow i32 in fewer than {least} parts"
             rules.insert(0, Rule(splits >= least, sentence, splits=splits, least=least))

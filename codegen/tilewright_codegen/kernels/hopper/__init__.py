@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.dtypes import PRECISIONS
 
-from ...contract import Design, Request, integer_key
+from ...contract import WIDEN_KEY, Design, Request, integer_key
 from ...ops.conv.solution import BIAS_KEY
 from .design import derive_design
 from .tile import MAX_STAGES
@@ -32,6 +32,7 @@ class Hopper:
         "resident": integer_key("Blocks that fit on a multiprocessor together.", 1, 4),
         "sliced": _flag("Cut k into slices whose sums go to the workspace, for a second launch to add up."),
         "bias": BIAS_KEY,
+        "widen": WIDEN_KEY,
     }
 
     def derive(self, request: Request) -> Design:

@@ -10,7 +10,8 @@ from .cases import deepened, gemm_book
 from .peers import PEERS
 from .reference import DEFINITION
 from .solution import gemm_solution
-from .transposition import derive_design, tile_as_written
+from .transposition import tile_as_written
+from .widening import derive_widened
 
 
 def _large_problem(request: Request) -> Problem:
@@ -33,7 +34,7 @@ def _awkward_problems(like: Problem) -> list[Problem]:
 
 LOWERING = Lowering(
     specializations=("default", "mnk_padding"),
-    derive=derive_design,
+    derive=derive_widened,
     tile=tile_as_written,
     solution=gemm_solution,
     large_problem=_large_problem,

@@ -8,7 +8,7 @@ from tilewright.ops.block_scales import SCALE_BLOCK
 
 from ...contract import Design, Request
 from ...epilogue import EpilogueTerms, operand_rule
-from ...recipe import Rule, Solution, Value, either, field, where
+from ...recipe import BATCH_INVARIANT, Rule, Solution, Value, either, field, where
 from .act_order import with_act_order
 from .needs import meet_needs
 from .terms import GemmTerms, gemm_terms, transposed_layout
@@ -32,6 +32,8 @@ def gemm_solution(request: Request, design: Design) -> Solution:
     if request.weight or terms.block_scales or (request.form and request.form.gating):
         turned = False
     else:
+        if thin_rows := getattr(design, "thin_rows", 0):  # it takes any output, and wants the shorter side as m
+            turned = (terms.m > terms.n) & (terms.m > thin_rows) & ~BATCH_INVARIANT
         turned = (field("parts") == 1) & turned
         terms = either(turned, terms.transposed(), terms)
     if request.specialization == "default":

@@ -1,0 +1,106 @@
+"""What a kernel needs of its operands, and the arguments through which it finds them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from tilewright.dtypes import ITEMSIZE
+from tilewright.ops.gemm.problem import PARTS
+
+from ...contract import Need
+from ...ops.gemm.terms import GemmTerms
+from ...ops.grouped_gemm.terms import GroupedTerms
+from ...recipe import Argument, Rule, Value, all_of, maximum
+from ...support.groups import Strips
+from ...support.weights import WeightTerms
+from .tiling import PIECE, Tiling
+
+#: Past this, a tile that shares B through shared memory is faster than several of these.
+_MOST_DENSE_ROWS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """`b_bytes` counts each matrix that is read once."""
+
+    terms: GemmTerms
+    batch: Value
+    strips: Strips | None
+    b_bytes: Value
+    arguments: tuple[Argument, ...]
+    rules: tuple[Rule, ...]
+
+    @property
+    def rows(self) -> Value:
+        """Of one product, or of a group on average."""
+        rows: Value = self.terms.m / maximum(self.terms.batch, 1) if self.strips else self.terms.m
+        return rows
+
+
+def needs_of(tiling: Tiling) -> Mapping[str, Need]:
+    a = Need(PIECE) if tiling.atom else Need(contiguous=False)
+    b = Need(tiling.load.columns * tiling.load.depth, part_multiple=tiling.load.columns)
+    return {"a": a, "b": b, "out": Need(contiguous=False)}
+
+
+def product_of(terms: GemmTerms, tiling: Tiling, gating: str | None) -> Product:
+    a, out = terms.a, terms.out
+    strides = {"a_row_bytes": a.row_stride, "a_depth_bytes": a.column_stride}
+    in_bytes = [Argument(name, "i32", stride * ITEMSIZE[a.dtype]) for name, stride in strides.items()]
+    arguments = [
+        Argument("a", "pointer", a.pointer, "const In*"),
+        Argument("out", "pointer", out.pointer, "Out*"),
+        Argument("k", "i32", terms.k),
+        Argument("out_columns", "i64", out.columns),
+        *([Argument("a_row_stride", "i64", a.row_stride)] if tiling.atom else in_bytes),
+        Argument("a_batch_stride", "i64", a.batch_stride),
+        Argument("out_row_stride", "i64", out.row_stride),
+        Argument("out_column_stride", "i64", out.column_stride),
+        Argument("out_batch_stride", "i64", out.batch_stride),
+        *(terms.weights.arguments if terms.weights else _dense_arguments(terms, tiling)),
+    ]
+    rules = _weight_rules(terms, terms.weights, tiling, gating) if terms.weights else []
+    matrix_bytes = terms.n * (terms.weights.column_bytes if terms.weights else terms.k * ITEMSIZE[a.dtype])
+    if isinstance(terms, GroupedTerms):
+        strips = terms.groups.strips
+        arguments += [Argument("gather", "pointer", terms.gather, "const i32*")] if terms.gather else []
+        return Product(terms, 1, strips, terms.groups.active * matrix_bytes, tuple(arguments), tuple(rules))
+    if not terms.weights:
+        most = maximum(_MOST_DENSE_ROWS, tiling.m)
+        sentence = "the product has {rows} rows on its shorter side; it takes {most}"
+        rules.append(Rule(terms.m <= most, sentence, rows=terms.m, most=most))
+    arguments.append(Argument("m", "i64", terms.m))
+    return Product(terms, terms.batch, None, terms.batch * matrix_bytes, tuple(arguments), tuple(rules))
+
+
+def _dense_arguments(terms: GemmTerms, tiling: Tiling) -> list[Argument]:
+    """A gate's halves are two parts, and the second then stands for the third too."""
+    parts, found = terms.b_parts, []
+    ends = list(accumulate(part.columns for part in parts))
+    for index, name in enumerate(PARTS):
+        part, end = parts[min(index, len(parts) - 1)], ends[min(index, len(parts) - 1)]
+        stride = (
+            Argument(f"{name}_stride", "i64", part.column_stride)
+            if tiling.along_k
+            else Argument(f"{name}_stride", "i32", part.row_stride * ITEMSIZE[part.dtype])
+        )
+        found += [
+            Argument(name, "pointer", part.pointer, "const In*"),
+            stride,
+            Argument(f"{name}_batch_stride", "i64", part.batch_stride),
+            *([Argument(f"{name}_end", "i64", end)] if name != PARTS[-1] else []),
+        ]
+    return found
+
+
+def _weight_rules(terms: GemmTerms, weights: WeightTerms, tiling: Tiling, gating: str | None) -> list[Rule]:
+    width, least = tiling.load.columns, tiling.group
+    cuts = [*accumulate(weights.columns[:-1]), *[terms.out.columns] * (gating == "halves")]
+    return [
+        Rule(2**weights.group_shift >= least, "it takes groups of {least} or more", least=least),
+        Rule(
+            all_of(*((cut % width == 0) | (cut == terms.n) for cut in cuts)),
+            "each part of b, and each half of a gate, must start at a multiple of {width} columns",
+            width=width,
+        ),
+    ]
