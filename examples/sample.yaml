@@ -51,3 +51,13 @@ targets: [sm_90a]
 dtypes: [{in: bf16, out: f8e4m3}]
 tiles:
   - {}
+---
+version: 1
+op: gemm
+kernel: few_rows
+targets: [sm_90a]
+dtypes: [bf16]
+weights: [u4]
+specializations: [mnk_padding]
+tiles:
+  - {m: 8, n: 32, k: 1024, group: 128}

@@ -1,4 +1,4 @@
-# Dense products with few rows, or few columns. `vector: 1` takes any alignment.
+# Dense products with few rows, or few columns. The tiles are chosen by their registers and loads, not by measurement.
 defaults:
   version: 1
   op: gemm
@@ -23,13 +23,13 @@ name: few_rows_unaligned_linear
 dtypes: [f32, f16, bf16]
 layouts: [rcr]
 tiles:
-  - {m: 8, n: 8, k: 512, vector: 1}
+  - {m: 8, n: 8, k: 512, vector: 1, only_unaligned: true}
 ---
 name: few_rows_unaligned_row_major
 dtypes: [f32, f16, bf16]
 layouts: [rrr]
 tiles:
-  - {m: 8, n: 64, k: 64, vector: 1}
+  - {m: 8, n: 64, k: 64, vector: 1, only_unaligned: true}
 ---
 # On NVIDIA, the other families' asynchronous copies already keep memory busy.
 name: few_rows_16bit_linear

@@ -52,4 +52,6 @@ class PairWidening:
         """The lower and the upper bytes of the eight magnitudes."""
         magnitudes = self.code.values[:8].astype("<f2" if self.dtype == "f16" else "<f4")
         low, high = magnitudes.view(np.uint8).reshape(8, -1).T[-2:]
-        return {name: int.from_bytes(bytes(each), "little") for name, each in (("low_bytes", low), ("high_bytes", high))}
+        return {
+            name: int.from_bytes(bytes(each), "little") for name, each in (("low_bytes", low), ("high_bytes", high))
+        }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from tilewright.dtypes import ITEMSIZE
+from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ...contract import Request
 from ...recipe import UNITS, ceil_div, maximum, minimum, where
@@ -51,7 +51,7 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
     multiply = 2e6 * sums * a.depth * target.units / peak
     fragments = (a.fragment_bytes + b.fragment_bytes) * a.slices * tiling.threads
     move = maximum(tiling.stage_bytes / rates.load_rate, (fragments + tiling.stage_bytes) / rates.shared_rate)
-    if view.access("b").widened_run:
+    if request.weight and not DTYPES[request.dtype].is_fp8:
         move += b.extent * b.depth * rates.widen / target.unit_lanes
     issue = sum(x.loads * (rates.access + rates.through_registers * (not x.is_async)) for x in (a, b))
     if tiling.is_pipelined:  # it decodes no address in its loop, and a wave hides its own latencies

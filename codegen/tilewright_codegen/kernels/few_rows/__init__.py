@@ -29,6 +29,10 @@ class FewRows:
             "enum": [LEAST_GROUP << power for power in range(4)],
             "description": "The least group of a quantised weight that it takes. A larger one is faster.",
         },
+        "only_unaligned": {
+            "type": "boolean",
+            "description": "Leave to other instances the products whose inputs both have their rows on 16 bytes.",
+        },
     }
 
     def derive(self, request: Request) -> Design:

@@ -32,7 +32,7 @@ from ...support.scheduler import DenseScheduler, Scheduler, StripScheduler
 from ...support.split_k import SPLITS, split_rules
 from ...support.weights import weights_construct, weights_definition
 from .cost import CostModel
-from .product import Product, needs_of, product_of
+from .product import Product, needs_of, product_of, unaligned_rule
 from .tiling import OUT_RUN, SUM_BYTES, Tiling
 
 _FULL_THREADS = 512  # on a unit: enough to keep its share of memory busy, and each may have 128 registers
@@ -46,7 +46,8 @@ class FewRowsDesign:
     @property
     def tile(self) -> Mapping[str, TileValue]:
         tiling = self.tiling
-        own = {"group": tiling.group} if tiling.code else {"vector": tiling.load.columns * tiling.load.depth}
+        dense = {"vector": tiling.load.elements, "only_unaligned": self.request.tile.get("only_unaligned", False)}
+        own = {"group": tiling.group} if tiling.code else dense
         sizes = {"m": tiling.m, "n": tiling.n, "k": tiling.k, "threads": tiling.threads}
         atom = tiling.atom.shape if tiling.atom else "fma"
         return {**sizes, "waves_across": tiling.waves_n, **own, "atom": atom}
@@ -82,6 +83,8 @@ class FewRowsDesign:
     def solution(self, terms: GemmTerms) -> Solution:
         product = product_of(terms, self.tiling, self.epilogue.gating)
         rules, parameters = (*product.rules, *self.scheduler.rules, *self._device_rules()), self.scheduler.parameters
+        if self.request.tile.get("only_unaligned"):
+            rules += (unaligned_rule(terms),)
         if product.strips:
             tiles = product.strips.most * ceil_div(terms.n, self.tiling.n)
             rule = Rule(tiles < 2**31, "the groups may have {tiles} tiles, too many for 32-bit indices", tiles=tiles)
@@ -156,7 +159,7 @@ class FewRowsDesign:
     def _symbol(self) -> str:
         request, tiling = self.request, self.tiling
         operation = "gathered" if self.gathers else request.op
-        b = f"{request.weight}_g{tiling.group}" if tiling.code else f"{request.layout}_v{self.tile['vector']}"
+        b = f"{request.weight}_g{tiling.group}" if tiling.code else f"{request.layout}_v{tiling.load.elements}"
         shape = f"{tiling.m}x{tiling.n}x{tiling.k}_w{tiling.waves_n}x{tiling.waves_k}"
         return self.epilogue.symbol("few_rows", operation, request.dtype, request.out_dtype, b, shape)
 

@@ -6,11 +6,12 @@ from itertools import accumulate
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.ops.gemm.problem import PARTS
+from tilewright.problems import FULL_ALIGNMENT
 
-from ...contract import Need
+from ...contract import Matrix, Need
 from ...ops.gemm.terms import GemmTerms
 from ...ops.grouped_gemm.terms import GroupedTerms
-from ...recipe import Argument, Rule, Value, all_of, maximum
+from ...recipe import Argument, Rule, Value, all_of, maximum, negation
 from ...support.groups import Strips
 from ...support.weights import WeightTerms
 from .tiling import PIECE, Tiling
@@ -39,7 +40,7 @@ class Product:
 
 def needs_of(tiling: Tiling) -> Mapping[str, Need]:
     a = Need(PIECE) if tiling.atom else Need(contiguous=False)
-    b = Need(tiling.load.columns * tiling.load.depth, part_multiple=tiling.load.columns)
+    b = Need(tiling.load.elements, part_multiple=tiling.load.columns)
     return {"a": a, "b": b, "out": Need(contiguous=False)}
 
 
@@ -71,6 +72,21 @@ def product_of(terms: GemmTerms, tiling: Tiling, gating: str | None) -> Product:
         rules.append(Rule(terms.m <= most, sentence, rows=terms.m, most=most))
     arguments.append(Argument("m", "i64", terms.m))
     return Product(terms, terms.batch, None, terms.batch * matrix_bytes, tuple(arguments), tuple(rules))
+
+
+def unaligned_rule(terms: GemmTerms) -> Rule:
+    are_aligned = all_of(_is_aligned(terms.a), _is_aligned(terms.b))
+    return Rule(negation(are_aligned), "it is only for inputs whose rows do not start on 16 bytes")
+
+
+def _is_aligned(matrix: Matrix) -> Value:
+    vector = FULL_ALIGNMENT // ITEMSIZE[matrix.dtype]
+    by_rows, by_columns = (
+        ((each.column_stride == 1) | (each.columns <= 1)) & ((each.row_stride % vector == 0) | (each.rows <= 1))
+        for each in (matrix, matrix.transposed())
+    )
+    holds: Value = all_of(matrix.align >= FULL_ALIGNMENT, matrix.batch_stride % vector == 0, by_rows | by_columns)
+    return holds
 
 
 def _dense_arguments(terms: GemmTerms, tiling: Tiling) -> list[Argument]:

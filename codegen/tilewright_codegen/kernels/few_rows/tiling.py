@@ -37,6 +37,10 @@ class Load(NamedTuple):
     depth: int
     size: int
 
+    @property
+    def elements(self) -> int:
+        return self.columns * self.depth
+
 
 class Lanes(NamedTuple):
     """A wave's lanes along n and k, and the run of k that each takes at a time. RDNA3 has two lanes in each place."""
@@ -71,7 +75,7 @@ class Tiling:
 
     @property
     def widening(self) -> PairWidening | None:
-        return self.code and PairWidening(self.code, self.dtype, self.target)
+        return PairWidening(self.code, self.dtype, self.target) if self.code else None
 
     @property
     def columns(self) -> int:
@@ -218,6 +222,8 @@ def _check_request(request: Request) -> None:
         raise Impossible("the family lacks the layout", "few_rows is built for a row-major A: layouts rrr and rcr")
     if "group" in request.tile and not request.weight:
         raise Impossible("a group needs a weight", "group is for quantised weights; give `weights` too", ("group",))
+    if "only_unaligned" in request.tile and request.weight:
+        raise Impossible("a weight is aligned", "only_unaligned is for a dense B", ("only_unaligned",))
 
 
 def _load(request: Request, code: Code | None, along_k: bool) -> Load:

@@ -37,6 +37,7 @@ def gemm_book(instance: Instance, units: int) -> CaseBook:
     """`units` is how many blocks the device runs at once."""
     m, n, k = tile_sizes(instance.tile, 32)
     starts = [{"m": m, "n": n, "k": k}, *({"m": rows, "n": 2 * n, "k": 4 * k} for rows in (2 * m, m, 1))]
+    starts.append({**starts[0], "align_b": 1})
     rows, columns = small_tile(instance.tile)[:2]
     sketches = _sketches(instance, rows, columns, k) + _large_sketches(instance, m, n, k, units)
     ragged: Wishes = {"pitched": [True], "m": just_over(rows), "n": just_over(columns), "k": just_over(k)}
