@@ -87,7 +87,7 @@ def _add_row(expansion: Expansion, requests: Iterator[Request]) -> list[tuple[Re
 def _requests(spec: Spec, row: Row, targets: Sequence[Target]) -> Iterator[Request]:
     keys = [key for key in find_family(spec.family).tile_keys if key in row.sweeps]
     axes = spec.dtypes, spec.layouts, spec.specializations, spec.directions, row.repacks, spec.forms, spec.weights
-    for target, precision, *point in itertools.product(targets, spec.precisions, *axes):
+    for target, precision, point in itertools.product(targets, spec.precisions, itertools.product(*axes)):
         dtypes, layout, specialization, direction, repack, form, weight = point
         if form and form.shared_name == "plain" and direction in OPERATIONS[spec.op].activated_directions:
             form = None
