@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from tilewright.dtypes import DTYPES, ITEMSIZE
+from tilewright.dtypes import DTYPES, ITEMSIZE, TF32
 
 from ...contract import Request
 from ...recipe import UNITS, ceil_div, maximum, minimum, where
@@ -29,6 +29,7 @@ class CostModel:
     out_bytes: int
     sum_bytes: int
     rates: SimpleNamespace
+    breaks_ties: bool
 
     def time(self, product: BlockProduct, blocks: Any, steps: Any, splits: Any = 1) -> Any:
         rates = self.rates
@@ -37,6 +38,8 @@ class CostModel:
         busy = on_a_unit * (steps * self.step_busy + self.finish_busy) + rates.start
         waiting = ceil_div(on_a_unit, self.resident) * (steps * self.step_alone + self.finish_alone)
         memory = (product.input_bytes + outputs * self.out_bytes) * self.per_byte
+        if self.breaks_ties:  # of the tiles that wait on memory alike, the least busy is the likeliest to keep up
+            memory += busy * 1e-3
         per_partial = self.sum_bytes * rates.partial_write * self.per_byte
         splitting = where(splits > 1, rates.split + splits * outputs * per_partial, 0)
         scattering = where(product.out_is_aligned, 0, outputs * rates.unaligned_store / UNITS)
@@ -72,4 +75,5 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
         out_bytes=ITEMSIZE[request.out_dtype],
         sum_bytes=tiling.shuffle.sum_bytes,
         rates=rates,
+        breaks_ties=request.arithmetic in (TF32, "f64"),  # the choices for other types were measured as they are
     )
