@@ -1,7 +1,7 @@
 """The JSON Schema of a spec, and its violations as mistakes with a line and a remedy."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tilewright.caching import remember
@@ -134,7 +134,7 @@ def _validator(family: str | None, is_spec: bool) -> "Validator":
 
     passed: dict[tuple[int, str], bool] = {}
 
-    def properties(validator: "Validator", rules: Mapping[str, Any], value: object, _: object) -> Iterator[Any]:
+    def properties(validator: Any, rules: Mapping[str, Any], value: object, _: object) -> Iterator[Any]:
         for key, rule in rules.items():
             if isinstance(value, dict) and key in value and (case := (id(rule), repr(value[key]))) not in passed:
                 errors = list(validator.descend(value[key], rule, path=key, schema_path=key))
@@ -145,7 +145,8 @@ def _validator(family: str | None, is_spec: bool) -> "Validator":
     schema = spec_schema([family] if family else [])
     if is_spec:
         schema["else"] = {"required": list(_REQUIRED)}
-    validator: Validator = validators.extend(Draft202012Validator, {"properties": properties})(schema)
+    extend: Callable[..., Any] = validators.extend
+    validator: Validator = extend(Draft202012Validator, {"properties": properties})(schema)
     return validator
 
 
@@ -154,7 +155,8 @@ def violations(document: Fields) -> Iterator[tuple[tuple[str | int, ...], Mistak
     family = next((name for name in family_names() if name == document.get("kernel")), None)
     for error in _validator(family, "defaults" not in document).iter_errors(document):
         path = tuple(error.absolute_path)
-        place, value = document.place, document
+        place = document.place
+        value: Any = document
         for step in path:
             place, value = value.places[step], value[step]
         if error.validator == "additionalProperties":

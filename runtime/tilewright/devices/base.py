@@ -43,7 +43,7 @@ class Entry(NamedTuple):
     driver: Mapping[str, int]
 
 
-def function_address(function: "ctypes._CFuncPtr") -> int:
+def function_address(function: "ctypes._CData") -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

@@ -64,7 +64,7 @@ def conv(
     elif isinstance(padding, str) and padding != "valid":
         raise ArgumentError(f"padding {padding!r} is neither 'valid' nor, at stride 1, 'same'")
     else:
-        pairs = _pairs(0 if padding == "valid" else padding, rank)
+        pairs = _pairs(0 if isinstance(padding, str) else padding, rank)
     window = (strides, [pair[0] for pair in pairs], [pair[1] for pair in pairs], dilations, groups, handle_of(library))
     return _batched(operators.conv, x, weight, bias, *window)
 
