@@ -79,3 +79,19 @@ dtypes: [{in: i8, out: i32}, {in: i8, out: i8}]
 layouts: [nchw]
 tiles:
   - {m: 32, n: 1024, k: 1024, path: planar}
+---
+# Rows of a few pixels, as in a step of a state-space model.
+name: conv_cpu_depthwise_short_rows
+dtypes: [f32, f16, bf16]
+directions: [forward, backward_data, backward_weight]
+layouts: [nchw]
+tiles:
+  - {m: 1024, n: 256, k: 64, path: depthwise, depth: 64}
+---
+# Few channels out of a transposed convolution, as in an inverse STFT or a generator's last layer.
+name: conv_cpu_overlapped
+dtypes: [f32, f16, bf16]
+directions: [backward_data]
+layouts: [nhwc, nchw]
+tiles:
+  - {m: 1024, n: 1024, k: 256, path: overlapped}

@@ -51,3 +51,9 @@ name: gemm_cpu_few_columns
 layouts: [rrr, crr]
 tiles:
   - {m: 2048, n: 16, k: 256}
+---
+# Tiny matrices, or a tiny n and k. A and B may have any strides.
+name: gemm_cpu_small
+layouts: [rrr]
+tiles:
+  - {m: 64, n: 64, k: 256, path: small}

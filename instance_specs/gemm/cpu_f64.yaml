@@ -27,3 +27,8 @@ name: gemm_cpu_f64_few_columns
 layouts: [rrr, crr]
 tiles:
   - {m: 2048, n: 16, k: 256}
+---
+name: gemm_cpu_f64_small
+layouts: [rrr]
+tiles:
+  - {m: 64, n: 64, k: 256, path: small}

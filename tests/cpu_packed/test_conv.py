@@ -3,6 +3,7 @@ import pytest
 
 from tilewright import ConvProblem, parse_problem
 from tilewright.problems import BUFFERS, DIRECTIONS
+from tilewright_codegen import on_demand
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 torch = pytest.importorskip("torch")
@@ -14,6 +15,7 @@ DIRECT_TILES = {
     "grouped": "m: 21, n: 64, k: 4, path: grouped, depth: 8",
     "planar": "m: 8, n: 144, k: 1024, path: planar",
 }
+OVERLAPPED = "m: 30, n: 96, k: 8, depth: 40, path: overlapped"
 # Every path meets each direction and each target, and every direction each target.
 DIRECT_CASES = [
     ("depthwise", "forward", "i8>i32", "cpu-avx2"),
@@ -26,6 +28,11 @@ DIRECT_CASES = [
     ("planar", "backward_data", "f32", "cpu-avx2"),
     ("planar", "backward_weight", "f32", "cpu-neon"),
 ]
+
+
+@pytest.fixture(scope="module")
+def shipped(root):
+    return on_demand(root / "instance_specs/conv/cpu.yaml", targets="cpu")
 
 
 def random_problem(instance, random):
@@ -47,6 +54,8 @@ def random_problem(instance, random):
     if path == "packed":
         groups = int(random.choice([1, 1, 2, 5]))
         c, k = (int(random.choice([1, 3, 8, 21, 50 // groups])) for _ in "ck")
+    elif path == "overlapped":
+        groups, c, k = 1, draw(1, 5), draw(1, 50)
     elif path == "planar":
         groups, c, k = draw(1, 5), draw(1, 7), draw(1, 7)
     else:
@@ -55,7 +64,7 @@ def random_problem(instance, random):
     if instance.direction == "forward":
         keys |= {"bias": random.random() < 0.5, "activation": str(random.choice(["none", "relu"]))}
     layouts = [instance.layout] * 3 + (
-        [] if path in ("depthwise", "grouped") or "stride1" in instance.specialization else ["nchw", "nhwc", "gnhwc"]
+        ["nchw", "nhwc", "gnhwc"] if path in ("packed", "planar") and "stride1" not in instance.specialization else []
     )
     keys |= {"layout": str(random.choice(layouts)), "dtype": instance.dtype, "out_dtype": instance.out_dtype}
     return ConvProblem(
@@ -117,6 +126,50 @@ def test_random_problems_agree_with_pytorch(instance_of, monkeypatch, direction,
     for seed in range(30):
         problem = random_problem(instance, random)
         check(problem, library.plan(problem), seed)
+
+
+@pytest.mark.parametrize(
+    ("tile", "direction", "layout", "dtype"),
+    [
+        (OVERLAPPED, "backward_data", "nchw", "f32"),
+        (OVERLAPPED, "backward_data", "nhwc", "bf16"),
+        *((DIRECT_TILES["depthwise"], direction, "nchw", "f32") for direction in DIRECTIONS),
+    ],
+)
+def test_the_paths_through_the_workspace_agree_with_pytorch(instance_of, monkeypatch, tile, direction, layout, dtype):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "3")
+    library, instance = instance_of(tile, dtype, layout, direction=direction)
+    random = np.random.default_rng(14)
+    for seed in range(20):
+        problem = random_problem(instance, random)
+        check(problem, library.plan(problem), seed)
+
+
+@pytest.mark.parametrize(("layout", "dtype"), [("nchw", "f32"), ("nhwc", "bf16")])
+def test_windows_overlap_across_the_segments_of_a_long_row(instance_of, layout, dtype):
+    library, _ = instance_of(OVERLAPPED, dtype, layout, direction="backward_data")
+    random = np.random.default_rng(0)
+    x, w, bias = (torch.tensor(random.integers(-2, 3, shape)).float() for shape in ((2, 5, 301), (5, 3, 70), 3))
+    expected = torch.nn.functional.conv_transpose1d(x, w, bias, 30, 11, 4).relu()
+    if layout == "nhwc":
+        x, w = (each.mT.contiguous().mT.bfloat16() for each in (x, w))
+    out = torch.empty_like(expected.mT.contiguous().mT if layout == "nhwc" else expected, dtype=x.dtype)
+    library.conv_transpose(x, w, 30, 11, 4, bias=bias, activation="relu", out=out)
+    assert torch.equal(out, expected.to(x.dtype))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "path"),
+    [
+        ("n=1 c=1 k=402 image=16240 filter=400 stride=160 direction=backward_data", "overlapped"),
+        ("n=8 c=3 k=64 image=64x64 filter=4x4 stride=2 pad=1 direction=backward_data layout=nhwc", "overlapped"),
+        ("n=1 c=128 k=128 image=28x28 filter=3x3 pad=1 direction=backward_data layout=nhwc", "packed"),
+        ("n=32 c=1536 k=1536 groups=1536 image=3 filter=3", "depthwise"),
+        ("n=2 c=144 k=144 groups=144 image=56x56 filter=3x3 pad=1", "planar"),
+    ],
+)
+def test_the_shipped_specs_have_a_path_for_each_kind(shipped, sizes, path):
+    assert shipped.select(f"conv {sizes}", target="cpu").tile["path"] == path
 
 
 def direct_instance(instance_of, path, direction, dtype, target):

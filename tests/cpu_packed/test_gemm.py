@@ -10,6 +10,7 @@ from tilewright_codegen.measure.verification.guarded import GuardedCheck
 # Small blocks, so that small problems cross every boundary.
 PACKED = "m: 30, n: 96, k: 8, depth: 40, group_n: 32"
 FEW_ROWS, FEW_COLUMNS = "m: 6, n: 64, k: 8, depth: 40", "m: 64, n: 6, k: 8, depth: 40"
+SMALL = "m: 12, n: 48, k: 8, depth: 40, path: small"
 SHIPPED = "m: 1024, n: 1024, k: 256"
 
 ON_THIS_CPU = [
@@ -24,12 +25,19 @@ ON_THIS_CPU = [
     (FEW_ROWS, "bf16", "rcr"),
     (FEW_COLUMNS, "i8>i32", "rrr"),
     (FEW_COLUMNS, "i8", "crr"),
+    (SMALL, "f32", "rrr"),
 ]
 ON_EACH_CPU = [
     (PACKED, "f16", "ccr"),
     (PACKED, "i8>i32", "rrr"),
     (FEW_ROWS, "f32", "rcr"),
     (FEW_COLUMNS, "bf16", "crr"),
+]
+SMALL_ON_EACH_CPU = [
+    ("cpu-avx2", "f32", "rrr"),
+    ("cpu-avx2", "i8>i32", "rcr"),
+    ("cpu-avx512", "bf16", "crr"),
+    ("cpu-neon", "f16", "rrc"),
 ]
 
 
@@ -68,6 +76,27 @@ def test_random_problems_on_each_target(instance_of, device_for, plan_on, target
     device = device_for(target)
     library, instance = instance_of(tile, dtype, layout, target=target)
     check_random_problems(instance, lambda problem: plan_on(device, library, instance, problem), 12)
+
+
+@pytest.mark.parametrize(("target", "dtype", "layout"), SMALL_ON_EACH_CPU)
+def test_batches_of_tiny_matrices(instance_of, device_for, plan_on, monkeypatch, target, dtype, layout):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "3")
+    device, (library, instance) = device_for(target), instance_of(SMALL, dtype, layout, target=target)
+    kind = f"dtype={instance.dtype} out_dtype={instance.out_dtype} layout={layout}"
+    lines = [
+        "m=1 n=1 k=5 batch=31",
+        "m=3 n=3 k=3 batch=2001",
+        "m=4 n=4 k=4 batch=17 ldc=6",
+        "m=5 n=2 k=0 batch=9",
+        "m=8 n=7 k=40 batch=5 bias=1 beta=2",
+        "m=3 n=3 k=90 batch=2",
+        "m=700 n=3 k=3 alpha=2",
+        "m=3 n=700 k=3",
+    ]
+    for number, line in enumerate(lines):
+        problem = parse_problem(f"gemm {line} {kind}")
+        check = GuardedCheck(problem, ("integer", "special")[number % 2], tight=True)
+        assert (verdict := check(plan_on(device, library, instance, problem))).correct, f"{problem}: {verdict.fault}"
 
 
 def integers(shape, dtype, seed):
@@ -164,12 +193,12 @@ def test_bits_do_not_depend_on_the_thread_count(instance_of, monkeypatch, tile, 
     assert len(results) == 1
 
 
-def test_a_row_has_the_same_bits_wherever_it_stands_on_either_path(instance_of):
+def test_a_row_has_the_same_bits_wherever_it_stands_on_each_path(instance_of):
     random = np.random.default_rng(0)
     a, b = random.standard_normal((50, 131), np.float32), random.standard_normal((131, 75), np.float32)
-    packed, streamed = (instance_of(tile)[0] for tile in (PACKED, FEW_ROWS))
+    packed, *others = (instance_of(tile)[0] for tile in (PACKED, FEW_ROWS, SMALL))
     whole = packed.gemm(a, b, batch_invariant=True)
-    for library in (packed, streamed):
+    for library in (packed, *others):
         for rows in (slice(0, 1), slice(49, 50), slice(3, 8), slice(7, 44)):
             assert library.gemm(a[rows], b, batch_invariant=True).tobytes() == whole[rows].tobytes()
 
@@ -188,6 +217,8 @@ def test_dot_products_decline_batch_invariant(instance_of):
         ("m=4096 n=1 k=4096", "2048x16"),
         ("m=4096 n=2 k=4096 layout=crr", "2048x16"),
         ("m=512 n=512 k=512", "1024x1024"),
+        ("m=5 n=5 k=5 batch=9999", "path=small"),
+        ("m=50000 n=4 k=2 layout=rcr", "path=small"),
     ],
 )
 def test_the_shipped_specs_stream_skinny_problems(sizes, path):

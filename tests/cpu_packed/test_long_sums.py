@@ -7,6 +7,7 @@ from tilewright.dtypes import numpy_dtype
 
 PACKED = "m: 30, n: 96, k: 8, depth: 40, group_n: 32"
 FEW_ROWS, FEW_COLUMNS = "m: 6, n: 64, k: 8", "m: 64, n: 6, k: 8"
+SMALL = "m: 12, n: 48, k: 8, depth: 40, path: small"
 LENGTH = 300_007
 
 
@@ -24,7 +25,7 @@ def rounded(exact, dtype):
 
 @pytest.mark.parametrize(
     ("tile", "layout", "out_dtype"),
-    [(PACKED, "rrr", "i32"), (FEW_ROWS, "rrr", "f32"), (FEW_COLUMNS, "rrr", "i32")],
+    [(PACKED, "rrr", "i32"), (FEW_ROWS, "rrr", "f32"), (FEW_COLUMNS, "rrr", "i32"), (SMALL, "rrr", "i32")],
 )
 def test_a_product_is_exact(instance_of, tile, layout, out_dtype):
     library, _ = instance_of(tile, f"i8>{out_dtype}", layout)

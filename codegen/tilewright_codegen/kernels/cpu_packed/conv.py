@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...contract import Need, Request, TileValue
-from ...ops.conv.terms import ConvTerms, Tensor, result_of
+from ...ops.conv.terms import ConvTerms, Extent, Tensor, result_of
 from ...ops.conv.view import ConvView
-from ...recipe import Solution, Value, where
+from ...recipe import Solution, Value, ceil_div, maximum, where
 from .launch import ExactDesign, sizes
 from .packed import derive_panels, packed_launch, packed_tile
 from .panels import Panels
@@ -34,20 +34,30 @@ class PackedConv(ExactDesign):
         request, view = self.request, self.view
         gemm = view.implicit_gemm(terms)
         tensors = view.tensors(terms)
-        gathers = tuple(self._gather_cycles(tensors[role], role, terms.filter[-1]) for role in view.roles.values())
-        sharing = share(self.panels, gemm.batch, gemm.m, gemm.n, gemm.k, gathers)
+        gathers = tuple(self._gather_cycles(terms, tensors[role], role) for role in view.roles.values())
+        each = self.panels.unit.prices.cycles(conv_product=1)
+        sharing = share(self.panels, gemm.batch, gemm.m, gemm.n, gemm.k, gathers, each)
         arguments = [*sizes(m=gemm.m, n=gemm.n, batches=gemm.batch), *gemm.arguments]
         main = packed_launch(request, self.panels, sharing, view.name, arguments, gemm.epilogue, gemm.k, conv=view)
         return Solution(gemm.rules, (main,))
 
-    def _gather_cycles(self, tensor: Tensor, role: str, taps: Value) -> Value:
+    def _gather_cycles(self, terms: ConvTerms, tensor: Tensor, role: str) -> Value:
         """What each element costs, beyond what it would in a dense matrix."""
-        run = tensor.spatial[-1] if self.view.channels_first else tensor.channel
-        # Away from the padding, the channels of neighbouring taps join into one run.
-        joins = False if self.view.channels_first else tensor.spatial[-1].stride == run.size
+        view, stride = self.view, terms.stride[-1]
+        run = tensor.spatial[-1] if view.channels_first else tensor.channel
+        if (
+            not view.channels_first and role == "image"
+        ):  # away from the padding, the channels of neighbouring taps join into one run
+            run = Extent(run.size * where(tensor.spatial[-1].stride == run.size, terms.filter[-1], 1), run.stride)
+        elif (
+            view.channels_first and role != "filter"
+        ):  # a run is a row of the product's pixels, and the stride spreads those of x
+            width = ceil_div(terms.image[-1], stride) if view.phased else terms.output[-1]
+            run = Extent(width, run.stride * (stride if (role == "map") == view.phased else 1))
+        is_halved = view.channels_first and role == "image" and run.stride == 2
         return self.panels.unit.prices.cycles(
-            gathered_run=1 / (run.size * where(joins, taps, 1)) if role == "image" else 0,
-            gathered_element=where((run.stride == 1) | (run.size == 1), 0, 1),
+            gathered_run=1 / maximum(run.size, 1) if role == "image" else 0,
+            gathered_element=where((run.stride == 1) | (run.size == 1), 0, where(is_halved, 0.25, 1)),
         )
 
 

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ...contract import Impossible, Need, Request, TileValue
+from tilewright.dtypes import ITEMSIZE
+from tilewright.problems import FULL_ALIGNMENT
+
+from ...contract import Impossible, Matrix, Need, Request, TileValue
 from ...epilogue import Epilogue, EpilogueTerms
 from ...layout import Layout
-from ...ops.conv.terms import ConvTerms
+from ...ops.conv.terms import ConvTerms, Extent, Tensor, merged
 from ...ops.conv.view import ConvView
-from ...recipe import Rule, Solution, Value, any_of, ceil_div, maximum, minimum, round_up, where
+from ...recipe import Launch, Pointer, Rule, Solution, Value, any_of, ceil_div, maximum, minimum, round_up, where
+from ...support import copy_launch, with_copies
 from .launch import ExactDesign, depth_for, launch, sizes
 from .panels import offset_function
 from .vectors import LINE_WORDS, VectorUnit
@@ -21,6 +25,7 @@ class DepthwiseConv(ExactDesign):
     """An output is a pixel, which sums over taps; or in backward-weight a tap, which sums over pixels.
 
     A channel meets `turns` features of its group at a time: one on the depthwise path, and four on the grouped one.
+    In `nchw`, for rows too short to fill the planar path's vectors, the image is first copied with its groups last.
     """
 
     request: Request
@@ -70,6 +75,13 @@ class DepthwiseConv(ExactDesign):
         return [12 // outputs, 2, 1] if outputs > 1 else [8, 4, 2, 1]
 
     def solution(self, terms: ConvTerms) -> Solution:
+        if self.request.layout != "nchw":
+            return self._in_place(terms)
+        copy, size, rule, turning = _with_groups_last(self.request, self.view.tensors(terms)["image"], terms.workspace)
+        placed = replace(terms, y=copy) if self.view.phased else replace(terms, x=copy)
+        return with_copies(self._in_place(placed), [rule], [turning], [], size)
+
+    def _in_place(self, terms: ConvTerms) -> Solution:
         request, view = self.request, self.view
         gemm, width = view.implicit_gemm(terms), terms.c if self.turns > 1 else 1
         channels, phases = terms.g * width, gemm.batch // terms.g
@@ -77,6 +89,8 @@ class DepthwiseConv(ExactDesign):
         # Wider groups have more factors for each channel, so fewer channels fit.
         spans = ceil_div(channels, maximum(self.channels * self.turns // width // LINE_WORDS, 1) * LINE_WORDS)
         cycles = phases * self._cycles(channels, width, spans, outputs, products)
+        if request.layout == "nchw":  # the map is read or written one element at a time
+            cycles += self.unit.prices.cycles(strided_element=view.tensors(terms)["map"].elements)
         threads = self.unit.prices.useful_threads(cycles)
         if self.view.sums_pixels:  # few outputs, and each block packs dy again
             spans = round_up(spans, threads)
@@ -153,12 +167,31 @@ class DepthwiseConv(ExactDesign):
         )
 
 
+def _with_groups_last(request: Request, image: Tensor, place: Pointer) -> tuple[Tensor, Value, Rule, Launch]:
+    """A copy of an image that has one channel in each group, its bytes, its rule, and the launch that makes it."""
+    pixels, is_even = merged(image.spatial)
+    sizes, strides = (pixels.size, image.group.size), (pixels.stride, image.group.stride, 0)
+    planes, pitch = [(image.outer.size, image.outer.stride)], round_up(image.group.size, LINE_WORDS)
+    matrix = Matrix(image.name, image.pointer, image.dtype, *sizes, *strides, image.align)
+    turning = copy_launch(request.target, matrix, planes, place, pitch=pitch, outward=False, when=True)
+    extents, elements = [], pitch
+    for extent in (*reversed(image.spatial), image.outer):
+        extents.append(Extent(extent.size, elements))
+        elements = elements * extent.size
+    group, outer, spatial = Extent(image.group.size, 1), extents.pop(), tuple(reversed(extents))
+    copy = replace(image, pointer=place, group=group, outer=outer, spatial=spatial, align=FULL_ALIGNMENT)
+    rule = Rule(is_even, "{name}'s pixels are not evenly spaced, as its copy needs", name=image.name)
+    return copy, elements * ITEMSIZE[image.dtype], rule, turning
+
+
 def derive_depthwise(request: Request) -> DepthwiseConv:
     tile, path = request.tile, request.tile["path"]
-    if (request.layout, request.specialization) != ("nhwc", "default"):
-        raise Impossible("no such path", f"the {path} path is for convolutions in nhwc, as `default`", ("path",))
+    layouts = ("nhwc",) if path == "grouped" else ("nhwc", "nchw")
+    if request.layout not in layouts or request.specialization != "default":
+        message = f"the {path} path is for convolutions in {' or '.join(layouts)}, as `default`"
+        raise Impossible("no such path", message, ("path",))
     turns = _GROUP_WIDTHS[0] if path == "grouped" else 1
     # The factors of the widest groups must fit for one cache line of channels.
     channels = max(round_up(tile["n"], LINE_WORDS), LINE_WORDS * _GROUP_WIDTHS[-1] // turns if turns > 1 else 0)
-    view = ConvView.of(request, vector=1, wide=True)
+    view = ConvView.of(replace(request, layout="nhwc"), vector=1, wide=True)
     return DepthwiseConv(request, view, tile["m"], channels, depth_for(request), turns)

@@ -7,8 +7,10 @@ from ...contract import Design, Impossible, Request, integer_key
 from .conv import derive_conv
 from .depthwise import derive_depthwise
 from .grouped_gemm import over_groups
+from .overlap import derive_overlapped
 from .packed import derive_packed
 from .planar import derive_planar
+from .small import derive_small
 from .streamed import MOST_FEW, derive_streamed
 from .weighted import derive_weighted
 
@@ -16,12 +18,14 @@ _LARGEST = {"m": 4096, "n": 4096, "k": 4096, "depth": 4096}
 _DESIGNS: Mapping[tuple[str, str], Callable[[Request], Design]] = {
     ("gemm", "packed"): derive_packed,
     ("gemm", "streamed"): derive_streamed,
+    ("gemm", "small"): derive_small,
     ("grouped_gemm", "packed"): lambda request: over_groups(derive_packed(request)),
     ("grouped_gemm", "streamed"): lambda request: over_groups(derive_streamed(request)),
     ("conv", "packed"): derive_conv,
     ("conv", "depthwise"): derive_depthwise,
     ("conv", "grouped"): derive_depthwise,
     ("conv", "planar"): derive_planar,
+    ("conv", "overlapped"): derive_overlapped,
 }
 #: The same for a quantised B, on either path.
 _WEIGHTED: Mapping[str, Callable[[Request, str], Design]] = {
@@ -39,9 +43,10 @@ class CpuPacked:
         "n": integer_key("The most columns of the output that a thread works on at a time."),
         "k": integer_key("The step along k."),
         "path": {
-            "enum": ["packed", "streamed", "depthwise", "grouped", "planar"],
-            "description": "Whether both operands are packed, a GEMM's larger one is read in place, or a convolution "
-            "is direct, with vectors of single channels (depthwise), of narrow groups (grouped) or of pixels (planar). "
+            "enum": ["packed", "streamed", "small", "depthwise", "grouped", "planar", "overlapped"],
+            "description": "Whether both operands are packed; a GEMM's larger one (streamed) or its A (small) is read "
+            "in place; a convolution is direct, with vectors of single channels (depthwise), of narrow groups "
+            "(grouped) or of pixels (planar); or backward-data is a GEMM and an overlap-add (overlapped). "
             f"By default, a GEMM tile whose m or n is at most {MOST_FEW} is streamed.",
         },
         "depth": integer_key("How much of k is packed at a time: a multiple of k."),
@@ -79,6 +84,8 @@ class CpuPacked:
         for key in ("register_tile", "group_n"):
             if key in tile and path != "packed":
                 raise Impossible("key of another path", f"{key} belongs to path: packed, and this tile is {path}")
+        if request.weight and path == "small":
+            raise Impossible("no such path", "a quantised B takes the packed path or the streamed one", ("path",))
         return _WEIGHTED[request.op](request, path) if request.weight else _DESIGNS[request.op, path](request)
 
 

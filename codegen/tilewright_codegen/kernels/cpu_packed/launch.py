@@ -8,13 +8,15 @@ from tilewright.weights.storage import LEAST_GROUP
 
 from ...contract import Request
 from ...epilogue import Epilogue, EpilogueTerms
-from ...recipe import Argument, Kernel, Launch, Signature, Value, where
+from ...recipe import BATCH_INVARIANT, Argument, Kernel, Launch, Rule, Signature, Value, where
 from ...source import render
 from ...support.weights import weights_definition
 from .vectors import VectorUnit
 
 #: Products are added in chains of this length, and then the chains are. Equal chains give equal bits.
 CHAIN = 256
+#: For a GEMM whose bits are not those of the packed path.
+SAME_ORDER = Rule(~BATCH_INVARIANT, "it adds in another order than the instances for more rows do")
 
 
 class ExactDesign:

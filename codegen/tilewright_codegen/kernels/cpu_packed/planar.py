@@ -146,6 +146,7 @@ class PlanarConv(ExactDesign):
         map_step = given["map_stride_w"] * (stride if self.view.phased else 1)
         is_gathered = ((image_step != 1) & (image_step != 2)) | (bands.columns < self.piece_sizes[-1])
         plane = self.unit.prices.cycles(
+            plane=1,
             direct_multiply_add=(features - lone) * round_up(places, self.register_tile[1]) * steps,
             lone_multiply_add=lone * round_up(places, self.lone_places) * steps,
             direct_sum=features * places * (3 if self.view.sums_pixels else 1),

@@ -39,12 +39,19 @@ class Sharing:
 
 
 def share(
-    panels: Panels, batches: Value, m: Value, n: Value, k: Value, gathers: tuple[Value, ...] = (0, 0, 0)
+    panels: Panels,
+    batches: Value,
+    m: Value,
+    n: Value,
+    k: Value,
+    gathers: tuple[Value, ...] = (0, 0, 0),
+    each: Value = 0,
 ) -> Sharing:
-    """`gathers` are the cycles that a view adds to each element of A, of B and of the output."""
+    """`gathers` are the cycles that a view adds to an element of A, B and the output, and `each` to a product."""
     unit, prices = panels.unit, panels.unit.prices
     products = (m + 2) * round_up(n, unit.lanes) * k * unit.multiply_add.cost / (2 * unit.lanes * unit.k_pack)
-    threads = prices.useful_threads(batches * (products + m * n * (0.25 + gathers[2]) + m * k * (0.25 + gathers[0])))
+    copies = m * n * (0.25 + gathers[2]) + m * k * (0.25 + gathers[0])
+    threads = prices.useful_threads(batches * (each + products + copies))
     parts = ceil_div(threads, batches)
     # Square pieces pack the least for their area, but threads side by side contend for each row where they meet.
     abreast = maximum(1, minimum(parts, floor((parts * n * k / (m * (k + prices.rates["seam_depth"]))) ** 0.5 + 0.7)))
@@ -58,7 +65,7 @@ def share(
 
     layers = maximum(1, blocks / (batches * bands))
     gathering = (bands * m * gathers[0] + layers * n * gathers[1]) * k + m * n * gathers[2]
-    cycles = batches * (matrix_cycles(panels, m, n, k, bands, layers) + gathering)
+    cycles = batches * (matrix_cycles(panels, m, n, k, bands, layers) + gathering + each)
     return Sharing(band_columns, blocks, cycles / minimum(threads, blocks))
 
 

@@ -9,9 +9,9 @@ from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...layout import Layout, pad
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, ceil_div, minimum, round_up, where
+from ...recipe import Argument, Solution, Value, ceil_div, minimum, round_up, where
 from .instructions import Reach
-from .launch import ExactDesign, chain_of, depth_for, halves_of, launch, sizes
+from .launch import SAME_ORDER, ExactDesign, chain_of, depth_for, halves_of, launch, sizes
 from .panels import offset_function
 from .parts import Parts, b_of
 from .sharing import PieceLimits, Sharing
@@ -129,8 +129,7 @@ class StreamedGemm(ExactDesign):
         )
         packed = replace(self.unit, reach=Reach.MATRICES).multiply_add
         reorders = (self.along_k and request.dtype != "i8") or not packed.keeps_order
-        rule = Rule(~BATCH_INVARIANT, "it adds in another order than the instances for more rows do")
-        return Solution((rule,) if reorders else (), (main,))
+        return Solution((SAME_ORDER,) if reorders else (), (main,))
 
     def _matrix_cycles(self, few: Value, wide: Value, k: Value, thin_step: Value) -> Value:
         """One product, on one thread."""
@@ -161,7 +160,7 @@ class StreamedGemm(ExactDesign):
             copy_vector=spans * few * words / lanes,
             far_byte=far * spans * few * k * DTYPES[unit.dtype].size,
             strided_element=where(thin_step == 1, 0, spans * few * k) + (few * wide if self.few_columns else 0),
-            output_vector=few * ceil_div(wide, lanes) * (2 + (0 if self.along_k else 2 * steps)),
+            output_vector=few * ceil_div(wide, lanes) * (2 + (0 if self.along_k else 3 * steps)),
             output_row=groups * wide if self.few_columns else few * spans,
         )
 

@@ -34,6 +34,15 @@ class VectorUnit:
         return DTYPES[self.dtype].sum_size
 
     @property
+    def element_bits(self) -> int:
+        return 8 * DTYPES[self.dtype].size
+
+    @property
+    def has_masked_loads(self) -> bool:
+        """Whether one instruction loads the first elements of a vector, and touches no memory past them."""
+        return ("avx2" if self.element_bits >= 32 else "avx512bw") in self.target.features
+
+    @property
     def line_words(self) -> int:
         return LINE_BYTES // self.word_bytes
 

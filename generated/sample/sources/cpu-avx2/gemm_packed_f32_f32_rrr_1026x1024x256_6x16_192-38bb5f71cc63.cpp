@@ -221,6 +221,23 @@ namespace {
         }
     };
 
+    // The same as `widen`, from a line that may have only `count` elements left.
+    TW_INLINE Vector widen_first(const In* from, int count) {
+        #if defined(__clang__) && __has_builtin(__builtin_masked_load)
+        typedef u32 Elements __attribute__((ext_vector_type(LANES)));
+        typedef bool Mask __attribute__((ext_vector_type(LANES)));
+        const auto mask = __builtin_convertvector(Vector{0, 1, 2, 3, 4, 5, 6, 7} < broadcast(count), Mask);
+        const Elements loaded = __builtin_masked_load(mask, (const u32*)from, Elements{});
+        return widen((const In*)&loaded);
+        #endif
+        if (count >= LANES) return widen(from);
+        In elements[LANES] = {};
+        for (int i = 0; i < LANES; ++i) {
+            if (i < count) elements[i] = from[i];
+        }
+        return widen(elements);
+    }
+
     // A vector of words from lines across k that have only `count` elements left.
     TW_INLINE Vector across_k(const In* const (&lines)[K_PACK], i64 at, int count) {
         if (__builtin_expect(count >= LANES, 1)) return across_k(lines, at);
@@ -304,15 +321,22 @@ namespace {
             }
         }
 
-        static __attribute__((noinline)) void finish_plain(const Patch& given) {
-            const Patch patch = given;
-            for (i64 row = 0; row < patch.rows; ++row) {
+        // Rounds the columns from `first` on, in pieces of a constant size. What is left goes in pieces of half that size.
+        template <int PIECE> static TW_INLINE void round_pieces(const Patch& patch, i64 first) {
+            const i64 end = patch.cols & -PIECE;
+            #pragma clang loop unroll(disable) vectorize(disable)
+            for (i64 row = 0; first < end && row < patch.rows; ++row) {
                 const Sum* const sums = patch.sums + row * patch.sums_stride;
                 Out* const values = patch.values + row * patch.values_stride;
-                #pragma clang loop unroll(disable) vectorize(assume_safety)
-                for (int i = 0; i < patch.cols; ++i) values[i] = Epilogue::round(sums[i]);
+                #pragma clang loop unroll(disable) vectorize(disable)
+                for (i64 at = first; at < (PIECE == BITE ? end : first + 1); at += PIECE) {
+                    #pragma clang loop unroll(disable) vectorize(assume_safety) vectorize_width(PIECE)
+                    for (int i = 0; i < PIECE; ++i) values[at + i] = Epilogue::round(sums[at + i]);
+                }
             }
+            if constexpr (PIECE > 1) round_pieces<PIECE / 2>(patch, end);
         }
+        static __attribute__((noinline)) void finish_plain(const Patch& patch) { round_pieces<BITE>(Patch(patch), 0); }
 
         TW_INLINE void finish(const Patch& patch) const {
             if (is_plain()) return finish_plain(patch);
