@@ -112,9 +112,12 @@ static bool is_less(const Number* a, const Number* b) {
     return a->type == IS_REAL || b->type == IS_REAL ? as_real(*a) < as_real(*b) : a->integer < b->integer;
 }
 
-static Number apply(uint32_t operation, const Number* a, const Number* b) {
-    Wide result;
-    if (a->type != IS_REAL && b->type != IS_REAL && on_integers(operation, a->integer, b->integer, &result))
-        return integer(result);
-    return on_reals(operation, as_real(*a), as_real(*b));
+// These two move a number member by member. Copying the struct at once would wait for the stores that made it.
+static void copy(Number* to, const Number* from) { to->integer = from->integer, to->type = from->type; }
+static void keep(Number* to, Number from) { copy(to, &from); }
+
+static void apply(uint32_t operation, const Number* a, const Number* b, Number* result) {
+    result->type = IS_INTEGER;
+    if (a->type == IS_REAL || b->type == IS_REAL || !on_integers(operation, a->integer, b->integer, &result->integer))
+        keep(result, on_reals(operation, as_real(*a), as_real(*b)));
 }

@@ -26,6 +26,7 @@ typedef struct {
     Parameters parameters;
     double estimate;
     const char* reason;
+    uint64_t evaluation;  // that accepted it, and whose values serve its launches too
 } Choice;
 
 typedef struct Remembered {
@@ -50,7 +51,7 @@ static tw_status make_room_for_nodes(ThreadState* thread, const tw_library* libr
 
 static Scope scope_of(const Query* query, const Choice* choice) {
     const uint32_t* constants = list_of(query->library, choice->instance->constants);
-    return (Scope){query, constants, &choice->parameters, query->thread->nodes, ++query->thread->evaluation};
+    return (Scope){query, constants, &choice->parameters, query->thread->nodes, choice->evaluation};
 }
 
 static double field_of(const Query* query, uint32_t field) {
@@ -69,13 +70,13 @@ static const int64_t* find_parameter(const Parameters* parameters, uint32_t id) 
     return NULL;
 }
 
-static Number work_out(const Scope* scope, const Node* node);
+static void work_out(const Scope* scope, const Node* node, Number* value);
 
 // Most nodes have been met before, in this evaluation.
 __attribute__((always_inline)) static inline const Number* value_of(const Scope* scope, NodeId id) {
     Remembered* known = &scope->nodes[id];
     if (known->evaluation != scope->evaluation) {
-        known->value = work_out(scope, &scope->query->library->nodes[id]);
+        work_out(scope, &scope->query->library->nodes[id], &known->value);
         known->evaluation = scope->evaluation;
     }
     return &known->value;
@@ -83,27 +84,27 @@ __attribute__((always_inline)) static inline const Number* value_of(const Scope*
 
 static Number evaluate(const Scope* scope, NodeId id) { return *value_of(scope, id); }
 
-static Number work_out(const Scope* scope, const Node* node) {
+static void work_out(const Scope* scope, const Node* node, Number* value) {
     switch (node->operation) {
-    case OP_INTEGER: return integer((int64_t)((uint64_t)node->b << 32 | node->a));
-    case OP_REAL: return real(scope->query->library->reals[node->a]);
-    case OP_TEXT: return (Number){.integer = node->a, .type = IS_TEXT};
-    case OP_FIELD: return integer((int64_t)field_of(scope->query, node->a));
-    case OP_REAL_FIELD: return real(field_of(scope->query, node->a));
-    case OP_CONSTANT: return *value_of(scope, scope->constants[node->a]);
-    case OP_PARAMETER: return integer(*find_parameter(scope->parameters, node->a));
+    case OP_INTEGER: return keep(value, integer((int64_t)((uint64_t)node->b << 32 | node->a)));
+    case OP_REAL: return keep(value, real(scope->query->library->reals[node->a]));
+    case OP_TEXT: return keep(value, (Number){.integer = node->a, .type = IS_TEXT});
+    case OP_FIELD: return keep(value, integer((int64_t)field_of(scope->query, node->a)));
+    case OP_REAL_FIELD: return keep(value, real(field_of(scope->query, node->a)));
+    case OP_CONSTANT: return copy(value, value_of(scope, scope->constants[node->a]));
+    case OP_PARAMETER: return keep(value, integer(*find_parameter(scope->parameters, node->a)));
     }
     const Number* a = value_of(scope, node->a);
     switch (node->operation) {
-    case OP_IF: return *value_of(scope, is_true(*a) ? node->b : node->c);
-    case OP_AND: return is_true(*a) ? *value_of(scope, node->b) : integer(0);
-    case OP_OR: return is_true(*a) ? integer(1) : *value_of(scope, node->b);
-    case OP_NOT: return integer(!is_true(*a));
+    case OP_IF: return copy(value, value_of(scope, is_true(*a) ? node->b : node->c));
+    case OP_AND: return is_true(*a) ? copy(value, value_of(scope, node->b)) : keep(value, integer(0));
+    case OP_OR: return is_true(*a) ? keep(value, integer(1)) : copy(value, value_of(scope, node->b));
+    case OP_NOT: return keep(value, integer(!is_true(*a)));
     }
     const Number* b = value_of(scope, node->b);  // node 0, a zero, where the operator has one operand
-    if (node->operation == OP_MIN) return is_less(a, b) ? *a : *b;
-    if (node->operation == OP_MAX) return is_less(b, a) ? *a : *b;
-    return apply(node->operation, a, b);
+    if (node->operation == OP_MIN) return copy(value, is_less(a, b) ? a : b);
+    if (node->operation == OP_MAX) return copy(value, is_less(b, a) ? a : b);
+    apply(node->operation, a, b, value);
 }
 
 static int64_t integer_of(const Scope* scope, NodeId id) { return as_integer(evaluate(scope, id)); }
@@ -188,6 +189,7 @@ static bool accepts(const Query* query, const Instance* instance, const Paramete
     const Recipe* recipe = &library->recipes[instance->recipe];
     choice->instance = instance;
     choice->reason = "model";
+    choice->evaluation = ++query->thread->evaluation;
     const Scope scope = scope_of(query, choice);
     if (!settle_parameters(&scope, recipe, pinned, &choice->parameters))
         return refuse(why, "it does not take these launch parameters");
