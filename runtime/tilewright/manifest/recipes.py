@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import compress
 from typing import Any
 
 from ..caching import cached_property
 from ..ops.buffers import OPERAND_PREFIX
 from ..problems import Problem
+from .bundles import Bundle
 from .expressions import Closure, Compiler, Scope
 from .launches import Argument, Launch, Solution
 from .reader import Instance, Manifest
@@ -17,7 +19,8 @@ SIGNS_OF_DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, 
 
 #: For each buffer as recipes name it, its name in the problem and its place among a call's addresses.
 _Slots = dict[str, tuple[str, int | None]]
-_ArgumentMaker = Callable[[Scope, _Slots], Argument]
+#: Takes the values of a launch's trees.
+_ArgumentMaker = Callable[[list[Any], _Slots], Argument]
 _RANGES = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1)}
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_HIP_THREADS = 2**32 - 1
@@ -73,10 +76,10 @@ class Recipe:
             if name not in self._parameters:
                 raise Refusal(f"it has no launch parameter {name}")
         for name, (default, least) in self._parameters.items():
-            value = scope[f"%{name}"] = int(parameters[name] if name in parameters else default(scope))
-            if value < least and value != default(scope):
+            value = scope[f"%{name}"] = int(parameters[name] if name in parameters else default(scope)[0])
+            if value < least and value != default(scope)[0]:
                 raise Refusal(f"its launch parameter {name} is at least {least}, not {value}")
-        for holds, rule in self._rules:
+        for holds, rule in () if self._all_hold(scope)[0] else self._rules:
             if not holds(scope):
                 raise Refusal(self.sentence(rule, scope))
         return scope
@@ -88,18 +91,18 @@ class Recipe:
 
     def solution(self, scope: Scope, problem: Problem, kind: str) -> Solution:
         """Raises `Refusal` where an argument would not fit its type, or a launch the device."""
-        workspace_bytes, cost, launches = self._solving
-        made = [launch for launch in launches if launch.is_made(scope, kind)]
+        conditions, workspace_bytes, cost, launches = self._solving
+        made = [launch for launch in compress(launches, conditions(scope)) if launch.is_made(scope, kind)]
 
         def estimate() -> float:
             try:
-                return float(cost(scope))
+                return float(cost(scope)[0])
             except SIGNS_OF_DAMAGE as error:
                 raise self._manifest.damaged(error) from None
 
         def records() -> tuple[int, tuple[Launch, ...]]:
             try:
-                slots = _slots(problem, size := int(workspace_bytes(scope)))
+                slots = _slots(problem, size := int(workspace_bytes(scope)[0]))
                 return size, tuple(launch.record(scope, slots) for launch in made)
             except SIGNS_OF_DAMAGE as error:
                 raise self._manifest.damaged(error) from None
@@ -108,18 +111,31 @@ class Recipe:
         return Solution(parameters, estimate, records)
 
     @cached_property
-    def _parameters(self) -> dict[str, tuple[Closure, int]]:
+    def _parameters(self) -> dict[str, tuple[Bundle, int]]:
         """The default and the least value of each."""
-        return {each["name"]: (self._exact(each["default"]), min(each["choices"])) for each in self.entry["parameters"]}
+        parameters = self.entry["parameters"]
+        return {each["name"]: (Bundle([each["default"]], self._exact), min(each["choices"])) for each in parameters}
+
+    @cached_property
+    def _all_hold(self) -> Bundle:
+        return Bundle([_conjunction([rule["holds"] for rule in self.entry["rules"]])], self._exact)
 
     @cached_property
     def _rules(self) -> list[tuple[Closure, dict[str, Any]]]:
         return [(self._exact(rule["holds"]), rule) for rule in self.entry["rules"]]
 
     @cached_property
-    def _solving(self) -> tuple[Closure, Closure, list["_LaunchRecipe"]]:
-        launches = [_LaunchRecipe(launch, self._exact) for launch in self.entry["launches"]]
-        return self._exact(self.entry["workspace_bytes"]), self._exact(self.entry["cost"]), launches
+    def _solving(self) -> tuple[Bundle, Bundle, Bundle, list["_LaunchRecipe"]]:
+        entry, compiler = self.entry, self._exact
+        conditions = Bundle([launch["when"] for launch in entry["launches"]], compiler)
+        launches = [_LaunchRecipe(launch, compiler) for launch in entry["launches"]]
+        return conditions, Bundle([entry["workspace_bytes"]], compiler), Bundle([entry["cost"]], compiler), launches
+
+
+def _conjunction(trees: list[Any]) -> Any:
+    """It reads them in order, and stops at the first that is false."""
+    half = len(trees) // 2
+    return ["and", _conjunction(trees[:half]), _conjunction(trees[half:])] if half else (*trees, 1)[0]
 
 
 @cache
@@ -131,78 +147,92 @@ class _LaunchRecipe:
     def __init__(self, entry: dict[str, Any], compiler: Compiler) -> None:
         self._entry = entry
         self._compiler = compiler
-        self._when, self._shared_bytes = compiler(entry["when"]), compiler(entry["shared_bytes"])
-        self._grid, self._block = self._sizes(entry["grid"]), self._sizes(entry["block"])
+        self._shape = [*entry["grid"], *entry["block"], entry["shared_bytes"]]
         # An i64 needs no check, since problems end at 2^48 elements.
-        narrow = [each for each in entry["arguments"] if each["type"] in _RANGES]
-        self._narrow = [(compiler(each["value"]), *_RANGES[each["type"]], each) for each in narrow]
+        self._narrow = [(*_RANGES[each["type"]], each) for each in entry["arguments"] if each["type"] in _RANGES]
 
     def is_made(self, scope: Scope, kind: str) -> bool:
-        """Whether the problem calls for this launch. Raises `Refusal` if it does and a limit forbids it."""
-        grid = self._grid(scope) if self._when(scope) else (0,)
+        """For a launch whose condition holds: whether it has any blocks. Raises `Refusal` if a limit forbids it."""
+        values = self._limited(scope)
+        grid, block, needed = _shape_of(values)
         if 0 in grid:
             return False
-        for value, least, most, entry in self._narrow:
-            if not least <= value(scope) <= most:
-                raise Refusal(
-                    f"its argument {entry['name']} would be {value(scope)}, which does not fit {entry['type']}"
-                )
+        for value, (least, most, entry) in zip(values[len(self._shape) :], self._narrow, strict=True):
+            if not least <= value <= most:
+                raise Refusal(f"its argument {entry['name']} would be {value}, which does not fit {entry['type']}")
         if kind == "cpu":
             return True
-        for axis, blocks, threads, most in zip("xyz", grid, self._block(scope), _MOST_BLOCKS, strict=True):
+        for axis, blocks, threads, most in zip("xyz", grid, block, _MOST_BLOCKS, strict=True):
             limit = min(most, _MOST_HIP_THREADS // threads) if kind == "hip" else most
             if blocks > limit:
                 raise Refusal(f"its grid would have {blocks} blocks along {axis}; the device takes {limit}")
-        needed, limit = self._shared_bytes(scope), scope["shared_limit"]
-        if needed > limit:
+        if needed > (limit := scope["shared_limit"]):
             raise Refusal(f"it needs {needed} bytes of shared memory; the device has {limit}")
         return True
 
     def record(self, scope: Scope, slots: _Slots) -> Launch:
-        binary, symbol, cluster, attributes, arguments = self._rest
+        everything, names, cluster, attributes, arguments = self._recording
+        values = everything(scope)
+        (grid, block, shared_bytes), (binary, symbol) = _shape_of(values), values[names]
         return Launch(
-            binary(scope) or None,
-            symbol(scope),
-            self._grid(scope),
-            self._block(scope),
-            cluster(scope),
-            {name: int(value(scope)) for name, value in attributes.items()},
-            int(self._shared_bytes(scope)),
-            tuple([argument(scope, slots) for argument in arguments]),
+            binary or None,
+            symbol,
+            grid,
+            block,
+            tuple(map(int, values[cluster])),
+            {name: int(values[place]) for name, place in attributes.items()},
+            shared_bytes,
+            tuple([argument(values, slots) for argument in arguments]),
         )
 
     @cached_property
-    def _rest(self) -> tuple[Closure, Closure, Closure, dict[str, Closure], list[_ArgumentMaker]]:
-        entry, compiler = self._entry, self._compiler
-        attributes = {name: compiler(tree) for name, tree in entry["attributes"].items()}
-        arguments = [self._argument(each) for each in entry["arguments"]]
-        return (
-            compiler(entry["binary"]),
-            compiler(entry["symbol"]),
-            self._sizes(entry["cluster"]),
-            attributes,
-            arguments,
-        )
+    def _limited(self) -> Bundle:
+        return Bundle([*self._shape, *(entry["value"] for _, _, entry in self._narrow)], self._compiler)
 
-    def _argument(self, entry: dict[str, Any]) -> _ArgumentMaker:
-        name, offset, kind = entry["name"], entry["offset"], entry["type"]
-        if "value" in entry:
-            value, number = self._compiler(entry["value"]), float if kind == "f32" else int
-            return lambda scope, _: Argument(name, offset, kind, number(value(scope)))
-        buffer, byte_offset = self._compiler(entry["buffer"]), self._compiler(entry["byte_offset"])
-        inputs = {key: self._compiler(tree) for key, tree in entry.get("inputs", {}).items()}
-        inputs |= {key: self._sizes(trees) for key, trees in entry.get("axes", {}).items()}
+    @cached_property
+    def _recording(self) -> tuple[Bundle, slice, slice, dict[str, int], list[_ArgumentMaker]]:
+        """All of the launch's trees, and where each part stands among their values."""
+        entry, trees = self._entry, self._shape.copy()
+        names, cluster = _added(trees, entry["binary"], entry["symbol"]), _added(trees, *entry["cluster"])
+        attributes = {name: _added(trees, tree).start for name, tree in entry["attributes"].items()}
+        arguments = [_argument_maker(each, trees) for each in entry["arguments"]]
+        return Bundle(trees, self._compiler), names, cluster, attributes, arguments
 
-        def address(scope: Scope, slots: _Slots) -> Argument:
-            content = _tensor_map(entry["mode"], {key: each(scope) for key, each in inputs.items()}) if inputs else None
-            named, slot = slots.get(buffer(scope), (None, None))
-            return Argument(name, offset, kind, content, named, int(byte_offset(scope)) if named else 0, slot)
 
-        return address
+def _shape_of(values: list[Any]) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+    """A launch's values start with its grid, its block and its shared bytes."""
+    sizes = tuple(map(int, values[:7]))
+    return sizes[:3], sizes[3:6], sizes[6]
 
-    def _sizes(self, trees: list[Any]) -> Callable[[Scope], tuple[int, ...]]:
-        closures = [self._compiler(tree) for tree in trees]
-        return lambda scope: tuple([int(closure(scope)) for closure in closures])
+
+def _added(trees: list[Any], *more: Any) -> slice:
+    trees += more
+    return slice(len(trees) - len(more), len(trees))
+
+
+def _argument_maker(entry: dict[str, Any], trees: list[Any]) -> _ArgumentMaker:
+    """Adds the argument's trees to the launch's."""
+    name, offset, kind = entry["name"], entry["offset"], entry["type"]
+    if "value" in entry:
+        place, number = _added(trees, entry["value"]).start, float if kind == "f32" else int
+        # The class's own constructor takes three times as long.
+        return lambda values, _: tuple.__new__(Argument, (name, offset, kind, number(values[place]), None, 0, None))
+    where = _added(trees, entry["buffer"], entry["byte_offset"])
+    inputs = {key: _added(trees, tree).start for key, tree in entry.get("inputs", {}).items()}
+    axes = {key: _added(trees, *each) for key, each in entry.get("axes", {}).items()}
+
+    def address(values: list[Any], slots: _Slots) -> Argument:
+        content = None
+        if inputs or axes:
+            numbers = {key: values[place] for key, place in inputs.items()}
+            content = _tensor_map(
+                entry["mode"], numbers | {key: tuple(map(int, values[run])) for key, run in axes.items()}
+            )
+        buffer, byte_offset = values[where]
+        named, slot = slots.get(buffer, (None, None))
+        return Argument(name, offset, kind, content, named, int(byte_offset) if named else 0, slot)
+
+    return address
 
 
 def _tensor_map(mode: str, inputs: dict[str, Any]) -> dict[str, Any]:
