@@ -28,9 +28,13 @@ class Operand(NamedTuple):
         """The offsets from the operand's address of its lowest byte, and of the byte past its highest."""
         if 0 in self.shape:
             return 0, 0
-        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
-        size = ITEMSIZE[self.dtype]
-        return size * sum(min(reach, 0) for reach in reaches), size * (sum(max(reach, 0) for reach in reaches) + 1)
+        low, high, size = 0, 1, ITEMSIZE[self.dtype]
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        return size * low, size * high
 
     def used_strides(self) -> tuple[int, ...]:
         """The strides, with 0 for each one that no element's address depends on."""
@@ -48,7 +52,7 @@ class Operand(NamedTuple):
     def overlaps_itself(self) -> bool:
         if 0 in self.shape:
             return False
-        axes = sorted((abs(stride), extent) for extent, stride in zip(self.shape, self.strides, strict=True))
+        axes = sorted(zip(map(abs, self.strides), self.shape, strict=True))
         reach = 0
         for axis, (stride, extent) in enumerate(axes):
             if extent > 1 and stride <= reach:
@@ -75,5 +79,5 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     step = 1
     for axis in reversed(order or range(len(shape))):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] or 1
     return tuple(strides)

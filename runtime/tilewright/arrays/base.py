@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..devices import Place
@@ -70,9 +71,12 @@ class Framework:
         return None
 
 
-def element_type(name: str, dtype: object) -> str:
+_name_of_type = lru_cache(maxsize=64, typed=True)(dtype_name)  # NumPy works a type's name out each time
+
+
+def element_type(name: str, dtype: Hashable) -> str:
     try:
-        return dtype_name(dtype)
+        return _name_of_type(dtype)
     except ArgumentError:
         raise ArgumentTypeError(f"{name} has type {dtype}; the types are {', '.join(ITEMSIZE)}") from None
 

@@ -57,7 +57,9 @@ class Dispatcher:
         if has_weights(options, inputs):
             return self._with_weights(options, inputs, out, stream, settings)
         arrays, first = inputs if out is None else inputs | {"out": out}, inputs[options.names[0]]
-        if foreign := [name for name, array in arrays.items() if is_foreign(name, array)]:
+        if foreign := [
+            name for name, each in arrays.items() if type(each) not in FRAMEWORKS and is_foreign(name, each)
+        ]:
             return self._borrowing(options, arrays, foreign, stream, settings)
         described = {name: framework_of(array).describe(name, array) for name, array in arrays.items()}
         place = _common_place(described)

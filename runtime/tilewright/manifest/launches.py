@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..caching import cached_property
@@ -84,20 +85,29 @@ class ArgumentPacker:
     """Lays a launch's arguments out as bytes, for any addresses. Tensor maps are left as zeros."""
 
     def __init__(self, launch: Launch) -> None:
-        layout, end = "=", 0
-        self._values: list[Any] = []
-        self._pointers: list[tuple[int, int, int]] = []
-        for index, argument in enumerate(launch.arguments):
-            layout += f"{argument.offset - end}x{FORMATS[argument.type]}"
-            end = argument.offset + struct.calcsize(f"={FORMATS[argument.type]}")
-            self._values.append(b"" if argument.type == "tensor_map" else argument.value or 0)
-            if argument.type == "pointer" and argument.slot is not None:
-                self._pointers.append((index, argument.slot, argument.byte_offset))
-        self._pack = struct.Struct(layout).pack
-        self.size = end
+        columns = [*zip(*launch.arguments, strict=True)] or [()] * len(Argument._fields)
+        _, offsets, kinds, values, _, byte_offsets, slots = columns
+        layout, pointers, maps = _layout(offsets, kinds)
+        self._values: list[Any] = [*values]
+        for index in pointers:
+            self._values[index] = 0
+        for index in maps:
+            self._values[index] = b""
+        self._pointers = [(index, slots[index], byte_offsets[index]) for index in pointers if slots[index] is not None]
+        self._pack, self.size = layout.pack, layout.size
 
     def __call__(self, addresses: tuple[int, ...]) -> bytes:
         values = self._values.copy()
         for index, slot, byte_offset in self._pointers:
             values[index] = addresses[slot] + byte_offset
         return self._pack(*values)
+
+
+@lru_cache(maxsize=1024)
+def _layout(offsets: tuple[int, ...], kinds: tuple[str, ...]) -> tuple[struct.Struct, list[int], list[int]]:
+    """How a kernel's arguments lie, and which are pointers and tensor maps."""
+    layout = "="
+    for offset, kind in zip(offsets, kinds, strict=True):
+        layout += f"{offset - struct.calcsize(layout)}x{FORMATS[kind]}"
+    pointers, maps = ([at for at, kind in enumerate(kinds) if kind == wanted] for wanted in ("pointer", "tensor_map"))
+    return struct.Struct(layout), pointers, maps

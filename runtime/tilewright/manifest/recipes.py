@@ -1,9 +1,10 @@
 """Evaluates a manifest's recipes: whether an instance accepts a problem, what it would cost, and its launches."""
 
+import operator
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any
 
 from ..caching import cached_property
@@ -19,8 +20,6 @@ SIGNS_OF_DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, 
 
 #: For each buffer as recipes name it, its name in the problem and its place among a call's addresses.
 _Slots = dict[str, tuple[str, int | None]]
-#: Takes the values of a launch's trees.
-_ArgumentMaker = Callable[[list[Any], _Slots], Argument]
 _RANGES = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1)}
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_HIP_THREADS = 2**32 - 1
@@ -182,7 +181,7 @@ class _LaunchRecipe:
             tuple(map(int, values[cluster])),
             {name: int(values[place]) for name, place in attributes.items()},
             shared_bytes,
-            tuple([argument(values, slots) for argument in arguments]),
+            arguments(values, slots),
         )
 
     @cached_property
@@ -190,12 +189,12 @@ class _LaunchRecipe:
         return Bundle([*self._shape, *(entry["value"] for _, _, entry in self._narrow)], self._compiler)
 
     @cached_property
-    def _recording(self) -> tuple[Bundle, slice, slice, dict[str, int], list[_ArgumentMaker]]:
+    def _recording(self) -> tuple[Bundle, slice, slice, dict[str, int], "_Arguments"]:
         """All of the launch's trees, and where each part stands among their values."""
         entry, trees = self._entry, self._shape.copy()
         names, cluster = _added(trees, entry["binary"], entry["symbol"]), _added(trees, *entry["cluster"])
         attributes = {name: _added(trees, tree).start for name, tree in entry["attributes"].items()}
-        arguments = [_argument_maker(each, trees) for each in entry["arguments"]]
+        arguments = _Arguments(entry["arguments"], trees)
         return Bundle(trees, self._compiler), names, cluster, attributes, arguments
 
 
@@ -210,13 +209,28 @@ def _added(trees: list[Any], *more: Any) -> slice:
     return slice(len(trees) - len(more), len(trees))
 
 
-def _argument_maker(entry: dict[str, Any], trees: list[Any]) -> _ArgumentMaker:
-    """Adds the argument's trees to the launch's."""
+class _Arguments:
+    """Adds the trees of a launch's arguments to `trees`, and makes the arguments from the values of those."""
+
+    def __init__(self, entries: list[dict[str, Any]], trees: list[Any]) -> None:
+        numbers = [each for each in entries if "value" in each]
+        self._numbers = _added(trees, *(each["value"] for each in numbers))
+        self._heads = [[each[key] for each in numbers] for key in ("name", "offset", "type")]
+        self._types = [float if each["type"] == "f32" else int for each in numbers]
+        self._addresses = [(at, _address_maker(each, trees)) for at, each in enumerate(entries) if "value" not in each]
+
+    def __call__(self, values: list[Any], slots: _Slots) -> tuple[Argument, ...]:
+        # A convolution has some seventy numbers, so no Python runs for each.
+        numbers = map(operator.call, self._types, values[self._numbers])
+        members = zip(*self._heads, numbers, repeat(None), repeat(0), repeat(None), strict=False)
+        arguments = [*map(tuple.__new__, repeat(Argument), members)]
+        for place, address in self._addresses:
+            arguments.insert(place, address(values, slots))
+        return tuple(arguments)
+
+
+def _address_maker(entry: dict[str, Any], trees: list[Any]) -> Callable[[list[Any], _Slots], Argument]:
     name, offset, kind = entry["name"], entry["offset"], entry["type"]
-    if "value" in entry:
-        place, number = _added(trees, entry["value"]).start, float if kind == "f32" else int
-        # The class's own constructor takes three times as long.
-        return lambda values, _: tuple.__new__(Argument, (name, offset, kind, number(values[place]), None, 0, None))
     where = _added(trees, entry["buffer"], entry["byte_offset"])
     inputs = {key: _added(trees, tree).start for key, tree in entry.get("inputs", {}).items()}
     axes = {key: _added(trees, *each) for key, each in entry.get("axes", {}).items()}

@@ -97,6 +97,8 @@ class ConvOptions(NamedTuple):
         if bias and not (axes == "gnhwc" and bias.shape == (groups, k)):
             check_shape("bias", bias, (problem.k,))
         grouped[result] = _grouped("out", result, out or dense[result], axes, groups)
+        if not self.formula.text and all(_lie_alike(grouped[key], problem.operands[buffers[key]]) for key in grouped):
+            return Binding(problem, out or dense[result])
         strides = {problem.stride_keys[tensor]: each.strides for tensor, each in grouped.items()}
         lying = [
             _formula_operand(name, operands[buffer], dense[result].shape, axes, groups)
@@ -179,6 +181,12 @@ def _formula_operand(name: str, operand: Operand, shape: tuple[int, ...], axes: 
     return FormulaOperand(name, kind, operand.dtype, None, strides, operand.align)
 
 
+def _lie_alike(given: Operand, dense: Operand) -> bool:
+    return given.align == dense.align and (
+        given.strides == dense.strides or given.used_strides() == dense.used_strides()
+    )
+
+
 def _padding(padding: Any) -> tuple[Any, Any]:
     if not isinstance(padding, tuple):
         return padding, padding
@@ -206,7 +214,7 @@ def _grouped(name: str, tensor: str, operand: Operand, axes: str, groups: int) -
         group, part = (groups, length // groups * stride), (length // groups, stride)
         outer, channel = (part, channel) if tensor == "w" else (outer, part)
     shape, strides = zip(group, outer, channel, *spatial, strict=True)
-    return operand._replace(shape=shape, strides=strides)
+    return Operand(shape, strides, operand.dtype, operand.align)
 
 
 def ungrouped(tensor: str, operand: Operand, axes: str) -> Operand:
@@ -217,5 +225,5 @@ def ungrouped(tensor: str, operand: Operand, axes: str) -> Operand:
         merged = 1 if tensor == "w" else 2
         listed[merged] = listed[0][0] * listed[merged][0], listed[merged][1]
         order = tuple(axis for axis in order if axis)
-    shape, strides = zip(*(listed[axis] for axis in order), strict=True)
-    return operand._replace(shape=shape, strides=strides)
+    shape, strides = zip(*[listed[axis] for axis in order], strict=True)
+    return Operand(shape, strides, operand.dtype, operand.align)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 from ...caching import cached_property
@@ -10,7 +11,7 @@ from ...checks import one_of, whole_number
 from ...dtypes import IEEE, ITEMSIZE, type_pair
 from ...epilogue import FormulaOperand
 from ...errors import ArgumentError
-from ...operand import FULL_ALIGNMENT, Operand, dense_strides
+from ...operand import FULL_ALIGNMENT, MOST_ELEMENTS, Operand, dense_strides
 from ..buffers import Buffer
 from ..problem import DERIVED, Fields, Problem, alignment, problem_record
 
@@ -35,12 +36,15 @@ _BUFFERS = (
 
 def conv_layout(text: object) -> str:
     """The canonical name of a convolution layout of any rank."""
+    if type(text) is str and text in CONV_LAYOUTS:
+        return text
     for name, spellings in _LAYOUT_SPELLINGS.items():
         if re.fullmatch(spellings, str(text).lower()):
             return name
     raise ArgumentError(f"layout must be one of {', '.join(CONV_LAYOUTS)}, not {text!r:.60}")
 
 
+@cache
 def axis_order(layout: str, tensor: str, rank: int) -> tuple[int, ...]:
     """The axes (group, outer, channel, *spatial) of a dense tensor, from the outermost in memory."""
     spatial = range(3, 3 + rank)
@@ -50,10 +54,10 @@ def axis_order(layout: str, tensor: str, rank: int) -> tuple[int, ...]:
 
 
 def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
-    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    values = value if isinstance(value, (tuple, list)) else (value,)
     if len(values) not in (1, rank):
         raise ArgumentError(f"{name} has {len(values)} values for an image of {rank} axes")
-    return tuple(whole_number(name, each, least) for each in values) * (rank // len(values))
+    return tuple([whole_number(name, each, least) for each in values]) * (rank // len(values))
 
 
 @problem_record
@@ -106,6 +110,9 @@ class ConvProblem(Problem):
         for tensor, shape in self.shapes.items():
             key, dense = self.stride_keys[tensor], self._dense_strides(tensor)
             given = dense if values[key] is None or 0 in shape else values[key]
+            if given is dense and max(dense) <= MOST_ELEMENTS:
+                values[key] = dense
+                continue
             if not isinstance(given, tuple | list) or len(given) != len(shape):
                 raise ArgumentError(f"{key} needs {len(shape)} values: for the group, then for each axis of {key[0]}")
             steps = zip(shape, given, dense, strict=True)
