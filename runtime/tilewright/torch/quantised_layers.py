@@ -75,7 +75,8 @@ def frozen(bias: Tensor | None) -> nn.Parameter | None:
 def usable_input(x: Tensor) -> Tensor:
     if x.requires_grad and torch.is_grad_enabled():
         raise ArgumentError("a quantised layer records no gradient; call the model under torch.no_grad()")
-    return x.to(torch.get_autocast_dtype(x.device.type)) if torch.is_autocast_enabled(x.device.type) else x
+    is_cast = not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    return x.to(torch.get_autocast_dtype(x.device.type)) if is_cast else x
 
 
 def usable_bias(bias: Tensor, x: Tensor) -> Tensor:

@@ -51,7 +51,9 @@ class Options:
     def rewrite(self, graph: Graph, *, is_inference: bool) -> list[Decision]:
         if not is_inference:
             return [left(node, "a gradient is wanted; only inference is fused") for node in products_of(graph)]
-        return Rewriter(graph, self.library, target=self.preview, fuse_all=self.fuse_all).rewrite()
+        # Inductor runs a pass outside the mode of its fake tensors, where each new tensor would be real.
+        with detect_fake_mode([node.meta.get("val") for node in graph.nodes]), torch.no_grad():
+            return Rewriter(graph, self.library, target=self.preview, fuse_all=self.fuse_all).rewrite()
 
 
 def compile_graph(
@@ -153,14 +155,13 @@ def _step_by_step(module: GraphModule, inputs: Sequence[object], options: Option
     decisions: list[Decision] = []
 
     def compiler(is_inference: bool) -> Callable[[GraphModule, Sequence[object]], Compiled]:
-        def compile_traced(traced: GraphModule, fakes: Sequence[object]) -> Compiled:
+        def compile_traced(traced: GraphModule, _: Sequence[object]) -> Compiled:
             view_to_reshape(traced)
             graph = traced.graph
             if options.preview:
                 graph = Graph(traced)
                 graph.output(graph.graph_copy(traced.graph, {}))
-            with detect_fake_mode(fakes), torch.no_grad():
-                decisions.extend(options.rewrite(graph, is_inference=is_inference))
+            decisions.extend(options.rewrite(graph, is_inference=is_inference))
             graph.lint()
             traced.recompile()
             boxed: Compiled = make_boxed_func(traced)

@@ -13,6 +13,7 @@ from ...errors import ArgumentError, ArgumentTypeError
 from ...library import Library
 from ...operand import FULL_ALIGNMENT, Operand
 from ...ops.binding import Binding, CallOptions
+from ...ops.weight_call import has_weights, weight_call
 from ...select.selector import Choice
 from ..fused import FusedCall, type_name
 from ..libraries import runtime_of
@@ -54,6 +55,8 @@ class _Binder(Library):
 
     @staticmethod
     def _bind(options: CallOptions, arrays: Sequence[Tensor], out: Tensor, *_: Any) -> Binding:
+        if has_weights(options, inputs := dict(zip(options.names, arrays, strict=True))):
+            options, arrays = weight_call(options, inputs)
         return options.bind(dict(zip((*options.names, "out"), map(_operand, (*arrays, out)), strict=True)))
 
 
@@ -111,5 +114,7 @@ class CostModel:
         return Estimate(choice, choice.solution.estimate_us, choice.solution.estimate_us * share)
 
     def _target_of(self, tensor: Tensor) -> str:
+        if tensor.is_meta:
+            raise Declined("its tensors are on the meta device, which only a preview takes")
         place = Place("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
         return self._library.sites.for_arrays(place, None)[0].target

@@ -61,7 +61,7 @@ def read_product(node: Node) -> Product:
     x, out = fake(product.x), fake(node)
     if x.dtype not in FLOATS:
         raise Declined(f"only float32, float16 and bfloat16 are fused, not {x.dtype}")
-    if x.device.type not in ("cpu", "cuda") or x.layout != torch.strided:
+    if x.device.type not in ("cpu", "cuda", "meta") or x.layout != torch.strided:
         raise Declined("its tensors are not dense ones on a CPU or GPU")
     if not (hint(x.numel()) and hint(out.numel())):
         raise Declined("it is empty")
