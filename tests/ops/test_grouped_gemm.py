@@ -93,7 +93,7 @@ def test_a_plan_takes_three_inputs_and_a_log_gives_its_line(shipped, monkeypatch
     assert (tmp_path / "log").read_text().splitlines()[-1] == line
     with pytest.raises(ArgumentTypeError, match="takes a, b, offsets, and then out"):
         plan(a, b)
-    with pytest.raises(ArgumentTypeError, match="takes no scale_a"):
+    with pytest.raises(ArgumentError, match="scale_a and scale_b are for 8-bit inputs"):
         plan(a, b, offsets, scale_a=2.0)
 
 
@@ -116,7 +116,7 @@ def test_a_batch_invariant_row_does_not_depend_on_the_others(machine):
         ({"offsets": np.zeros((2, 1), np.int32)}, ArgumentError, "one axis"),
         ({"a": np.zeros((2, 4, 3), np.float32)}, ArgumentError, r"are \(T, K\) and \(G, K, N\)"),
         ({"a": np.zeros((4, 5), np.float32)}, ArgumentError, r"5 columns, but b \(2, 3, 6\) has 3 rows"),
-        ({"a": np.zeros((4, 3), np.int8)}, ArgumentTypeError, "takes f32, f16, bf16, not i8"),
+        ({"a": np.zeros((4, 3), np.int8)}, ArgumentTypeError, "takes f32, f16, bf16, f8e4m3, f8e4m3fnuz, not i8"),
         ({"bias": np.zeros(6, np.float32)}, ArgumentError, r"where \(2, 6\) is needed"),
         ({"b": np.zeros((3, 6), np.float32), "epilogue": "gate * up"}, ArgumentError, "a gate is for the form rows"),
     ],

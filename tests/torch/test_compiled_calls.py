@@ -14,6 +14,7 @@ from tilewright_codegen.native import compiling
 torch = pytest.importorskip("torch")
 tilewright_torch = pytest.importorskip("tilewright.torch")
 compiled_calls = pytest.importorskip("tilewright.torch.compiled_calls")
+Lease = pytest.importorskip("tilewright.torch.dispatch").Lease
 enable, functional = tilewright_torch.enable, torch.nn.functional
 
 pytestmark = pytest.mark.skipif(not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"), reason="needs PyTorch 2.10")
@@ -65,7 +66,9 @@ def test_from_the_third_call_on_no_python_runs(fresh, device, name):
     with enable(fresh) as routing:
         results, ran = zip(*(watched(function, *tensors) for tensors in inputs), strict=True)
     torch.testing.assert_close(list(results), expected, rtol=0, atol=0, check_stride=True)
-    assert ran[0] and ran[2] | ran[3] <= ({"for_products", "for_convolutions"} if device == "cuda" else set())
+    asked = {"for_products", "for_convolutions"} if device == "cuda" else set()
+    asked |= {"_own_route"} if Lease.for_own_routes else set()  # a model that another test accelerated is still alive
+    assert ran[0] and ran[2] | ran[3] <= asked
     assert (routing.taken.total(), routing.left.total()) == ((0, 4) if name == "left" else (4, 0))
     assert [*routing.reasons] == [*routing.left]
 

@@ -128,8 +128,11 @@ def _family_schema(name: str) -> dict[str, Any]:
 
 
 @functools.cache
-def _validator(family: str | None, is_spec: bool) -> "Validator":
-    """jsonschema is slow, and specs repeat their values. A value that has passed under a key is not checked again."""
+def _validator(family: str | None, is_spec: bool, _targets: tuple[str, ...]) -> "Validator":
+    """jsonschema is slow, and specs repeat their values. A value that has passed under a key is not checked again.
+
+    The schema names the targets, which a user's folder may change, so they are a part of the cache's key.
+    """
     from jsonschema import Draft202012Validator, validators
 
     passed: dict[tuple[int, str], bool] = {}
@@ -153,7 +156,8 @@ def _validator(family: str | None, is_spec: bool) -> "Validator":
 def violations(document: Fields) -> Iterator[tuple[tuple[str | int, ...], Mistake]]:
     """Each way in which a document breaks the schema, with the path of the value at fault."""
     family = next((name for name in family_names() if name == document.get("kernel")), None)
-    for error in _validator(family, "defaults" not in document).iter_errors(document):
+    targets = tuple(target.name for target in all_targets())
+    for error in _validator(family, "defaults" not in document, targets).iter_errors(document):
         path = tuple(error.absolute_path)
         place = document.place
         value: Any = document

@@ -148,7 +148,10 @@ static tw_status read_experts_call(const void* arguments, Call* call) {
     return give_formula(call, args.epilogue, args.operands, args.operand_count, 1);
 }
 
-static const OperationCode experts_code = {settle_experts, keep_formula, experts_probes, read_experts_call};
+static const OperationCode experts_code = {.settle = settle_experts,
+                                           .drop_formula = keep_formula,
+                                           .invariance_probes = experts_probes,
+                                           .read_call = read_experts_call};
 
 tw_status tw_experts(const tw_library* library, const tw_experts_args* args) {
     return forward_call(library, "experts", args);

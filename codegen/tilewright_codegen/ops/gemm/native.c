@@ -313,6 +313,7 @@ static tw_status read_gemm_call(const void* arguments, Call* call) {
     return give_formula(call, args.epilogue, args.operands, args.operand_count, 3);
 }
 
-static const OperationCode gemm_code = {settle_gemm, drop_gate, gemm_probes, read_gemm_call};
+static const OperationCode gemm_code = {
+    .settle = settle_gemm, .drop_formula = drop_gate, .invariance_probes = gemm_probes, .read_call = read_gemm_call};
 
 tw_status tw_gemm(const tw_library* library, const tw_gemm_args* args) { return forward_call(library, "gemm", args); }

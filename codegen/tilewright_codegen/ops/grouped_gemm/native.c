@@ -119,8 +119,10 @@ static tw_status read_grouped_gemm_call(const void* arguments, Call* call) {
     return give_formula(call, args.epilogue, args.operands, args.operand_count, 3);
 }
 
-static const OperationCode grouped_gemm_code = {settle_grouped_gemm, drop_gate, grouped_gemm_probes,
-                                                read_grouped_gemm_call};
+static const OperationCode grouped_gemm_code = {.settle = settle_grouped_gemm,
+                                                .drop_formula = drop_gate,
+                                                .invariance_probes = grouped_gemm_probes,
+                                                .read_call = read_grouped_gemm_call};
 
 tw_status tw_grouped_gemm(const tw_library* library, const tw_grouped_gemm_args* args) {
     return forward_call(library, "grouped_gemm", args);

@@ -65,7 +65,8 @@ static tw_status read_quantize_call(const void* arguments, Call* call) {
     return TW_OK;
 }
 
-static const OperationCode quantize_code = {settle_quantize, NULL, quantize_probes, read_quantize_call};
+static const OperationCode quantize_code = {
+    .settle = settle_quantize, .invariance_probes = quantize_probes, .read_call = read_quantize_call};
 
 tw_status tw_quantize(const tw_library* library, const tw_quantize_args* args) {
     return forward_call(library, "quantize", args);
