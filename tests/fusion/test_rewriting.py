@@ -251,3 +251,14 @@ def test_only_a_gain_is_fused(compiled):
         "no pointwise work follows it",
         "only float32, float16 and bfloat16 are fused, not torch.float64",
     ]
+
+
+def test_a_residual_sum_that_inductor_keeps_in_f32_is_not_rounded(compiled):
+    def function(x, w):
+        hidden = x + x @ w
+        return x + F.rms_norm(hidden, [64]) @ w
+
+    fused, report = compiled(function, fuse_all=False)
+    fused(*random((64, 64), (64, 64), dtype=torch.bfloat16))
+    assert report.fused == {"epilogue": 1}  # the last sum is stored in any case
+    assert ["keeps this residual sum in f32" in each.reason for each in report.left] == [True]

@@ -1,6 +1,6 @@
 """Proposes fusions of dense and quantised layers: an epilogue, a gate, or several products that share their input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 
 import torch
@@ -40,8 +40,10 @@ _REDUCTIONS = (aten.sum, aten.mean, aten.amax, aten.amin, aten.var_mean, aten.va
 
 
 class Proposer:
-    def __init__(self, survey: Survey, speller: Speller, library: int) -> None:
-        self.survey, self.speller, self.library = survey, speller, library
+    """With `rounds_as_eager`, it may store sums in 16 bits that Inductor would keep in f32."""
+
+    def __init__(self, survey: Survey, speller: Speller, library: int, *, rounds_as_eager: bool) -> None:
+        self.survey, self.speller, self.library, self._rounds_as_eager = survey, speller, library, rounds_as_eager
 
     def ends(self, products: Sequence[Product]) -> tuple[Region, Iterator[fx.Node]]:
         """What follows one product, or both a gate's and an up's, and where its epilogue may end."""
@@ -63,6 +65,8 @@ class Proposer:
                 products, tree = products[::-1], replaced(tree, {GATE: UP, UP: GATE})
         first, out = products[0], fake(end)
         operands = {key: region.operands[key] for key in tree.names() if key in region.operands}
+        if not self._rounds_as_eager and _stays_unrounded(end, operands.values()):
+            raise Declined("Inductor keeps this residual sum in f32, and an epilogue would round it")
         shape = list(fake(first.node).shape)
         shape[-1] //= 2 if gating and len(products) == 1 else 1
         frame = next((each.frame for each in operands.values() if each.kind == "partial"), shape)
@@ -80,7 +84,7 @@ class Proposer:
 
         launches, moved = 0, 0
         # On a GPU, PyTorch adds a convolution's bias in a kernel of its own.
-        if end is not first.node or (first.window and first.bias is not None and out.is_cuda and not first.is_ours):
+        if end is not first.node or (first.window and first.bias is not None and not out.is_cpu and not first.is_ours):
             launches, moved = _pointwise_work(products, [each.node for each in operands.values()], end)
         launches -= any(map(_is_extra_kernel, tensors[1 + sum(len(each.matrix) for each in products) :]))
         kind = "gate" if gating else "epilogue" if end is not first.node or launches or moved else "product"
@@ -188,13 +192,21 @@ def _pointwise_work(products: Sequence[Product], operands: Sequence[fx.Node], en
     """The kernels and the bytes that Inductor needs for the work between the products and this node."""
     read = sum(byte_count(each) for each in (*(product.node for product in products), *operands))
     later = list(readers(end))
-    takers = [
-        each for each in later if is_pointwise(each) or getattr(each.target, "overloadpacket", None) in _REDUCTIONS
-    ]
-    if not takers:
+    if not any(map(_is_inductors, later)):
         return 1, read + byte_count(end)
     # It is then the start of a kernel that stays, and that would read our result in its place.
     return 0, read - (byte_count(end) if len(later) == 1 else 0)
+
+
+def _is_inductors(node: fx.Node) -> bool:
+    """Whether Inductor writes its kernel, and can so work out its inputs on the way."""
+    return is_pointwise(node) or getattr(node.target, "overloadpacket", None) in _REDUCTIONS
+
+
+def _stays_unrounded(end: fx.Node, operands: Iterable[Operand]) -> bool:
+    """A residual can be far larger than the product, so rounding their sum loses far more than rounding the product."""
+    has_residual = any(each.kind in ("full", "partial") for each in operands)
+    return has_residual and fake(end).dtype != torch.float32 and all(map(_is_inductors, readers(end)))
 
 
 def _is_extra_kernel(source: Source) -> bool:

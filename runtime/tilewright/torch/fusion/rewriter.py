@@ -35,7 +35,7 @@ class Rewriter:
     """With `fuse_all`, it makes every fusion that the library serves, and takes plain products too."""
 
     def __init__(self, graph: Graph, library: Library, *, target: str | None = None, fuse_all: bool = False) -> None:
-        self._proposer = Proposer(Survey(graph), Speller(library), handle_of(library))
+        self._proposer = Proposer(Survey(graph), Speller(library), handle_of(library), rounds_as_eager=fuse_all)
         self._costs, self._fuse_all = CostModel(library, target), fuse_all
         self._waiting = dict.fromkeys(products_of(graph))
         #: For each product, why its most promising fusion was not made.
