@@ -157,5 +157,5 @@ def test_it_compiles_for_both_architectures(target, tmp_path):
     gcc.mkdir(parents=True)
     (gcc / "crtbegin.o").touch()
     binary = compile_source(pool_source(), target, flags=[f"--sysroot={tmp_path}"], imports=True)
-    assert list(binary.kernels) == ["tw_pool_v1_launch"]
+    assert list(binary.kernels) == ["tw_pool_v1_launch", "tw_pool_v1_borrow"]
     assert "__aarch64_" not in binary.assembly  # helpers of libgcc, which a process need not have

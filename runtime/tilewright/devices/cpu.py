@@ -21,6 +21,7 @@ from ..manifest.launches import ArgumentPacker, Launch
 from .base import HOST, Entry, Launcher, function_address
 from .cpu_targets import runnable_targets
 from .memory_files import memory_file
+from .openmp import share_threads_with_pytorch
 from .threads import thread_count
 
 _POOL_ENTRY = "tw_pool_v1_launch"
@@ -96,6 +97,7 @@ class CpuDevice:
             if not hasattr(process, _POOL_ENTRY):
                 load_shared_object(content, ctypes.RTLD_GLOBAL)
             self._pool = process[_POOL_ENTRY]
+        share_threads_with_pytorch()
         return self._pool
 
     def allocate(self, size: int, stream: int) -> int:

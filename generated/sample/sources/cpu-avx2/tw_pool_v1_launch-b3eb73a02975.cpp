@@ -2,7 +2,8 @@
 //
 // The caller runs blocks itself and offers the rest to workers, so a worker that wakes late
 // delays nothing. Workers serve one launch at a time; a second caller works alone until they
-// are free. The C library is declared here because no headers are at hand when this compiles.
+// are free. Beside PyTorch, its OpenMP team stands in for the workers.
+// The C library is declared here because no headers are at hand when this compiles.
 
 typedef __INT32_TYPE__ int32_t;
 typedef __INT64_TYPE__ int64_t;
@@ -31,7 +32,7 @@ __attribute__((weak)) int pthread_atfork(void (*)(), void (*)(), void (*)());
 namespace {
 
 constexpr int kNoMemory = 12, kClockMonotonic = 1, kAdviseHugePages = 14;
-constexpr int kFutexWait = 128, kFutexWake = 129;
+constexpr int kFutexWait = 128, kFutexWake = 129, kPauseSoft = 1;
 constexpr int kMaxWorkers = 1023;
 constexpr size_t kHugePage = 2 << 20;
 // Long enough to bridge the gap between two calls from Python, short enough to leave cores idle.
@@ -231,13 +232,46 @@ void dismiss(int crew) {
     }
 }
 
+// An OpenMP team spins for milliseconds after each region, on the cores that workers would need.
+struct OpenMp {
+    void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);
+    int (*get_max_threads)(), (*get_level)(), (*get_thread_num)(), (*pause_resource_all)(int kind);
+};
+const OpenMp* lender;
+
+const OpenMp* openmp() { return __atomic_load_n(&lender, __ATOMIC_ACQUIRE); }
+
+// The whole team starts, since libgomp ends the threads that a smaller one leaves out.
+void run_on_team(Launch& launch, int wanted) {
+    struct Region { Launch& launch; int wanted; } region = {launch, wanted};
+    const auto serve = [](void* argument) {
+        const Region& region = *static_cast<Region*>(argument);
+        if (openmp()->get_thread_num() > region.wanted) return;
+        const unsigned long own_mode = float_mode();
+        set_float_mode(kStandardFloatMode);
+        if (void* scratch = thread_scratch(region.launch.scratch_bytes))
+            while (region.launch.run_one_block(scratch)) {}
+        set_float_mode(own_mode);
+    };
+    openmp()->parallel(serve, &region, 0, 0);
+}
+
 void run_shared(Launch& launch, void* scratch, int wanted) {
     while (!replace(pool.taken, 0, 1))
         if (!launch.run_one_block(scratch)) return;
-    const int crew = offer(launch, wanted);
-    while (launch.run_one_block(scratch)) {}
-    dismiss(crew);
+    if (openmp() && !openmp()->get_level() && wanted < openmp()->get_max_threads()) {
+        run_on_team(launch, wanted);
+    } else {
+        const int crew = offer(launch, wanted);
+        while (launch.run_one_block(scratch)) {}
+        dismiss(crew);
+    }
     exchange(pool.taken, 0);
+}
+
+// In a forked child, libgomp would wait for ever for the threads of its parent's team.
+void end_team() {
+    if (openmp()) openmp()->pause_resource_all(kPauseSoft);
 }
 
 // Only the forking thread lives on in a child process.
@@ -249,8 +283,8 @@ void forget_workers() {
 void set_up() {
     setup_error = pthread_key_create(&scratch_key, free);
     if (setup_error) return;
-    setup_error = __register_atfork ? __register_atfork(nullptr, nullptr, forget_workers, nullptr)
-                                    : pthread_atfork(nullptr, nullptr, forget_workers);
+    setup_error = __register_atfork ? __register_atfork(end_team, nullptr, forget_workers, nullptr)
+                                    : pthread_atfork(end_team, nullptr, forget_workers);
 }
 
 }  // namespace
@@ -276,4 +310,14 @@ extern "C" __attribute__((visibility("default"))) int tw_pool_v1_launch(
     }
     set_float_mode(callers_mode);
     return 0;
+}
+
+// From now on, launches run on the caller's team of this OpenMP runtime where that is large enough.
+extern "C" __attribute__((visibility("default"))) void tw_pool_v1_borrow(const OpenMp* functions) {
+    static OpenMp kept;
+    static int is_kept;
+    pthread_once(&setup_once, set_up);
+    if (!replace(is_kept, 0, 1)) return;
+    kept = *functions;
+    __atomic_store_n(&lender, &kept, __ATOMIC_RELEASE);
 }
