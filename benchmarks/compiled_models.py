@@ -23,7 +23,7 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from model_cases import CASES, SPARE_TOKENS, Case, Model, Setting, quantised
+from model_cases import CASES, SPARE_TOKENS, Case, Decoder, Model, Setting, quantised
 from torch import Tensor
 
 import tilewright
@@ -32,7 +32,8 @@ import tilewright_codegen
 from tilewright.dtypes import ARRAY_NAMES
 from tilewright_codegen.torch_backend import backend
 
-DRAWS = 4
+#: Inputs over which an error is measured. That of one token varies by a factor of two.
+DRAWS, TOKEN_DRAWS = 4, 128
 ROUND_SECONDS = 0.05
 MOST_ERROR = 1.1  # of Inductor's, and f32's own rounding is no error:
 NO_ERROR = 1e-5
@@ -83,9 +84,10 @@ class Bench:
         plain, own = self.models(case, library)
         theirs = torch.compile(plain)
         ours = torch.compile(own, backend=backend, options={"library": library, "report": report})
-        inputs = [self.draw(plain) for _ in range(DRAWS)]
+        inputs = [self.draw(plain) for _ in range(TOKEN_DRAWS if isinstance(plain, Decoder) else DRAWS)]
 
-        reference = self.results(wide := plain.in_f32(), wide, [x.float() if x.is_floating_point() else x for x in inputs])
+        wide = plain.in_f32()
+        reference = self.results(wide, wide, [x.float() if x.is_floating_point() else x for x in inputs])
         del wide
         sides = (own, ours), (plain, theirs), (plain, plain)
         errors = [float((self.results(*each, inputs) - reference).norm() / reference.norm()) for each in sides]
@@ -136,7 +138,10 @@ class Bench:
         rounds = [(self.seconds(ours, calls), self.seconds(theirs, calls)) for _ in range(self.options.rounds)]
         speeds = sorted(their / our for our, their in rounds)
         our_ms, their_ms = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
-        speed, spread = statistics.median(speeds), f"{speeds[len(speeds) // 4]:.2f} to {speeds[~(len(speeds) // 4)]:.2f}"
+        speed, spread = (
+            statistics.median(speeds),
+            f"{speeds[len(speeds) // 4]:.2f} to {speeds[~(len(speeds) // 4)]:.2f}",
+        )
         print(f"  {label}: ours {our_ms:.3f} ms, PyTorch {their_ms:.3f} ms, speed {speed:.2f} (quartiles {spread})")
         return speed
 

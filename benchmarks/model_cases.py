@@ -177,7 +177,11 @@ def pretrained_smollm2(tokens: int, setting: Setting) -> Model:
     name = "HuggingFaceTB/SmolLM2-135M"
     inner = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=setting.dtype, use_cache=False)
     draw = partial(torch.randint, inner.config.vocab_size, (1, tokens))
-    return (Decoder if tokens == 1 else Model)(inner, draw, lambda model, x: model(x))
+    model = (Decoder if tokens == 1 else Model)(inner, draw, lambda model, x: model(x))
+    if tokens == 1:  # trained weights make chaos of random keys, so the cache gets a prompt's
+        model.cache.reset()
+        model(torch.randint(inner.config.vocab_size, (1, CACHE_TOKENS - SPARE_TOKENS)))
+    return model
 
 
 def quantised(model: Model, library: Library) -> Model:
@@ -193,7 +197,9 @@ def _in_4_bits(dense: Tensor, library: Library) -> Weight:
     n, k = dense.shape
     if dense.is_meta:  # a preview has no numbers to repack
         storage, types = Storage("u4", GROUP), {"i32": torch.int32, "f32": torch.float32}
-        arrays = {key: torch.empty(each.shape, dtype=types[each.dtype]) for key, each in storage.operands(1, k, n).items()}
+        arrays = {
+            key: torch.empty(each.shape, dtype=types[each.dtype]) for key, each in storage.operands(1, k, n).items()
+        }
         return Weight(storage, (k, n), arrays)
     groups = dense.float().view(n, -1, GROUP)
     scales = (groups.abs().amax(-1, keepdim=True) / 7).log2().ceil().exp2()  # so that any type holds the products

@@ -79,11 +79,13 @@ class CostModel:
             alone = [self._estimate(*each) for each in candidate.alone] or [ours]
         except Declined:  # a library that was cut down to a workload need not have the plain products
             alone = [ours]
-        peer = self._peer(ours.choice.instance.target)
+        target = ours.choice.instance.target
+        peer, products_us = self._peer(target), sum(each.time_us if is_ours else each.peer_us for each in alone)
+        if len(alone) > 1 and self._library.manifest.targets[target].kind == "cpu":
+            # A small weight is priced as if it stayed in the cache between calls. In a model, none does.
+            products_us = max(products_us, ours.time_us + (len(alone) - 1) * peer["start_us"])
         rest_us = candidate.launches_saved * peer["start_us"] + candidate.bytes_saved / peer["bytes_a_us"]
-        return Verdict(
-            ours.choice, ours.time_us, rest_us + sum(each.time_us if is_ours else each.peer_us for each in alone)
-        )
+        return Verdict(ours.choice, ours.time_us, products_us + rest_us)
 
     def _peer(self, target: str) -> dict[str, float]:
         info = self._library.manifest.targets[target]
