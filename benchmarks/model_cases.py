@@ -1,4 +1,4 @@
-"""The models that `compiled_models.py` measures. All but the pretrained ones have published sizes and random weights."""
+"""The models of `compiled_models.py`. All but the pretrained ones have published sizes and random weights."""
 
 import copy
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Lends PyTorch's OpenMP threads to the CPU's pool. In a model, two sets of spinning threads halve each other's speed."""
+"""Lends PyTorch's OpenMP threads to the CPU's pool, since two sets of spinning threads halve a model's speed."""
 
 import ctypes
 import os

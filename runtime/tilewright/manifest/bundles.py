@@ -14,9 +14,17 @@ USES_AS_CLOSURES = 6
 
 #: As `OPERATORS` and their closures have them. All others are called.
 _SPELLINGS = {
-    **{"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}"},
-    **{"lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}", "ne": "{0} != {1}", "not": "not {0}"},
-    **{"and": "{1} if {0} else False", "or": "True if {0} else {1}", "if": "{1} if {0} else {2}"},
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "eq": "{0} == {1}",
+    "ne": "{0} != {1}",
+    "not": "not {0}",
+    "and": "{1} if {0} else False",
+    "or": "True if {0} else {1}",
+    "if": "{1} if {0} else {2}",
 }
 _QUOTIENTS = {"div": "{0} / {1}", "floor_div": "{0} // {1}", "ceil_div": "-(-{0} // {1})", "mod": "{0} % {1}"}
 _EXTREMES = {"min": "<", "max": ">"}
