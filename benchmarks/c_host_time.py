@@ -29,6 +29,8 @@ def peer_arguments(kind):
         return "blas", path, next(name for name in ("scipy_cblas_sgemm64_", "cblas_sgemm") if hasattr(blas, name))
     import torch
 
+    if not torch.cuda.is_available():
+        raise SystemExit(0)
     torch.ones(8, 8, device="cuda") @ torch.ones(8, 8, device="cuda")
     return "cublas", loaded("libcublas.so"), loaded("libcudart.so")
 
