@@ -66,9 +66,9 @@ def read_sweep(
     paths: list[Path], specs: list[Path] | None, target: Target, family: str, table: str, start: Mapping[str, float]
 ) -> Sweep:
     blueprints, timed = tilewright_codegen.check(specs, target.name).instances, defaultdict(list)
-    site = {"units": target.units, "shared_limit": target.shared_bytes, "batch_invariant": 0, "deterministic": 0}
+    hardware = {"units": target.units, "shared_limit": target.shared_bytes, "batch_invariant": 0, "deterministic": 0}
     for number, row in enumerate(row for path in paths for row in json.loads(path.read_text())):
-        fields = parse_problem(row["problem"]).fields() | site
+        fields = parse_problem(row["problem"]).fields() | hardware
         for name, parameters, _, time in row["candidates"]:
             if name in blueprints and blueprints[name].request.family == family:
                 chosen = {f"%{key}": value for key, value in parameters.items()}

@@ -8,7 +8,7 @@ from typing import Any
 
 from .caching import remember
 from .checks import one_of, whole_number
-from .devices import Device, Place
+from .devices import Device, Location
 from .dtypes import dtype_name
 from .errors import ArgumentError, ArgumentTypeError, UnservedError
 from .launch.dispatch import Dispatcher
@@ -26,7 +26,7 @@ from .ops.quantize.call import QuantizeOptions
 from .problems import Operand, Problem, as_problem
 from .select.catalog import Catalog, Query
 from .select.selector import Choice, Selector
-from .select.sites import Sites, target_name
+from .select.sites import TargetFinder, target_name
 from .settings import selection_key, user_path
 from .weights import Weight, import_weight
 
@@ -47,7 +47,7 @@ class Library:
     def __init__(self, manifest: Manifest, *, db: PathLike | None = None, stand_in: Device | None = None) -> None:
         self.manifest = manifest
         self.catalog = Catalog(manifest)
-        self.sites = Sites(manifest, stand_in)
+        self.sites = TargetFinder(manifest, stand_in)
         self.use_tuning(db)
 
     @property
@@ -383,7 +383,7 @@ class Library:
         return self._dispatch(options, arrays, out, stream, settings)
 
     def _resolve(
-        self, options: CallOptions, operands: Mapping[str, Operand], place: Place, settings: tuple[Any, ...]
+        self, options: CallOptions, operands: Mapping[str, Operand], place: Location, settings: tuple[Any, ...]
     ) -> tuple[Binding, Executable | None]:
         precision, *demands, _ = settings
         if isinstance(options, QuantizeOptions) and options.out_dtype is None and "out" not in operands:
@@ -393,7 +393,7 @@ class Library:
             binding = replace(binding, problem=binding.problem.replace(precision=precision))
         return binding, None if 0 in binding.out.shape else self.executable(binding.problem, place, *demands)
 
-    def _fp8_type(self, place: Place, instance: str | Instance | None, target: str | None) -> str | None:
+    def _fp8_type(self, place: Location, instance: str | Instance | None, target: str | None) -> str | None:
         if instance is not None:
             return self.instance(instance).out_dtype
         if target_name(target or "native") == "native":
@@ -403,15 +403,15 @@ class Library:
     def executable(
         self,
         problem: Problem,
-        place: Place,
+        place: Location,
         instance: str | Instance | None,
         target: str | None,
         deterministic: bool,
         batch_invariant: bool,
     ) -> Executable:
         """What runs a call whose arrays are at `place`. A library that compiles on demand overrides this."""
-        site, device = self.sites.for_arrays(place, target or self._target_of(instance))
-        choice = self._choose(Query(problem, site, bool(deterministic), bool(batch_invariant)), instance, None)
+        hardware, device = self.sites.for_arrays(place, target or self._target_of(instance))
+        choice = self._choose(Query(problem, hardware, bool(deterministic), bool(batch_invariant)), instance, None)
         return Executable(*self._loadable(choice), device)
 
     def _loadable(self, choice: Choice) -> tuple[Catalog, Choice]:
@@ -442,7 +442,7 @@ class Library:
         if instance is None:
             choice = selector.choose(query)
             return selector.force(query, choice.instance, parameters) if parameters else choice
-        named = self.instance(self.sites.instance_name(str(instance), query.site.target))
+        named = self.instance(self.sites.instance_name(str(instance), query.hardware.target))
         return selector.force(query, named, parameters or {})
 
 

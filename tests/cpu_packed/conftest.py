@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tilewright import Plan
-from tilewright.devices.base import Place
+from tilewright.devices.base import Location
 from tilewright.devices.cpu import CpuDevice, load_shared_object
 from tilewright.devices.cpu_targets import machine_features
 from tilewright.manifest.launches import ArgumentPacker
@@ -56,7 +56,7 @@ void _start() {
 class QemuDevice(CpuDevice):
     """Runs each launch as a program of another architecture, on memory that it shares through a file."""
 
-    place = Place("emulated")
+    place = Location("emulated")
 
     def __init__(self, target, folder):
         super().__init__()

@@ -27,7 +27,7 @@ def generated(tmp_path):
 
 
 def target_for_arrays(lib):
-    return lib.sites.for_arrays(tilewright.devices.Place("cuda"), None)[0].target
+    return lib.sites.for_arrays(tilewright.devices.Location("cuda"), None)[0].target
 
 
 @pytest.mark.parametrize(

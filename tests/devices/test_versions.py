@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import tilewright
-from tilewright.devices import Place, devices_of, driver_versions
+from tilewright.devices import Location, devices_of, driver_versions
 from tilewright_codegen.library import wheel
 
 
@@ -87,7 +87,7 @@ def test_cupy_13_and_14_enter_a_foreign_stream(with_cupy):
 
     newer = SimpleNamespace(from_external=lambda owner: stream(owner.__cuda_stream__()[1]))
     for framework in with_cupy("13.6.0", ExternalStream=stream), with_cupy("14.0.0rc1", Stream=newer):
-        with framework.using(0x700, Place("cuda")):
+        with framework.using(0x700, Location("cuda")):
             assert entered.pop() == 0x700
     with pytest.raises(tilewright.Error, match=r"CuPy 13 or later, not 12\.3\.0"):
         with_cupy("12.3.0")

@@ -188,7 +188,7 @@ def test_tuning_records_ignore_names_and_numbers_and_pass_to_fused_twins(spec, t
     plain = "gemm m=200 n=200 k=200 dtype=f16"
     fused = plain + ' epilogue="acc * {0}" operands={0}:scalar:{1}'
     lib = tilewright_codegen.on_demand(spec)
-    device, loser = lib.choose(plain).query.site.device, lib.candidates(plain)[-1]
+    device, loser = lib.choose(plain).query.hardware.device, lib.candidates(plain)[-1]
     append_record(tmp_path / "db", Record(device, tilewright.parse_problem(plain), loser.name))
     lib.use_tuning(tmp_path / "db")
     twin, other = lib.candidates(fused.format("s", 2))

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import tilewright
-from tilewright.devices import Place
+from tilewright.devices import Location
 from tilewright.manifest.launches import ArgumentPacker
 from tilewright_codegen import build
 from tilewright_codegen.measure import timing
@@ -123,7 +123,7 @@ def test_on_a_gpu_a_foreign_kernel_follows_each_call_of_each_side(target):
     events = []
 
     class Recorder:
-        place, targets = Place("cuda"), (target,)
+        place, targets = Location("cuda"), (target,)
 
         def launcher(self, manifest, _target, launch):
             assert manifest.read(launch.binary).startswith(b"\x7fELF")

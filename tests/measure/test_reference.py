@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tilewright import ArgumentError, ConvProblem, parse_problem
-from tilewright.devices import Place
+from tilewright.devices import Location
 from tilewright_codegen.measure.verification import reference
 from tilewright_codegen.measure.verification.tensors import role_of, values_for
 from tilewright_codegen.measure.verification.tolerance import Expected, has_exact_sums, rounded
@@ -132,7 +132,7 @@ def test_inexact_matrix_cores_may_miss_integers_only_by_the_bound():
 )
 def test_only_rdna3_hardware_has_inexact_sums(target, dtype, kind, is_exact):
     problem = parse_problem(f"gemm m=8 n=8 k=8 dtype={dtype}")
-    plan = SimpleNamespace(target=target, problem=problem, device=SimpleNamespace(place=Place(kind), targets=()))
+    plan = SimpleNamespace(target=target, problem=problem, device=SimpleNamespace(place=Location(kind), targets=()))
     assert has_exact_sums(plan) == is_exact
 
 

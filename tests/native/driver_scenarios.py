@@ -137,12 +137,12 @@ def enable():
     import torch
 
     from tilewright.arrays import torch_arrays
-    from tilewright.devices import Place
+    from tilewright.devices import Location
     from tilewright.launch.bound import Call
     from tilewright.torch import compiled_launches, enable
 
     workspaces, by_python, launch = [], [], Call.launch
-    torch_arrays.HOST, torch._C._cuda_getCurrentRawStream = Place("cuda", 0), lambda ordinal: STREAM + ordinal
+    torch_arrays.HOST, torch._C._cuda_getCurrentRawStream = Location("cuda", 0), lambda ordinal: STREAM + ordinal
 
     def workspace(size):
         workspaces.append(torch.empty(size, dtype=torch.uint8))

@@ -26,7 +26,7 @@ def tuning_file(lib, path, cases):
         except (tilewright.Error, IndexError):
             continue
         parameters = {name: rng.choice(values) for name, values in lib.launch_parameters(choice.instance).items()}
-        device = rng.choice([choice.query.site.device or "some GPU", "another"])
+        device = rng.choice([choice.query.hardware.device or "some GPU", "another"])
         append_record(path, Record(device, choice.query.problem, choice.instance.name, parameters))
     return path
 

@@ -34,7 +34,8 @@ struct Arguments {
         for (Index row = 0; row < view.m; ++row) for (Index col = 0; col < view.n; ++col) {
             f32 sum = 0;
             for (Index k = 0; k < view.k; ++k) {
-                const Place a0 = view.a_outer(row), a1 = view.a_depth(k), b0 = view.b_outer(col), b1 = view.b_depth(k);
+                const Coordinate a0 = view.a_outer(row), a1 = view.a_depth(k);
+                const Coordinate b0 = view.b_outer(col), b1 = view.b_depth(k);
                 if (view.a_inside(a0, a1) && view.b_inside(b0, b1))
                     sum += view.a[a0.offset + a1.offset] * view.b[b0.offset + b1.offset];
             }

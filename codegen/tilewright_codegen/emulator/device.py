@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.devices.base import Launcher, Place
+from tilewright.devices.base import Launcher, Location
 from tilewright.errors import DeviceError, LibraryError
 from tilewright.manifest import Manifest
 from tilewright.manifest.launches import ArgumentPacker, Launch
@@ -37,7 +37,7 @@ def source_of(manifest: Manifest, target: str, launch: Launch) -> str:
 class EmulatedDevice:
     """One GPU of a target. Work runs at once, so streams mean nothing to it."""
 
-    place = Place("emulated")
+    place = Location("emulated")
 
     def __init__(self, target: Target) -> None:
         self.target = target

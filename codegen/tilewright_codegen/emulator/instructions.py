@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ..targets import Target
 from .faults import NotEmulated
 
-Place = Callable[[int, int], tuple[int, int]]  # (lane, item of its fragment) -> (row, column)
+FragmentMap = Callable[[int, int], tuple[int, int]]  # (lane, item of its fragment) -> (row, column)
 
 ITEM_BYTES = {"f64": 8, "f32": 4, "tf32": 4, "f16": 2, "bf16": 2, "i8": 1, "f8e4m3": 1, "f8e4m3fnuz": 1}
 _SHAPE = r"(?P<m>\d+)x(?P<n>\d+)x(?P<k>\d+)"
@@ -30,7 +30,7 @@ class Fragment:
     rows: int
     columns: int
     items: int  # in each lane
-    place: Place
+    place: FragmentMap
 
     def transposed(self) -> "Fragment":
         return Fragment(self.columns, self.rows, self.items, lambda lane, item: self.place(lane, item)[::-1])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tilewright.devices import Device
 from tilewright.library import Library, load
 from tilewright.manifest import Instance, Manifest
-from tilewright.select.sites import Sites
+from tilewright.select.sites import TargetFinder
 
 from ..targets import find_target
 from .assembly import replace_assembly
@@ -14,7 +14,7 @@ from .device import EmulatedDevice
 from .faults import NotEmulated
 
 
-class _EmulatedSites(Sites):
+class _EmulatedTargets(TargetFinder):
     """Each GPU target has a device of its own, with that target's units and limits."""
 
     def __init__(self, manifest: Manifest, devices: Mapping[str, Device]) -> None:
@@ -40,7 +40,7 @@ def emulate(
     left_out = {family for family, example in examples.items() if not _is_emulated(manifest, example)}
     manifest.instances = [each for each in manifest.instances if (each.target, each.kernel) not in left_out]
     emulated = Library(manifest, db=db)
-    emulated.sites = _EmulatedSites(manifest, devices)
+    emulated.sites = _EmulatedTargets(manifest, devices)
     return emulated
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright import manifest
 from tilewright.dtypes import IEEE
 from tilewright.ops import OPERATIONS
-from tilewright.select.catalog import Query, Site
+from tilewright.select.catalog import Hardware, Query
 
 from ..compile import Binary
 from ..compile.toolchain import BINARY_SUFFIX, SOURCE_SUFFIX
@@ -133,7 +133,7 @@ def _dynamic_shared(request: Request, solution: Solution) -> int:
     """What the main launch asks for. A kernel may ask for less on a small problem, so this is for a large one."""
     large = lowering_of(request.op).large_problem(request)
     target = request.target
-    scope = Query(request.static or large, Site(target.name, None, target.units, target.shared_bytes)).scope
+    scope = Query(request.static or large, Hardware(target.name, None, target.units, target.shared_bytes)).scope
     for parameter in solution.parameters:
         scope[f"%{parameter.name}"] = evaluate(parameter.default, scope)
     return int(evaluate(solution.launches[solution.main].shared_bytes, scope))

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright import Choice, Instance, Library, Plan, Problem
 from tilewright.caching import remember
-from tilewright.devices import Place
+from tilewright.devices import Location
 from tilewright.launch.execution import Executable
 from tilewright.library import PathLike
 from tilewright.select.catalog import Catalog
@@ -75,7 +75,7 @@ class OnDemandLibrary(ExtensibleLibrary):
         return Library.plan(self._holder(target, options.get("instance")), problem, target, **options)
 
     def executable(
-        self, problem: Problem, place: Place, instance: str | Instance | None, target: str | None, *demands: bool
+        self, problem: Problem, place: Location, instance: str | Instance | None, target: str | None, *demands: bool
     ) -> Executable:
         return Library.executable(self._holder(target, instance), problem, place, instance, target, *demands)
 

@@ -67,7 +67,7 @@ class ExtensibleLibrary(Library):
             return self._selector
         key = query.kind, problem.form
         if key not in self._extensions:
-            target, toolchain = query.site.target, self.manifest.toolchain
+            target, toolchain = query.hardware.target, self.manifest.toolchain
             outline = self._order.fingerprint("extension", repr(key))
             manifest = UnbuiltManifest.cached(outline, lambda: self._derived(target, problem), toolchain)
             selector = Selector(Catalog(manifest), self.db) if manifest.instances else self._selector
@@ -77,7 +77,7 @@ class ExtensibleLibrary(Library):
     def _has_own(self, query: Query, instance: str | Instance | None) -> bool:
         """Whether the specs' own instances serve, and were made for operands of these very kinds."""
         if instance is not None:
-            return self.sites.instance_name(str(instance), query.site.target) in self.manifest.by_name
+            return self.sites.instance_name(str(instance), query.hardware.target) in self.manifest.by_name
         kinds = [each.kind for each in query.problem.formula_operands]
         if all(list(each.operands) != kinds for each in self.catalog.kinds.get(query.kind, ())):
             return False

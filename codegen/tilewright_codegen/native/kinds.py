@@ -12,7 +12,7 @@ from tilewright.epilogue import Node, parse_formula
 from tilewright.epilogue.form import SHARED_FORMS
 from tilewright.manifest import Instance, Manifest
 from tilewright.manifest.reader import without_epilogue
-from tilewright.select.catalog import Catalog, Site
+from tilewright.select.catalog import Catalog, Hardware
 from tilewright.select.ranking import Ranking
 from tilewright.select.selector import Selector
 from tilewright.select.sites import product_name
@@ -136,10 +136,10 @@ class _Entry:
         return Span(first, len(rows["tables"]) - first)
 
     def _records_by_table(self, kind: tuple[str, ...]) -> Iterator[tuple[bool, str | None, list[Record]]]:
-        anywhere = self._selector.tables(Site(kind[0], None, 0, 0), kind)
+        anywhere = self._selector.tables(Hardware(kind[0], None, 0, 0), kind)
         yield True, None, anywhere["tuned"].records
         for device in self._selector.tuned_devices() if anywhere["tuned"].records else ():
-            yield True, device, self._selector.tables(Site(kind[0], device, 0, 0), kind)["tuned"].records
+            yield True, device, self._selector.tables(Hardware(kind[0], device, 0, 0), kind)["tuned"].records
         yield False, None, anywhere["shipped"].records
 
     def _record(self, record: Record) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..devices import Place
+from ..devices import Location
 from ..devices.base import Scratch
 from ..dtypes import ITEMSIZE, dtype_name
 from ..errors import ArgumentError, ArgumentTypeError
@@ -20,7 +20,7 @@ class Description(NamedTuple):
     """An array as a kernel would see it. One that is not `plain` is byte-swapped, misaligned or lazily negated."""
 
     operand: Operand
-    place: Place
+    place: Location
     writable: bool = True
     plain: bool = True
 
@@ -62,11 +62,11 @@ class Framework:
     def current_stream(self, ordinal: int) -> int:
         return 0
 
-    def using(self, stream: int, place: Place) -> AbstractContextManager[Any]:
+    def using(self, stream: int, place: Location) -> AbstractContextManager[Any]:
         """Makes a stream current, so that the framework's allocations and copies are ordered on it."""
         return nullcontext()
 
-    def scratch(self, place: Place) -> Scratch | None:
+    def scratch(self, place: Location) -> Scratch | None:
         """The framework's allocator, where it serves streams and graphs better than the device's own."""
         return None
 
@@ -86,7 +86,7 @@ def address_alignment(address: int) -> int:
     return low_bits & -low_bits or FULL_ALIGNMENT
 
 
-def byte_strided(name: str, array: Any, address: int, place: Place, *, writable: bool = True) -> Description:
+def byte_strided(name: str, array: Any, address: int, place: Location, *, writable: bool = True) -> Description:
     """Describes a NumPy or CuPy array, whose strides count bytes."""
     dtype = element_type(name, array.dtype)
     size, align = ITEMSIZE[dtype], address_alignment(address)

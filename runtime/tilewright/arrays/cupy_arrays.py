@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from ..devices import Place
+from ..devices import Location
 from ..dtypes import ITEMSIZE, numpy_dtype
 from ..errors import DeviceError
 from ..problems import Operand
@@ -23,7 +23,7 @@ class CupyArrays(Framework):
         return (array.data.device_id, array.dtype, array.shape, array.strides, address & ALIGNMENT_MASK), address
 
     def describe(self, name: str, array: Any) -> Description:
-        place = Place("hip" if cupy.cuda.runtime.is_hip else "cuda", array.device.id)
+        place = Location("hip" if cupy.cuda.runtime.is_hip else "cuda", array.device.id)
         return byte_strided(name, array, array.data.ptr, place)
 
     def empty(self, like: Any, operand: Operand) -> Any:
@@ -40,7 +40,7 @@ class CupyArrays(Framework):
         return int(cupy.cuda.get_current_stream(ordinal).ptr)
 
     @contextmanager
-    def using(self, stream: int, place: Place) -> Iterator[None]:
+    def using(self, stream: int, place: Location) -> Iterator[None]:
         with cupy.cuda.Device(place.ordinal), _foreign_stream(stream):
             yield
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ..devices import HOST, Place, device_at
+from ..devices import HOST, Location, device_at
 from ..dtypes import ARRAY_NAMES, ITEMSIZE
 from ..errors import ArgumentError, ArgumentTypeError
 from ..operand import dense_strides
@@ -72,7 +72,7 @@ class Borrowed:
         device_type, ordinal = array.__dlpack_device__()
         if device_type not in _KINDS:
             raise ArgumentTypeError(f"an array is on DLPack device type {int(device_type)}, which no target serves")
-        place = HOST if _KINDS[device_type] == "cpu" else Place(_KINDS[device_type], ordinal)
+        place = HOST if _KINDS[device_type] == "cpu" else Location(_KINDS[device_type], ordinal)
         self._capsule = _export(array, place)
         name = _capsule_name(self._capsule)
         pointer = _capsule_pointer(self._capsule, name)
@@ -90,7 +90,7 @@ class Borrowed:
         self.description = Description(operand, place, writable, operand.align >= ITEMSIZE[dtype])
 
 
-def _export(array: Any, place: Place) -> Any:
+def _export(array: Any, place: Location) -> Any:
     """The producer orders its pending work before the stream that it is given."""
     stream = {} if place == HOST else {"stream": _stream.get() or (_LEGACY_CUDA_STREAM if place.kind == "cuda" else 0)}
     try:
@@ -147,7 +147,7 @@ class DlpackArrays(Framework):
         return _stream.get()
 
     @contextmanager
-    def using(self, stream: int, place: Place) -> Iterator[None]:
+    def using(self, stream: int, place: Location) -> Iterator[None]:
         token = _stream.set(stream)
         try:
             yield
@@ -155,7 +155,7 @@ class DlpackArrays(Framework):
             _stream.reset(token)
 
 
-def wait_for(place: Place, stream: int) -> None:
+def wait_for(place: Location, stream: int) -> None:
     """DLPack cannot make a producer wait for our stream, so a call on its arrays ends only when the work has."""
     device_at(place).synchronize(stream)
 

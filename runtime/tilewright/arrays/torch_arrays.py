@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..devices import HOST, Place
+from ..devices import HOST, Location
 from ..devices.base import Scratch
 from ..dtypes import ARRAY_NAMES, ITEMSIZE
 from ..errors import ArgumentError, ArgumentTypeError
@@ -50,7 +50,7 @@ class TorchArrays(Framework):
             raise ArgumentTypeError(
                 f"{name} is a {type(array).__name__} without memory of its own, as masked tensors are"
             )
-        place = Place("hip" if torch.version.hip else "cuda", array.device.index) if array.is_cuda else HOST
+        place = Location("hip" if torch.version.hip else "cuda", array.device.index) if array.is_cuda else HOST
         operand = Operand(tuple(array.shape), array.stride(), dtype, address_alignment(address))
         return Description(operand, place, plain=not array.is_neg() and operand.align >= ITEMSIZE[dtype])
 
@@ -74,7 +74,7 @@ class TorchArrays(Framework):
         return int(torch._C._cuda_getCurrentRawStream(ordinal))
 
     @contextmanager
-    def using(self, stream: int, place: Place) -> Iterator[None]:
+    def using(self, stream: int, place: Location) -> Iterator[None]:
         if place == HOST or stream == self.current_stream(place.ordinal):
             yield
             return
@@ -83,7 +83,7 @@ class TorchArrays(Framework):
         with torch.cuda.stream(wrapped):
             yield
 
-    def scratch(self, place: Place) -> Scratch | None:
+    def scratch(self, place: Location) -> Scratch | None:
         if place == HOST:
             return None
         device = torch.device("cuda", place.ordinal)

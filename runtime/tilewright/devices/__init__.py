@@ -9,14 +9,16 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import DeviceError
-from .base import HOST, Device, Place
+from .base import HOST, Device, Location
 
 GPU_KINDS = ("cuda", "hip")
+Place = Location  # its released name
 
 __all__ = [
     "GPU_KINDS",
     "HOST",
     "Device",
+    "Location",
     "Place",
     "device_at",
     "device_for",
@@ -28,14 +30,14 @@ __all__ = [
 
 _DEVICE_FILES, _WSL_DEVICE_FILE = {"cuda": "/dev/nvidiactl", "hip": "/dev/kfd"}, "/dev/dxg"
 
-_opened: dict[Place, Device] = {}
+_opened: dict[Location, Device] = {}
 
 
 def _driver(kind: str) -> ModuleType:
     return import_module(f".{kind}", __package__)
 
 
-def device_at(place: Place) -> Device:
+def device_at(place: Location) -> Device:
     if place not in _opened:
         _opened.setdefault(place, _driver(place.kind).open_device(place.ordinal))
     return _opened[place]
@@ -46,7 +48,7 @@ def devices_of(kind: str) -> list[Device]:
     driver = _driver(kind)
     ordinals = range(driver.device_count())
     current = driver.current_ordinal() if ordinals else 0
-    return [device_at(Place(kind, ordinal)) for ordinal in sorted(ordinals, key=lambda ordinal: ordinal != current)]
+    return [device_at(Location(kind, ordinal)) for ordinal in sorted(ordinals, key=lambda ordinal: ordinal != current)]
 
 
 def device_for(target: str, kind: str, architectures: Sequence[str] = ()) -> Device:

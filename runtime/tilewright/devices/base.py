@@ -19,7 +19,7 @@ Scratch = Callable[[int], tuple[Any, int]]
 KEPT_BYTES = 2**30
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Whose memory an array is in: `cpu`, `cuda` or `hip`, and which device of that kind."""
 
     kind: str
@@ -29,7 +29,7 @@ class Place(NamedTuple):
         return self.kind if self.kind == "cpu" else f"{self.kind}:{self.ordinal}"
 
 
-HOST = Place("cpu")
+HOST = Location("cpu")
 
 
 class Entry(NamedTuple):
@@ -61,7 +61,7 @@ class Device(Protocol):
     """
 
     @property
-    def place(self) -> Place:
+    def place(self) -> Location:
         """Arrays that are elsewhere, on the host, are copied to the device and back."""
 
     @property

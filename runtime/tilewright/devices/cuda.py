@@ -13,7 +13,7 @@ from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
 from ..manifest.launches import Argument, ArgumentPacker, Launch
 from ..settings import dependent_launch
-from .base import KEPT_BYTES, Entry, Launcher, Place, function_address
+from .base import KEPT_BYTES, Entry, Launcher, Location, function_address
 
 try:
     from cuda.bindings import driver
@@ -118,7 +118,7 @@ def open_device(ordinal: int) -> "CudaDevice":
 
 class CudaDevice:
     def __init__(self, ordinal: int) -> None:
-        self.place = Place("cuda", ordinal)
+        self.place = Location("cuda", ordinal)
         self._device = _call(driver.cuDeviceGet, ordinal)
         self.name = _call(driver.cuDeviceGetName, 256, self._device).partition(b"\0")[0].decode()
         self.units = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)

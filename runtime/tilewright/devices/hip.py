@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import DeviceError
 from ..manifest import Manifest
 from ..manifest.launches import ArgumentPacker, Launch
-from .base import Launcher, Place
+from .base import Launcher, Location
 from .hip_memory import HipMemory
 from .hip_runtime import binding, call, only_runtime, runtime_version
 
@@ -51,7 +51,7 @@ def _text(value: str | bytes) -> str:
 class HipDevice:
     def __init__(self, ordinal: int) -> None:
         properties = _properties(ordinal)
-        self.place = Place("hip", ordinal)
+        self.place = Location("hip", ordinal)
         self.targets = (_text(properties.gcnArchName).partition(":")[0],)  # binaries run with any of the features
         self.name = _text(properties.name) or self.targets[0]
         self.units = int(properties.multiProcessorCount)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..arrays import framework_of, stream_handle
-from ..devices import HOST, Place
+from ..devices import HOST, Location
 from ..devices.base import Launcher
 from ..errors import ArgumentError, DeviceError
 from ..operand import Operand
@@ -67,7 +67,7 @@ class Call:
         executable: Executable | None,
         operands: Mapping[str, Operand],
         options: CallOptions,
-        place: Place,
+        place: Location,
         arrays: Mapping[str, Any],
     ) -> None:
         first = arrays[options.names[0]]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..arrays import FRAMEWORKS, Description, framework_of, is_foreign, stream_handle
 from ..caching import remember
-from ..devices import HOST, Place
+from ..devices import HOST, Location
 from ..errors import ArgumentError
 from ..operand import Operand, dense_strides
 from ..ops.binding import Binding, CallOptions
@@ -17,7 +17,7 @@ from .imported import ImportedCall
 _ABSENT = None, 0
 
 #: Gives the binding and what runs it, from the options, the operands, their place and the caller's own settings.
-Resolver = Callable[[Any, Mapping[str, Operand], Place, Any], tuple[Binding, Executable | None]]
+Resolver = Callable[[Any, Mapping[str, Operand], Location, Any], tuple[Binding, Executable | None]]
 
 
 class Dispatcher:
@@ -123,7 +123,7 @@ def _probed(*arrays: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     return keys, addresses
 
 
-def _common_place(described: Mapping[str, Description]) -> Place:
+def _common_place(described: Mapping[str, Description]) -> Location:
     (first, place), *others = ((name, each.place) for name, each in described.items())
     for name, other in others:
         if other != place:
@@ -150,7 +150,7 @@ def _has_gaps(array: Description, role: str | None) -> bool:
     return operand.used_strides() != operand._replace(strides=dense_strides(operand.shape)).used_strides()
 
 
-def _stream_of(stream: Any, array: Any, place: Place) -> int:
+def _stream_of(stream: Any, array: Any, place: Location) -> int:
     if stream is not None:
         return stream_handle(stream)
     return 0 if place is HOST else framework_of(array).current_stream(place.ordinal)

@@ -76,9 +76,9 @@ class Executable:
     def solution(self, units: int) -> Solution:
         """The number of CPU threads may change between calls. It shapes the grids, and never the choice."""
         instance, solution, query = self.choice.instance, self.choice.solution, self.choice.query
-        if units == query.site.units:
+        if units == query.hardware.units:
             return solution
-        here = replace(query, site=query.site._replace(units=units))
+        here = replace(query, hardware=query.hardware._replace(units=units))
         try:
             return self._catalog.solve(instance, here, solution.parameters)
         except Refusal as refusal:

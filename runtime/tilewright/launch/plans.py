@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..devices import HOST, Device, Place
+from ..devices import HOST, Device, Location
 from ..devices.base import Scratch
 from ..errors import ArgumentError, ArgumentTypeError, UnservedError
 from ..manifest.recipes import Refusal
@@ -88,7 +88,7 @@ class Plan:
         return ArgumentTypeError(f"a plan of {self.problem.keyword()} takes {wanted}")
 
     def _resolve(
-        self, options: CallOptions, operands: Mapping[str, Operand], place: Place, _settings: None
+        self, options: CallOptions, operands: Mapping[str, Operand], place: Location, _settings: None
     ) -> tuple[Binding, Executable | None]:
         if place not in (self.device.place, HOST):
             raise ArgumentError(f"the arrays are on {place}, but the plan is for {self.target} on {self.device.place}")

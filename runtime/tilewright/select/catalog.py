@@ -22,7 +22,7 @@ from .ranking import Ranking
 _NO_PARAMETERS: Mapping[str, int] = {}
 
 
-class Site(NamedTuple):
+class Hardware(NamedTuple):
     """Where a problem is to run: a target, and what is known of the device. `device` is None where there is none."""
 
     target: str
@@ -33,10 +33,10 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """A problem at a site, with the caller's demands."""
+    """A problem on some hardware, with the caller's demands."""
 
     problem: Problem
-    site: Site
+    hardware: Hardware
     deterministic: bool = True
     batch_invariant: bool = False
 
@@ -47,12 +47,12 @@ class Query:
     @cached_property
     def scope(self) -> Scope:
         demands = {"deterministic": int(self.deterministic), "batch_invariant": int(self.batch_invariant)}
-        return {**self.fields, **demands, "units": self.site.units, "shared_limit": self.site.shared_limit}
+        return {**self.fields, **demands, "units": self.hardware.units, "shared_limit": self.hardware.shared_limit}
 
     @cached_property
     def kind(self) -> tuple[str, ...]:
         """What an instance must have in common with the query before its rules are read."""
-        return self.site.target, *self.problem.kind
+        return self.hardware.target, *self.problem.kind
 
 
 class Estimates(NamedTuple):

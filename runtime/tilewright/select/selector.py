@@ -17,7 +17,7 @@ from ..manifest.reader import without_epilogue
 from ..manifest.recipes import Refusal
 from ..problems import Problem
 from ..settings import selection_settings, user_path
-from .catalog import Catalog, Estimates, Query, Site, describe_kind, is_disabled
+from .catalog import Catalog, Estimates, Hardware, Query, describe_kind, is_disabled
 from .tuning import Record, Table, parse_records, read_tuning_file
 
 #: A nearby tuned instance is taken unless, by the model, it fits the new problem this much worse than its own.
@@ -81,9 +81,9 @@ class Selector:
             return choice
         if query.batch_invariant:
             return self._invariant(query, settings.disabled)
-        tables = self.tables(query.site, query.kind, settings.tuning_file)
+        tables = self.tables(query.hardware, query.kind, settings.tuning_file)
         # Where a problem with a formula has not been tuned, the same product without it may have been.
-        likes = [query, Query(query.problem.without_formula(), query.site)] if query.problem.epilogue else [query]
+        likes = [query, Query(query.problem.without_formula(), query.hardware)] if query.problem.epilogue else [query]
         for like, (reason, table) in product(likes, tables.items()):
             choice = self._recorded(query, table.exact(like.problem, like.fields), reason, settings.disabled)
             if choice:
@@ -124,7 +124,7 @@ class Selector:
 
     def _override(self, query: Query, name: str) -> Choice | None:
         try:
-            return self.force(query, self.named(self._manifest.name_on(query.site.target, name)), {})
+            return self.force(query, self.named(self._manifest.name_on(query.hardware.target, name)), {})
         except ArgumentError as error:
             if name not in self._warned:
                 self._warned.add(name)
@@ -151,14 +151,14 @@ class Selector:
             if record and choice:
                 # Within reach of the least estimate, it is within reach of the best instance, which need not be solved.
                 estimate, least = choice.solution.estimate_us, estimates.costs.min()
-                if least < math.inf and self._is_within_reach(estimate, least, record, query.site):
+                if least < math.inf and self._is_within_reach(estimate, least, record, query.hardware):
                     return replace(choice, near=record.problem)
                 best = best or self._best(query, estimates)
                 best_us = best.solution.estimate_us
                 # An instance that its family holds back, and that is far from the fastest here, gets no slack.
                 if estimate <= best_us or (
                     not estimates.holds_back(choice.instance)
-                    and self._is_within_reach(estimate, best_us, record, query.site)
+                    and self._is_within_reach(estimate, best_us, record, query.hardware)
                 ):
                     return replace(choice, near=record.problem)
         return best or self._best(query, estimates)
@@ -169,22 +169,22 @@ class Selector:
             raise self._unserved(query)
         return Choice(*best, "model", query)
 
-    def _is_within_reach(self, estimate: float, best: float, record: Record, site: Site) -> bool:
+    def _is_within_reach(self, estimate: float, best: float, record: Record, hardware: Hardware) -> bool:
         """The model's error is at least 1, and takes a ranking of its own to work out."""
-        return estimate <= best * NEARBY_SLACK or estimate <= best * self._model_error(record, site) * NEARBY_SLACK
+        return estimate <= best * NEARBY_SLACK or estimate <= best * self._model_error(record, hardware) * NEARBY_SLACK
 
-    def _model_error(self, record: Record, site: Site) -> float:
+    def _model_error(self, record: Record, hardware: Hardware) -> float:
         """By how much the model underrates a tuned winner at its own problem."""
-        if (record, site) not in self._model_errors:
-            query = Query(record.problem, site)
+        if (record, hardware) not in self._model_errors:
+            query = Query(record.problem, hardware)
             name = record.instance if record.problem.epilogue else without_epilogue(record.instance)
             winner, best = (
                 self._recorded(query, replace(record, instance=name), "model", ()),
                 next(self.catalog.ranked(query), None),
             )
             ratio = winner.solution.estimate_us / max(best[1].estimate_us, 1e-9) if winner and best else 1.0
-            self._model_errors[record, site] = max(ratio, 1.0)
-        return self._model_errors[record, site]
+            self._model_errors[record, hardware] = max(ratio, 1.0)
+        return self._model_errors[record, hardware]
 
     def _invariant(self, query: Query, disabled: tuple[str, ...]) -> Choice:
         """A choice that does not depend on the number of rows."""
@@ -231,13 +231,13 @@ class Selector:
         reasons = Counter(why for instance, why in self.rejections(query, None) if instance in alike)
         commonest = "; ".join(f"{why} ({count} of them)" for why, count in reasons.most_common(3))
         return UnservedError(
-            f"none of {len(alike)} instances for {query.site.target} accepts `{query.problem}`: {commonest}. "
+            f"none of {len(alike)} instances for {query.hardware.target} accepts `{query.problem}`: {commonest}. "
             "A spec with `mnk_padding` and `repack: true` takes any size and layout"
         )
 
-    def tables(self, site: Site, kind: tuple[str, ...], tuning_file: str = "") -> dict[str, Table]:
+    def tables(self, hardware: Hardware, kind: tuple[str, ...], tuning_file: str = "") -> dict[str, Table]:
         """The tuned and the shipped records for a kind. The selector's own tuning file stands over this one."""
-        key = site, kind, tuning_file
+        key = hardware, kind, tuning_file
         if key not in self._tables:
             path = self._tuning_file or (user_path(tuning_file) if tuning_file else None)
             if path and path not in self._records:
@@ -246,7 +246,7 @@ class Selector:
             has_formula = bool(kind[5])
             names = {without_epilogue(name): own for name, own in names.items() if has_formula} | names
             records = self._records[path] if path else []
-            tuned = (each for each in records if site.device in (None, each.device) and each.instance in names)
+            tuned = (each for each in records if hardware.device in (None, each.device) and each.instance in names)
             contents = map(self._manifest.read, self._manifest.tables)
             shipped = (each for content in contents for _, each in parse_records(content, names)[0])
             self._tables[key] = {"tuned": _table(tuned, names), "shipped": _table(shipped, names)}

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..devices import HOST, Device, Place, device_at, device_for, may_exist
+from ..devices import HOST, Device, Location, device_at, device_for, may_exist
 from ..devices.cpu_targets import NEEDS
 from ..errors import ArgumentError, DeviceError, UnservedError
 from ..manifest import Manifest, TargetInfo
-from .catalog import Site
+from .catalog import Hardware
 
 _ALIASES = {"sm_90": "sm_90a"}
 
@@ -31,7 +31,7 @@ def best_target(architectures: Iterable[str], devices: Mapping[str, Sequence[str
     return None
 
 
-class Sites:
+class TargetFinder:
     """With a `stand_in`, such as an emulator, that device runs every GPU target, and is preferred to the CPU."""
 
     def __init__(self, manifest: Manifest, stand_in: Device | None) -> None:
@@ -39,7 +39,7 @@ class Sites:
         self._targets: Mapping[str, TargetInfo] = manifest.targets
         self._runners = {name: info.devices or (name,) for name, info in self._targets.items()}
         self.stand_in = stand_in
-        self._known: dict[object, Site] = {}
+        self._known: dict[object, Hardware] = {}
 
     def target(self, wanted: str | None) -> str:
         """By default: the CPU if the library runs on it, else the only target, else that of a GPU found."""
@@ -92,9 +92,9 @@ class Sites:
             return self.stand_in
         if ordinal is None:
             return device_for(target, kind, self._runners[target])
-        return self._checked(device_at(Place(kind, ordinal)), target)
+        return self._checked(device_at(Location(kind, ordinal)), target)
 
-    def for_arrays(self, place: Place, wanted: str | None) -> tuple[Site, Device]:
+    def for_arrays(self, place: Location, wanted: str | None) -> tuple[Hardware, Device]:
         """Where a call runs. Arrays on a GPU run there; host arrays run on the CPU unless a target is wanted."""
         if wanted is None or target_name(wanted) == "native":
             device = self.stand_in if self.stand_in and place == HOST else device_at(place)
@@ -104,19 +104,19 @@ class Sites:
             device = self.device(target) if place == HOST else self._checked(device_at(place), target)
         return self.on(target, device), device
 
-    def for_selection(self, wanted: str | None) -> Site:
+    def for_selection(self, wanted: str | None) -> Hardware:
         """Where a problem would run: on a device of the target if there is one, else on the target's usual model."""
         if wanted not in self._known:
             target = self.target(wanted)
             self._known[wanted] = self.on(target, self._device_if_any(target))
         return self._known[wanted]
 
-    def on(self, target: str, device: Device | None) -> Site:
+    def on(self, target: str, device: Device | None) -> Hardware:
         info = self._targets[target]
         if device is None or device is self.stand_in:
-            return Site(target, None, info.units, info.shared_limit)
+            return Hardware(target, None, info.units, info.shared_limit)
         # The CPU's choice ignores the number of threads, since another instance might give other bits.
-        return Site(target, device.name, info.units if info.kind == "cpu" else device.units, device.shared_limit)
+        return Hardware(target, device.name, info.units if info.kind == "cpu" else device.units, device.shared_limit)
 
     def _device_if_any(self, target: str) -> Device | None:
         try:

@@ -122,7 +122,7 @@ def append_record(path: str | os.PathLike[str], record: Record) -> None:
 
 
 class Table:
-    """The records that apply at one site. Of several for one problem, the last stands."""
+    """The records that apply to one device. Of several for one problem, the last stands."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._exact = {problem_key(record.problem): record for record in records}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..devices import HOST, Place
+from ..devices import HOST, Location
 from ..library import Library
 
 #: Their matrix instructions read an f16 below 2^-14 as zero, and gradients are often that small. In a backward pass,
@@ -20,7 +20,7 @@ def flushes(library: Library, tensor: Tensor) -> bool:
     """Whether the library's kernels for this tensor's type and device lose subnormal inputs."""
     if tensor.dtype != torch.float16 or _FLUSHING_TARGETS.isdisjoint(library.manifest.targets):
         return False
-    place = Place("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
+    place = Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
     return library.sites.for_arrays(place, None)[0].target in _FLUSHING_TARGETS
 
 

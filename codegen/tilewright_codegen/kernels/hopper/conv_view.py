@@ -15,7 +15,7 @@ from ...contract import Impossible, Matrix, Need, Request
 from ...epilogue import LIKE_OUT, Epilogue, EpilogueTerms
 from ...ops.conv.solution import adds_bias, bare_sums_rule
 from ...ops.conv.terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
-from ...recipe import Argument, Rule, TensorMap, all_of, any_of, ceil_div, maximum, round_up, where
+from ...recipe import Argument, Rule, TensorMap, Value, all_of, any_of, ceil_div, maximum, round_up, where
 from ...targets import Target
 from .folding import fold_width
 from .panels import Operand, Panels
@@ -49,12 +49,12 @@ def conv_view(request: Request) -> "Im2colView":
 class _Walk:
     """Along one axis: `count` window positions, `stride` apart from `first`, and taps up to `reach` beyond each."""
 
-    count: Any
-    first: Any
-    stride: Any
-    reach: Any
+    count: Value
+    first: Value
+    stride: Value
+    reach: Value
 
-    def upper_corner(self, size: Any) -> Any:
+    def upper_corner(self, size: Value) -> Value:
         """The last position, counted from the last pixel."""
         return self.first + (self.count - 1) * self.stride - (size - 1)
 

@@ -5,13 +5,12 @@ read them as one long pixel, whose neighbour starts one stride further on and so
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT
 from ...ops.conv.terms import ConvTerms, Extent, Tensor
-from ...recipe import Argument, Launch, Pointer, Rule, ceil_div, round_up, where
+from ...recipe import Argument, Launch, Pointer, Rule, Value, ceil_div, round_up, where
 from ...support.streaming import THREADS, streaming_launch
 from ...targets import Target
 
@@ -26,7 +25,7 @@ class Folded:
     rules: tuple[Rule, ...]
     before: tuple[Launch, ...]
     after: tuple[Launch, ...]
-    workspace_bytes: Any
+    workspace_bytes: Value
 
 
 def fold_width(terms: ConvTerms, target: Target, panel_width: int) -> Folded:
@@ -38,7 +37,7 @@ def fold_width(terms: ConvTerms, target: Target, panel_width: int) -> Folded:
     # TMA is faster with whole lines, but forward the next pixels of x must not meet zeros in w: they may be infinite.
     window = Extent(size * channels if forward else round_up(size * channels, panel_width), 1)
 
-    def copy(tensor: Tensor, pitch: Any, pad: Any, last: Extent, offset: Any) -> tuple[Tensor, Launch, Any]:
+    def copy(tensor: Tensor, pitch: Value, pad: Value, last: Extent, offset: Value) -> tuple[Tensor, Launch, Value]:
         depth, height, _ = (axis.size for axis in tensor.spatial)
         spatial = Extent(depth, height * pitch), Extent(height, pitch), last
         outer = Extent(tensor.outer.size, depth * height * pitch)
@@ -62,7 +61,7 @@ def fold_width(terms: ConvTerms, target: Target, panel_width: int) -> Folded:
 
 
 def _pad_launch(
-    target: Target, tensor: Tensor, copy: Pointer, vectors: Any, *, pitch: Any, channels: Any, pad: Any
+    target: Target, tensor: Tensor, copy: Pointer, vectors: Value, *, pitch: Value, channels: Value, pad: Value
 ) -> Launch:
     extents = dict(zip("ncdhw", tensor.extents[1:], strict=True))
     outward = tensor.name == "out"

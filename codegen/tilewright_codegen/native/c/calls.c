@@ -206,7 +206,7 @@ static tw_status refresh_cache(ThreadState* thread, const Settings* settings) {
 }
 
 static int current_ordinal_for(const tw_plan* plan) {
-    return plan->site.device ? plan->site.device->backend->current_ordinal() : 0;
+    return plan->hardware.device ? plan->hardware.device->backend->current_ordinal() : 0;
 }
 
 static bool still_suits(const CachedCall* cached, const Settings* settings) {

@@ -103,7 +103,7 @@ static size_t plan_json(const tw_plan* plan, char* text, size_t size) {
     Writer writer = writer_on(text, size), *json = &writer;
     write_text(json, "{");
     write_string(json, "problem", plan->line, strlen(plan->line) - 1);
-    write_name(json, "target", target_name(library, plan->site.target));
+    write_name(json, "target", target_name(library, plan->hardware.target));
     write_name(json, "instance", plan_instance(plan));
     write_name(json, "reason", choice->reason);
     write_member(json, "workspace_bytes", plan->chosen.workspace_bytes);

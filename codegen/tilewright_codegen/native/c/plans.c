@@ -2,10 +2,10 @@
 
 struct tw_plan {
     const tw_library* library;  // first in every release
-    Site site;
+    Hardware hardware;
     Choice choice;  // it has no instance where a struct call's output is empty
     Solution chosen;
-    Solution threaded;  // on the CPU, the launches for `threads`, where those differ from the site's units
+    Solution threaded;  // on the CPU, the launches for `threads`, where those differ from the hardware's units
     int threads;
     bool is_serial;  // on any number of threads
     char* line;      // with a line break; the buffers' names follow it
@@ -63,7 +63,7 @@ static bool has_only_single_blocks(const Solution* solution) {
 
 static tw_status solve_on_threads(Query query, const Choice* choice, int threads, Solution* solution) {
     Choice same;
-    query.site.units = threads;
+    query.hardware.units = threads;
     TRY(force(&query, choice->instance, &choice->parameters, &same));
     return record_solution(&query, &same, solution);
 }
@@ -77,7 +77,7 @@ static tw_status share_among_threads(tw_plan* plan, const Query* query, const Se
             !solve_on_threads(*query, &plan->choice, MOST_THREADS, &most) && has_only_single_blocks(&most);
         free_solution(&most);
     }
-    if (plan->is_serial || plan->threads == plan->site.units) return TW_OK;
+    if (plan->is_serial || plan->threads == plan->hardware.units) return TW_OK;
     return solve_on_threads(*query, &plan->choice, plan->threads, &plan->threaded);
 }
 
@@ -89,15 +89,15 @@ typedef struct {
 static tw_status solve_plan(tw_plan* plan, ThreadState* thread, const tw_options* options, const Settings* settings,
                             PlanningRoom* room) {
     TRY(make_room_for_nodes(thread, plan->library));
-    TRY(find_site(plan->library, options, &plan->site));
+    TRY(find_hardware(plan->library, options, &plan->hardware));
     const Query demands = {
-        plan->library, thread, NULL, NULL, plan->site, options->deterministic != 0, options->batch_invariant != 0};
+        plan->library, thread, NULL, NULL, plan->hardware, options->deterministic != 0, options->batch_invariant != 0};
     const Query query = query_for(demands, &room->parsed.problem);
     TRY(choose(&query, options->instance, settings, &room->selection, &plan->choice));
     TRY(record_solution(&query, &plan->choice, &plan->chosen));
     for (int i = 0; i < plan->chosen.count; ++i)
         plan->chosen.launches[i].is_dependent &= strcmp(settings->dependent_launch, "0") != 0;
-    return plan->library->targets[plan->site.target].kind == CPU ? share_among_threads(plan, &query, settings) : TW_OK;
+    return plan->library->targets[plan->hardware.target].kind == CPU ? share_among_threads(plan, &query, settings) : TW_OK;
 }
 
 // Plans the problem that is in `room`.
@@ -158,7 +158,7 @@ static tw_status check_addresses(const tw_plan* plan, const uintptr_t* addresses
 
 static tw_status check_workspace(const tw_plan* plan, const uintptr_t* addresses) {
     const int64_t bytes = solution_to_run(plan)->workspace_bytes;
-    const int align = plan->library->targets[plan->site.target].kind == CPU ? FULL_ALIGNMENT : WORKSPACE_ALIGNMENT;
+    const int align = plan->library->targets[plan->hardware.target].kind == CPU ? FULL_ALIGNMENT : WORKSPACE_ALIGNMENT;
     if (!bytes) return TW_OK;
     if (!addresses[WORKSPACE]) return invalid("the plan needs a workspace of %zu bytes", plan_workspace_bytes(plan));
     if (addresses[WORKSPACE] % (uintptr_t)align) return invalid("the workspace is not aligned to %d bytes", align);
@@ -188,9 +188,9 @@ static tw_status run_on_device(const tw_plan* plan, Device* device, uintptr_t* a
     void *functions[MOST_LAUNCHES], *own_workspace = NULL;
     for (int i = 0; i < solution->count; ++i) {
         Launch* launch = &solution->launches[i];
-        if (device == plan->site.device && (functions[i] = __atomic_load_n(&launch->function, __ATOMIC_ACQUIRE)))
+        if (device == plan->hardware.device && (functions[i] = __atomic_load_n(&launch->function, __ATOMIC_ACQUIRE)))
             continue;
-        TRY(load_kernel(plan->library, device, &plan->library->targets[plan->site.target], launch, &functions[i]));
+        TRY(load_kernel(plan->library, device, &plan->library->targets[plan->hardware.target], launch, &functions[i]));
         __atomic_store_n(&launch->function, functions[i], __ATOMIC_RELEASE);
     }
     if (solution->workspace_bytes && !addresses[WORKSPACE]) {
@@ -208,8 +208,8 @@ static tw_status run_on_device(const tw_plan* plan, Device* device, uintptr_t* a
 static tw_status run_plan(const tw_plan* plan, uintptr_t* addresses, const Settings* settings, void* stream) {
     if (*settings->log) log_call(settings->log, plan->line);
     if (is_empty(plan->arrays)) return TW_OK;
-    Device* device = plan->site.device;
-    if (!device) TRY(find_device(plan->library, plan->site.target, true, &device));
+    Device* device = plan->hardware.device;
+    if (!device) TRY(find_device(plan->library, plan->hardware.target, true, &device));
     const Backend* backend = device->backend;
     int previous = 0;
     TRY(check_process(backend));

@@ -5,14 +5,14 @@ typedef struct {
     uint32_t target;
     struct Device* device;
     int64_t units, shared_limit;
-} Site;
+} Hardware;
 
 typedef struct {
     const tw_library* library;
     ThreadState* thread;
     const Problem* problem;
     const Kind* kind;  // null if the library has none such
-    Site site;
+    Hardware hardware;
     bool deterministic, batch_invariant;
 } Query;
 
@@ -56,8 +56,8 @@ static Scope scope_of(const Query* query, const Choice* choice) {
 
 static double field_of(const Query* query, uint32_t field) {
     switch (field) {
-    case FIELD_UNITS: return (double)query->site.units;
-    case FIELD_SHARED_LIMIT: return (double)query->site.shared_limit;
+    case FIELD_UNITS: return (double)query->hardware.units;
+    case FIELD_SHARED_LIMIT: return (double)query->hardware.shared_limit;
     case FIELD_DETERMINISTIC: return query->deterministic;
     case FIELD_BATCH_INVARIANT: return query->batch_invariant;
     default: return query->problem->fields[field];
@@ -147,7 +147,7 @@ static bool fits_device(const Scope* scope, const LaunchRecipe* launch, Writer* 
             return refuse(why, "its argument %s would be %" PRId64 ", which does not fit %s",
                           text_of(library, argument->name), value, argument->type == I32 ? "i32" : "u32");
     }
-    const uint32_t kind = library->targets[scope->query->site.target].kind;
+    const uint32_t kind = library->targets[scope->query->hardware.target].kind;
     if (kind == CPU) return true;
     for (int axis = 0; axis < 3; ++axis) {
         const int64_t blocks = integer_of(scope, launch->grid[axis]);
@@ -157,7 +157,7 @@ static bool fits_device(const Scope* scope, const LaunchRecipe* launch, Writer* 
             return refuse(why, "its grid would have %" PRId64 " blocks along %c; the device takes %" PRId64, blocks,
                           "xyz"[axis], limit);
     }
-    const int64_t needed = integer_of(scope, launch->shared_bytes), limit = scope->query->site.shared_limit;
+    const int64_t needed = integer_of(scope, launch->shared_bytes), limit = scope->query->hardware.shared_limit;
     return needed <= limit ||
            refuse(why, "it needs %" PRId64 " bytes of shared memory; the device has %" PRId64, needed, limit);
 }

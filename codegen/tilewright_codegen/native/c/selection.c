@@ -14,7 +14,7 @@ static Query query_for(Query query, const Problem* problem) {
     query.problem = problem;
     query.kind = NULL;
     for (const Kind* kind = library->kinds; !query.kind && kind < library->kinds + library->kind_count; ++kind)
-        if (kind->target == query.site.target && !strcmp(text_of(library, kind->key), problem->kind)) query.kind = kind;
+        if (kind->target == query.hardware.target && !strcmp(text_of(library, kind->key), problem->kind)) query.kind = kind;
     return query;
 }
 
@@ -39,7 +39,7 @@ static tw_status unserved(const Query* query, const char* disabled) {
     char text[MESSAGE_BYTES];
     Writer message = writer_on(text, sizeof text);
     write_format(&message, "the library has no instance for %s that accepts `",
-                 target_name(library, query->site.target));
+                 target_name(library, query->hardware.target));
     write_line(&message, &problem->given);
     write_text(&message, "`: ");
     if (!query->kind && problem->has_formula)
@@ -83,8 +83,8 @@ static bool follows_record(const Query* query, const Record* record, uint32_t in
 // By how much the model underrates a tuned winner at its own problem.
 static tw_status model_error(const Query* query, const Record* record, Tuned* tuned, ParsedLine* room, double* error) {
     lock();
-    const Site site = tuned->error_site;
-    *error = site.units == query->site.units && site.shared_limit == query->site.shared_limit ? tuned->model_error : 0;
+    const Hardware hardware = tuned->error_hardware;
+    *error = hardware.units == query->hardware.units && hardware.shared_limit == query->hardware.shared_limit ? tuned->model_error : 0;
     unlock();
     if (*error != 0) return TW_OK;
     TRY(read_record(query->library, record, room));
@@ -99,7 +99,7 @@ static tw_status model_error(const Query* query, const Record* record, Tuned* tu
     TRY(status);
     *error = has_both ? fmax(winner.estimate / fmax(best.estimate, 1e-9), 1) : 1;
     lock();
-    tuned->error_site = query->site;
+    tuned->error_hardware = query->hardware;
     tuned->model_error = *error;
     unlock();
     return TW_OK;
@@ -133,8 +133,8 @@ static tw_status choose_by_model(const Query* query, Ranking* ranking, const Nei
 
 static bool applies(const Query* query, const Table* table) {
     if (!table->is_tuned) return true;
-    if (!query->site.device || table->device == NONE) return !query->site.device && table->device == NONE;
-    return !strcmp(text_of(query->library, table->device), query->site.device->name);
+    if (!query->hardware.device || table->device == NONE) return !query->hardware.device && table->device == NONE;
+    return !strcmp(text_of(query->library, table->device), query->hardware.device->name);
 }
 
 static tw_status choose_usually(const Query* query, const char* disabled, SelectionRoom* room, Choice* choice) {
@@ -208,7 +208,7 @@ static tw_status choose(const Query* query, const char* named, const Settings* s
     const char* name = named ? named : past_spaces(settings->instance);
     size_t length = strlen(name);
     while (!named && length && is_space(name[length - 1])) --length;
-    const Instance* instance = length ? find_instance(query->library, query->site.target, name, length) : NULL;
+    const Instance* instance = length ? find_instance(query->library, query->hardware.target, name, length) : NULL;
     if (named && !instance) return invalid("the library has no instance '%.200s'", named);
     if (instance) {
         const tw_status status = force(query, instance, NULL, choice);

@@ -123,14 +123,14 @@ static tw_status target_of_instance(const tw_library* library, const char* insta
 }
 
 // On a device of the target if there is one, else on the target's usual model.
-static tw_status find_site(const tw_library* library, const tw_options* options, Site* site) {
+static tw_status find_hardware(const tw_library* library, const tw_options* options, Hardware* hardware) {
     if (options->instance && !(options->target && *options->target))
-        TRY(target_of_instance(library, options->instance, &site->target));
-    else TRY(find_target(library, options->target, &site->target));
-    const Target* target = &library->targets[site->target];
-    find_device(library, site->target, false, &site->device);
+        TRY(target_of_instance(library, options->instance, &hardware->target));
+    else TRY(find_target(library, options->target, &hardware->target));
+    const Target* target = &library->targets[hardware->target];
+    find_device(library, hardware->target, false, &hardware->device);
     // The CPU's choice ignores the number of threads, since another instance might give other bits.
-    site->units = site->device && target->kind != CPU ? site->device->units : target->units;
-    site->shared_limit = site->device ? site->device->shared_limit : target->shared_limit;
+    hardware->units = hardware->device && target->kind != CPU ? hardware->device->units : target->units;
+    hardware->shared_limit = hardware->device ? hardware->device->shared_limit : target->shared_limit;
     return TW_OK;
 }

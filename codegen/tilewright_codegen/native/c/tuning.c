@@ -5,7 +5,7 @@ typedef struct Tuned {
     bool is_read;
     uint64_t key, neighbourhood;
     double position[4];
-    Site error_site;  // where `model_error` was worked out
+    Hardware error_hardware;  // where `model_error` was worked out
     double model_error;
 } Tuned;
 

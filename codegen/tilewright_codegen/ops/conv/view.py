@@ -119,7 +119,7 @@ class ConvView:
 
     @property
     def definition(self) -> Fragment:
-        """The C++ types `Index`, `Place` and `View`, for file scope."""
+        """The C++ types `Index`, `Coordinate` and `View`, for file scope."""
         return Fragment("ops/conv/view.j2", {"view": self})
 
     @property

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...arrays.base import address_alignment
-from ...devices import HOST, Place
+from ...devices import HOST, Location
 from ...errors import ArgumentError, ArgumentTypeError
 from ...library import Library
 from ...operand import FULL_ALIGNMENT, Operand
@@ -118,5 +118,5 @@ class CostModel:
     def _target_of(self, tensor: Tensor) -> str:
         if tensor.is_meta:
             raise Declined("its tensors are on the meta device, which only a preview takes")
-        place = Place("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
+        place = Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
         return self._library.sites.for_arrays(place, None)[0].target

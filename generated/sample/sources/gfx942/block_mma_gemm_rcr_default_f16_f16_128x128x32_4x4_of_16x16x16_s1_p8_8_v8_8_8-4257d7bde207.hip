@@ -292,7 +292,7 @@ struct Scheduler {
 };
 
 typedef i64 Index;
-struct Place { i64 offset; };
+struct Coordinate { i64 offset; };
 
 // One matrix of a batch: element (outer, k) of A is a[a_outer(outer).offset + a_depth(k).offset].
 struct View {
@@ -301,12 +301,12 @@ struct View {
     i64 m, n, k, lda, ldb, ldc;
     i64 first_column;  // of this part of B, in the whole product
 
-    TW_INLINE Place a_outer(i64 index) const { return {index * lda}; }
-    TW_INLINE Place a_depth(i64 index) const { return {index}; }
-    TW_INLINE bool a_inside(Place, Place) const { return true; }
-    TW_INLINE Place b_outer(i64 index) const { return {index * ldb}; }
-    TW_INLINE Place b_depth(i64 index) const { return {index}; }
-    TW_INLINE bool b_inside(Place, Place) const { return true; }
+    TW_INLINE Coordinate a_outer(i64 index) const { return {index * lda}; }
+    TW_INLINE Coordinate a_depth(i64 index) const { return {index}; }
+    TW_INLINE bool a_inside(Coordinate, Coordinate) const { return true; }
+    TW_INLINE Coordinate b_outer(i64 index) const { return {index * ldb}; }
+    TW_INLINE Coordinate b_depth(i64 index) const { return {index}; }
+    TW_INLINE bool b_inside(Coordinate, Coordinate) const { return true; }
     TW_INLINE i64 out_row(i64 row) const { return row * ldc; }
     TW_INLINE i64 out_col(i64 col) const { return col; }
 };

@@ -227,7 +227,7 @@ struct Epilogue {
 typedef i32 Index;
 
 // An offset, and for the image its coordinates.
-struct Place { Index offset, d, h, w; };
+struct Coordinate { Index offset, d, h, w; };
 
 // Divides numbers under 2^31 with a multiply and a shift.
 struct Divisor {
@@ -261,35 +261,35 @@ struct View {
     Axis d, h, w;
     Strides image, filter, map;
 
-    TW_INLINE Place a_outer(Index index) const {
+    TW_INLINE Coordinate a_outer(Index index) const {
         const Index at_w = w.pixels.take(index), at_h = h.pixels.take(index), at_d = d.pixels.take(index), outer = index;
         const Index in_d = at_d * d.step + d.origin, in_h = at_h * h.step + h.origin, in_w = at_w * w.step + w.origin;
         return {outer * image.outer + in_d * image.d + in_h * image.h + in_w * image.w, in_d, in_h, in_w};
     }
-    TW_INLINE Place a_depth(Index index) const {
+    TW_INLINE Coordinate a_depth(Index index) const {
         const Index channel = channels.take(index), at_w = w.taps.take(index), at_h = h.taps.take(index), at_d = index;
         const Index in_d = at_d * d.dilation, in_h = at_h * h.dilation, in_w = at_w * w.dilation;
         return {channel * image.channel + in_d * image.d + in_h * image.h + in_w * image.w, in_d, in_h, in_w};
     }
-    TW_INLINE bool a_inside(Place outer, Place depth) const {
+    TW_INLINE bool a_inside(Coordinate outer, Coordinate depth) const {
         return ((u32)(outer.d + depth.d) < (u32)d.image_size) & ((u32)(outer.h + depth.h) < (u32)h.image_size) & ((u32)(outer.w + depth.w) < (u32)w.image_size);
     }
 
-    TW_INLINE Place b_outer(Index index) const {
+    TW_INLINE Coordinate b_outer(Index index) const {
         return {index * filter.outer};
     }
-    TW_INLINE Place b_depth(Index index) const {
+    TW_INLINE Coordinate b_depth(Index index) const {
         const Index channel = channels.take(index), at_w = w.taps.take(index), at_h = h.taps.take(index), at_d = index;
         return {channel * filter.channel + at_d * filter.d + at_h * filter.h + at_w * filter.w};
     }
-    TW_INLINE bool b_inside(Place, Place) const { return true; }
+    TW_INLINE bool b_inside(Coordinate, Coordinate) const { return true; }
 
-    TW_INLINE Place out_row_place(Index index) const {
+    TW_INLINE Coordinate out_row_place(Index index) const {
         const Index at_w = w.pixels.take(index), at_h = h.pixels.take(index), at_d = d.pixels.take(index), outer = index;
         return {outer * map.outer + at_d * map.d + at_h * map.h + at_w * map.w};
     }
     TW_INLINE Index out_row(Index index) const { return out_row_place(index).offset; }
-    TW_INLINE Place out_col_place(Index index) const {
+    TW_INLINE Coordinate out_col_place(Index index) const {
         return {index * map.channel};
     }
     TW_INLINE Index out_col(Index index) const { return out_col_place(index).offset; }
@@ -345,18 +345,18 @@ TW_KERNEL(256, 2) depthwise_forward_f16_f16_p7_v8(
 
     const Index first_point = point_block * POINTS * down + lane_row, point_step = down, point_count = view.m;
     if (first_group >= groups || first_point >= point_count) return;
-    Place places[POINTS];
+    Coordinate places[POINTS];
     #pragma unroll
     for (int p = 0; p < POINTS; ++p) {
         const Index point = first_point + p * point_step;
-        const Place place = view.a_outer(point < point_count ? point : first_point);
+        const Coordinate place = view.a_outer(point < point_count ? point : first_point);
         places[p] = {pinned(place.offset), pinned(place.d), pinned(place.h), pinned(place.w)};
     }
 
     Sum sums[POINTS][VECTOR] = {};
     #pragma unroll 1
     for (Index k = 0; k < view.k; ++k) {
-        const Place depth = view.a_depth(k);
+        const Coordinate depth = view.a_depth(k);
         const In* const from = other + view.b_depth(k).offset;
         In factors[VECTOR];
         #pragma unroll
