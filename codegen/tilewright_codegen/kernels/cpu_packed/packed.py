@@ -19,13 +19,15 @@ _B_SHARE_OF_L2 = 0.4  # the rest is for what passes through: A, the sums, and B'
 
 def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Panels:
     tile = request.tile
-    unit = VectorUnit(request.target, request.dtype, Reach.LANES if request.weight else Reach.MATRICES)
+    unit = VectorUnit(request.target, request.dtype, Reach.MATRICES)
     mr, nr = map(int, tile["register_tile"].split("x")) if "register_tile" in tile else unit.register_tile
     if nr % unit.lanes:
         message = f"a register tile of {nr} columns is not whole vectors of {unit.lanes}"
         raise Impossible("register tile not whole vectors", message, ("register_tile",))
     if not unit.multiply_add.takes(mr, nr // unit.lanes):  # a spec that was written for the target's base still builds
         unit = replace(unit, reach=Reach.DOTS)
+    if request.weight and not unit.multiply_add.own_registers:  # only AMX repays rounding the weights to x's type
+        unit = replace(unit, reach=Reach.LANES)
     needed, available = unit.registers_for(mr, nr), request.target.vector_registers
     if needed > available:
         message = f"a register tile of {mr}x{nr} needs {needed} vector registers; {request.target.name} has {available}"

@@ -8,7 +8,7 @@ from tilewright.weights.storage import LEAST_GROUP
 from ...contract import Impossible, Request
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Rule, Solution, Value, ceil_div, round_up
-from .launch import CHAIN, depth_for
+from .launch import depth_for
 from .packed import PackedGemm, derive_panels
 from .sharing import Sharing
 from .streamed import StreamedGemm, derive_streamed
@@ -48,12 +48,13 @@ class StreamedWeights(StreamedGemm):
 
 
 def derive_weighted(request: Request, path: str) -> PackedGemm | StreamedWeights:
-    depth = depth_for(request, CHAIN if path == "packed" else _STREAMED_DEPTH)
+    panels = derive_panels(request, a_along_k=True, b_along_k=True) if path == "packed" else None
+    depth = panels.depth if panels else depth_for(request, _STREAMED_DEPTH)
     if depth % LEAST_GROUP:
         message = f"quantised weights are read {LEAST_GROUP} of k at a time, which does not divide the depth, {depth}"
         raise Impossible("depth not whole groups", message, ("k", "depth"))
-    if path == "packed":
-        return PackedGemm(request, derive_panels(request, a_along_k=True, b_along_k=True))
+    if panels:
+        return PackedGemm(request, panels)
     dense = derive_streamed(request)
     if dense.few_columns:
         raise Impossible("too few columns", "a quantised B is streamed past few rows, so m must be under n", ("m", "n"))
