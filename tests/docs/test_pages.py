@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from tilewright_codegen.kernels import family_names, find_family
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
-#: The pages whose every `sh` and `python` block runs here, in order.
+#: The pages whose every `sh` and `python` block runs here, in order. A `cpp` block is saved under the page's name.
 RUNNABLE = [
     "tutorial.md",
     "python.md",
@@ -25,7 +26,9 @@ RUNNABLE = [
     "cli.md",
     "shipping.md",
     "c.md",
+    "engine.md",
     "pytorch.md",
+    "compile.md",
     "experts.md",
 ]
 
@@ -39,11 +42,14 @@ def test_the_examples_run(name, tmp_path, monkeypatch, run_cli):
     for folder in ("examples", "generated/sample"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
-    examples, scope = [block for block in blocks(ROOT / "docs" / name) if block[0] in ("sh", "python")], {}
+    examples, scope = [block for block in blocks(ROOT / "docs" / name) if block[0] in ("sh", "python", "cpp")], {}
     assert examples
     for language, text in examples:
         if language == "python":
             exec(text, scope)
+            continue
+        if language == "cpp":
+            Path(name).with_suffix(".cpp").write_text(text)
             continue
         for line in text.splitlines():
             program, *arguments = shlex.split(line, comments=True)
@@ -51,8 +57,13 @@ def test_the_examples_run(name, tmp_path, monkeypatch, run_cli):
                 monkeypatch.setattr("sys.argv", arguments)
                 runpy.run_path(arguments[0], run_name="__main__")
                 continue
-            result = run_cli(*arguments)
-            assert (program, result.returncode) == ("tilewright", 0), result.stderr
+            if program == "tilewright":
+                result = run_cli(*arguments)
+            elif program == "g++" and not shutil.which(program):
+                pytest.skip("needs g++")
+            else:
+                result = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
+            assert result.returncode == 0, result.stderr
 
 
 def test_every_whole_spec_in_the_manual_gives_instances(tmp_path):
