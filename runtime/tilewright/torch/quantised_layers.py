@@ -60,8 +60,8 @@ class QuantisedLinear(HeldWeight):
         x = usable_input(x)
         bias = None if self.bias is None else usable_bias(self.bias, x)
         if torch.compiler.is_compiling():
-            arrays = self.packed_arrays()
-            return fused([x, *arrays] if bias is None else [x, *arrays, bias], self._calls[bias is not None])
+            tensors, (plain, with_bias) = [x, *self.packed_arrays()], self._calls
+            return fused(tensors, plain) if bias is None else fused([*tensors, bias], with_bias)
         return library_of(self._library).gemm(x, self.weight, bias=bias)
 
     def extra_repr(self) -> str:
