@@ -69,3 +69,6 @@ def check_block_scales(request: Request) -> None:
     elif request.layout[2] != "r":
         message = f"block scales need a row-major C, not layout {request.layout}. `repack: true` takes any output"
         raise Impossible("block scales need a row-major C", message)
+    elif SCALE_BLOCK % request.tile.get("k", SCALE_BLOCK):
+        message = f"with block scales a step lies inside one block, so k: {request.tile['k']} must divide {SCALE_BLOCK}"
+        raise Impossible("a step spans blocks of scales", message, ("k",))

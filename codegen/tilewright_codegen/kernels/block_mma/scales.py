@@ -71,9 +71,6 @@ def tile_scales(request: Request, tiling: Tiling) -> TileScales | None:
 
 
 def check_scaled_tile(request: Request) -> None:
-    if SCALE_BLOCK % request.tile["k"]:
-        message = f"with block scales a step lies inside one block, so k: {request.tile['k']} must divide {SCALE_BLOCK}"
-        raise Impossible("a step spans blocks of scales", message, ("k",))
     if is_pipelined(request.tile):
         message = f"pipeline: {request.tile['pipeline']} has no place for block scales"
         raise Impossible("the pipeline lacks block scales", message, ("pipeline",))

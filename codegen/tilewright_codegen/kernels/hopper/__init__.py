@@ -7,6 +7,7 @@ from tilewright.dtypes import PRECISIONS
 
 from ...contract import WIDEN_KEY, Design, Request, integer_key
 from ...ops.conv.solution import BIAS_KEY
+from ...support.block_scales import SCALES_KEY
 from .design import derive_design
 from .tile import MAX_STAGES
 
@@ -33,6 +34,7 @@ class Hopper:
         "sliced": _flag("Cut k into slices whose sums go to the workspace, for a second launch to add up."),
         "bias": BIAS_KEY,
         "widen": WIDEN_KEY,
+        "scales": SCALES_KEY,
     }
 
     def derive(self, request: Request) -> Design:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
+from tilewright.ops.block_scales import SCALE_BLOCK
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT, Impossible, Matrix, Need, Request, TileValue
@@ -21,6 +22,7 @@ from .fragments import Fragments
 from .gemm_view import GemmView, takes_tma_stores
 from .grouped_view import grouped_view
 from .product import OperationView, TiledProduct, input_maps, matrix_map, used_if
+from .scales import with_block_scales
 from .schedule import Schedule, plan_schedule
 from .scheduler import Scheduler
 from .shortcuts import shortcuts
@@ -86,7 +88,8 @@ class HopperDesign:
     def tile(self) -> Mapping[str, TileValue]:
         keys = ("m", "n", "k", "swap", "consumers", "pingpong", "stages", "resident", "threads")
         bias = {"bias": True} if adds_bias(self.request) else {}
-        return {key: getattr(self.shape, key) for key in keys} | {"sliced": self.sliced} | bias
+        scales = {"scales": "block"} if self.shape.has_block_scales else {}
+        return {key: getattr(self.shape, key) for key in keys} | {"sliced": self.sliced} | bias | scales
 
     @property
     def needs(self) -> Mapping[str, Need]:
@@ -106,6 +109,8 @@ class HopperDesign:
 
     def solution(self, terms: Any) -> Solution:
         product = self.view.product(terms, self.shape)
+        if self.shape.has_block_scales:
+            product = with_block_scales(product, terms)
         schedule = plan_schedule(product, self.shape, sliced=self.sliced)
         rules, used = [*product.rules, *schedule.rules], product.workspace_bytes
         if self.sliced:
@@ -166,6 +171,7 @@ class HopperDesign:
     def _symbol(self) -> str:
         tile = self.shape
         flags = {"swap": tile.swap, "pingpong": tile.pingpong, "sliced": self.sliced, "gather": tile.gathers}
+        flags["scaled"] = tile.has_block_scales
         return tile.epilogue.symbol(
             f"hopper_{self.view.name}_{tile.arithmetic}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
             f"c{tile.consumers}r{tile.resident}d{tile.stages}s{tile.slots}",
@@ -188,6 +194,7 @@ class HopperDesign:
             tile=self.shape,
             e=self.shape.epilogue,
             scheduler=scheduler,
+            block=SCALE_BLOCK,
             shortcuts=shortcuts(self.shape.epilogue),
             reads_parts=reads_parts,
             index=Fragments(self.shape).in_c(),

@@ -10,6 +10,7 @@ from ...contract import Impossible, Matrix, Need, Request
 from ...layout import symbol
 from ...ops.grouped_gemm.terms import GroupedTerms
 from ...recipe import Argument, Rule, TensorMap, Value, ceil_div, either, maximum, where
+from ...support.block_scales import wants_block_scales
 from .gemm_view import GemmView, batched_argument, source_of, takes_tma_stores
 from .panels import CORE_LINES, Operand, Panels
 from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs
@@ -23,7 +24,11 @@ _WRAP = 2**64 // _FAR
 
 
 def grouped_view(request: Request) -> "GroupedView":
-    if ITEMSIZE[request.dtype] != 2:
+    if wants_block_scales(request.tile):
+        if request.layout[:2] != "rc":
+            message = f"wgmma takes {request.dtype} only where k is contiguous, not in layout {request.layout}"
+            raise Impossible("8-bit operands must be contiguous in k", message)
+    elif ITEMSIZE[request.dtype] != 2:
         raise Impossible("the family lacks the type", f"hopper has groups for f16 and bf16, not {request.dtype}")
     gating = request.form.gating if request.form else None
     return GroupedView(request.dtype, request.layout[:2], gating, request.direction, request.gathers)

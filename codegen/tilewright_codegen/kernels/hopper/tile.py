@@ -7,9 +7,11 @@ from typing import Any
 
 from tilewright.caching import cached_property
 from tilewright.dtypes import ITEMSIZE, TF32
+from tilewright.ops.block_scales import SCALE_BLOCK
 
 from ...contract import Impossible
 from ...epilogue import Epilogue
+from ...support.block_scales import wants_block_scales
 from ...targets import Target
 from .feeds import Feed
 from .panels import CORE_LINES, INSTRUCTION_K_BYTES, LINE_BYTES, Operand, Panels
@@ -53,6 +55,7 @@ class Tile:
     grouped: bool = False  # Whether a block's work depends on tables that the kernel before this one writes.
     in_strips: bool = False  # Whether a tile's rows may end with their group. Then the view loads A itself.
     gathers: bool = False  # Whether the producer's whole warpgroup copies rows of A through an index.
+    has_block_scales: bool = False
     stages: int = 0
     slots: int = 2  # Staging buffers of each consumer, for output on its way to global memory.
 
@@ -114,10 +117,13 @@ class Tile:
         return self.consumers == 2 and self.sum_registers > 80
 
     @property
+    def loading_warps(self) -> int:
+        """After the producer's, one for each consumer fetches a formula's operand, and one copies block scales."""
+        return 1 + self.consumers * (self.fetched is not None) + self.has_block_scales
+
+    @property
     def threads(self) -> int:
-        """Beside the producer's warp, one for each consumer fetches a formula's operand."""
-        warps = 1 if self.fetched is None else 1 + self.consumers
-        return self.consumers * WARPGROUP + (WARPGROUP if self.reallocates or self.gathers else 32 * warps)
+        return self.consumers * WARPGROUP + (WARPGROUP if self.reallocates or self.gathers else 32 * self.loading_warps)
 
     @property
     def barrier_bytes(self) -> int:
@@ -198,8 +204,17 @@ class Tile:
         return next((at for at, each in enumerate(self.epilogue.operands) if each.kind == "full"), None)
 
     @property
-    def stage_bytes(self) -> int:
+    def scale_columns(self) -> int:
+        """How many scales of B a step takes. Wherever the tile starts, each stands for columns of one block."""
+        return self.n // math.gcd(self.n, SCALE_BLOCK)
+
+    @property
+    def scales_offset(self) -> int:
         return _aligned(self.a.panels.bytes) + _aligned(self.b.panels.bytes)
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.scales_offset + _aligned((self.m + self.scale_columns) * SUM_BYTES) * self.has_block_scales
 
     @property
     def b_offset(self) -> int:
@@ -265,6 +280,7 @@ def derive_tile(
         pingpong=pingpong,
         resident=keys.get("resident", 1),
         is_cramped=is_cramped,
+        has_block_scales=wants_block_scales(keys),
     )
     _check_shape(tile)
     if epilogue.gating == "halves":
@@ -296,6 +312,8 @@ def _check_shape(tile: Tile) -> None:
         whole_lines = tile.epilogue.gating == "halves" and not tile.b.k_major
         step = 32 if whole_lines or tile.out_bytes == 1 else 16
         _check_multiple("n", tile.n, step, "a gate takes half of the columns")
+    if tile.has_block_scales and tile.epilogue.gating:
+        raise Impossible("no gate with block scales", "hopper takes no gate with block scales; block_mma does")
     _check_multiple("k", tile.k, tile.instruction_k, f"wgmma takes {INSTRUCTION_K_BYTES} bytes at a time")
     if tile.promotes and tile.k > _PROMOTION_DEPTH:
         message = f"k is {tile.k}, but fp8 sums must move to f32 every {_PROMOTION_DEPTH}"

@@ -1,0 +1,38 @@
+"""The kernels of examples/hopper_block_scales.yaml."""
+
+import pytest
+
+import tilewright_codegen
+from tilewright import UnservedError, parse_problem
+from tilewright_codegen.measure.verification.guarded import GuardedCheck
+
+SPEC = "examples/hopper_block_scales.yaml"
+KIND = "dtype=f8e4m3 layout=rcr scale_a=block scale_b=block"
+LINES = [
+    "gemm m=1 n=16 k=16",
+    "gemm m=300 n=528 k=1040 bias=1 activation=relu",
+    "gemm m=40 n=400 k=272 batch=5",
+    "gemm m=3000 n=3200 k=144",
+    "grouped_gemm m=333 n=272 k=400 groups=5",
+]
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_each_instance_takes_partial_blocks(root, line):
+    library = tilewright_codegen.on_demand(root / SPEC)
+    assert len(library.candidates(f"{line} {KIND}")) == len(library.instances(op=line.split()[0])) >= 3
+
+
+def test_a_problem_with_one_side_in_blocks_is_left_to_block_mma(root):
+    with pytest.raises(UnservedError, match="block scales for both"):
+        tilewright_codegen.on_demand(root / SPEC).select("gemm m=64 n=64 k=256 dtype=f8e4m3 layout=rcr scale_a=block")
+
+
+@pytest.mark.gpu("sm_90a")
+@pytest.mark.parametrize("data", ["integer", "random"])
+@pytest.mark.parametrize("line", LINES)
+def test_on_a_gpu(build_library, root, line, data):
+    library, problem = build_library((root / SPEC).read_text()), parse_problem(f"{line} {KIND}")
+    check = GuardedCheck(problem, data)
+    faults = {each.name: check(library.plan(problem, instance=each), 3).fault for each in library.candidates(problem)}
+    assert faults and not any(faults.values()), faults
