@@ -40,7 +40,7 @@ tiles:
   - {m: 16, n: 32, k: 256}
 ---
 name: few_rows_16bit_row_major
-targets: [amd]
+targets: [amd, not gfx906]  # which would spill
 dtypes: [f16, bf16]
 layouts: [rrr]
 tiles:
