@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -47,7 +48,8 @@ def test_a_logged_run_gives_a_library_of_just_its_kernels(tmp_path, run_cli):
     assert run() == [fused, 0]
     assert run(TILEWRIGHT_LOG=str(log)) == [fused, 1]  # a cached graph still reports and logs
     assert run_cli("build", "--workload", log, "--target", "cpu", "--out", tmp_path / "lib").returncode == 0
-    assert len(tilewright.load(tmp_path / "lib").manifest.instances) == 2
+    formulas = Counter(each.epilogue for each in tilewright.load(tmp_path / "lib").instances())
+    assert len(formulas) == 2 and all(formulas) and max(formulas.values()) <= 2  # the chosen one and a general one
     assert run(str(tmp_path / "lib")) == [fused, 0]
 
 
