@@ -32,7 +32,7 @@ class NumpyArrays(Framework):
         # NumPy imports its masked arrays on first use, which is slow; where it has not, there are none.
         if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
             raise ArgumentTypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(0)")
-        return byte_strided(name, array, _DATA_POINTERS[id(array) >> 3], HOST, writable=array.flags.writeable)
+        return byte_strided(name, array, self.address(array), HOST, writable=array.flags.writeable)
 
     def empty(self, like: Any, operand: Operand) -> Any:
         return self.allocator(operand)(like)[0]

@@ -17,6 +17,10 @@ _DTYPES = {name: getattr(torch, array_name) for name, array_name in ARRAY_NAMES.
 _is_grad_enabled = torch.is_grad_enabled
 
 
+def location_of(tensor: Any) -> Location:
+    return Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
+
+
 class TorchArrays(Framework):
     written = staticmethod(torch.autograd.graph.increment_version)
 
@@ -50,7 +54,7 @@ class TorchArrays(Framework):
             raise ArgumentTypeError(
                 f"{name} is a {type(array).__name__} without memory of its own, as masked tensors are"
             )
-        place = Location("hip" if torch.version.hip else "cuda", array.device.index) if array.is_cuda else HOST
+        place = location_of(array)
         operand = Operand(tuple(array.shape), array.stride(), dtype, address_alignment(address))
         return Description(operand, place, plain=not array.is_neg() and operand.align >= ITEMSIZE[dtype])
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..devices import HOST, Location
+from ..arrays.torch_arrays import location_of
 from ..library import Library
 
 #: Their matrix instructions read an f16 below 2^-14 as zero, and gradients are often that small. In a backward pass,
@@ -20,8 +20,7 @@ def flushes(library: Library, tensor: Tensor) -> bool:
     """Whether the library's kernels for this tensor's type and device lose subnormal inputs."""
     if tensor.dtype != torch.float16 or _FLUSHING_TARGETS.isdisjoint(library.manifest.targets):
         return False
-    place = Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
-    return library.sites.for_arrays(place, None)[0].target in _FLUSHING_TARGETS
+    return library.sites.for_arrays(location_of(tensor), None)[0].target in _FLUSHING_TARGETS
 
 
 def in_backward_pass() -> bool:

@@ -45,13 +45,11 @@ class PackedConv(ExactDesign):
         """What each element costs, beyond what it would in a dense matrix."""
         view, stride = self.view, terms.stride[-1]
         run = tensor.spatial[-1] if view.channels_first else tensor.channel
-        if (
-            not view.channels_first and role == "image"
-        ):  # away from the padding, the channels of neighbouring taps join into one run
+        if not view.channels_first and role == "image":
+            # Away from the padding, the channels of neighbouring taps join into one run.
             run = Extent(run.size * where(tensor.spatial[-1].stride == run.size, terms.filter[-1], 1), run.stride)
-        elif (
-            view.channels_first and role != "filter"
-        ):  # a run is a row of the product's pixels, and the stride spreads those of x
+        elif view.channels_first and role != "filter":
+            # A run is a row of the product's pixels, and the stride spreads those of x.
             width = ceil_div(terms.image[-1], stride) if view.phased else terms.output[-1]
             run = Extent(width, run.stride * (stride if (role == "map") == view.phased else 1))
         is_halved = view.channels_first and role == "image" and run.stride == 2

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
-from ...contract import Impossible, Matrix, Need, Request, TileValue
+from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue, EpilogueTerms
 from ...layout import Layout
 from ...ops.conv.terms import ConvTerms, Extent, Tensor, merged
@@ -170,9 +170,8 @@ class DepthwiseConv(ExactDesign):
 def _with_groups_last(request: Request, image: Tensor, place: Pointer) -> tuple[Tensor, Value, Rule, Launch]:
     """A copy of an image that has one channel in each group, its bytes, its rule, and the launch that makes it."""
     pixels, is_even = merged(image.spatial)
-    sizes, strides = (pixels.size, image.group.size), (pixels.stride, image.group.stride, 0)
     planes, pitch = [(image.outer.size, image.outer.stride)], round_up(image.group.size, LINE_WORDS)
-    matrix = Matrix(image.name, image.pointer, image.dtype, *sizes, *strides, image.align)
+    matrix = image.as_matrix(pixels, image.group, 0)
     turning = copy_launch(request.target, matrix, planes, place, pitch=pitch, outward=False, when=True)
     extents, elements = [], pitch
     for extent in (*reversed(image.spatial), image.outer):

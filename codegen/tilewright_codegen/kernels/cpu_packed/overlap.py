@@ -14,7 +14,7 @@ from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import Impossible, Matrix, Need, Request, TileValue
 from ...epilogue import EpilogueTerms
-from ...ops.conv.terms import SPATIAL, ConvTerms, Extent, Tensor, merged
+from ...ops.conv.terms import SPATIAL, ConvTerms, merged
 from ...ops.gemm.needs import meet_needs
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Launch, Rule, Solution, Value, ceil_div, minimum, where
@@ -54,7 +54,7 @@ class OverlappedConv:
         pixels, pixels_are_even = merged(y.spatial if self.channels_first else (y.outer, *y.spatial))
         window, window_is_even = merged((w.channel, *w.spatial) if self.channels_first else (*w.spatial, w.channel))
         images = terms.n if self.channels_first else 1
-        a, b = _matrix(y, pixels, y.channel, y.outer.stride), _matrix(w, w.outer, window, 0)
+        a, b = y.as_matrix(pixels, y.channel, y.outer.stride), w.as_matrix(w.outer, window, 0)
         image_words = pixels.size * window.size
         windows = Matrix(
             "windows", terms.workspace, sum_type, pixels.size, window.size, window.size, 1, image_words, FULL_ALIGNMENT
@@ -114,11 +114,6 @@ class OverlappedConv:
             cycles=cycles / blocks,
             channels_first=self.channels_first,
         )
-
-
-def _matrix(tensor: Tensor, rows: Extent, columns: Extent, batch_stride: Value) -> Matrix:
-    strides = rows.stride, columns.stride, batch_stride
-    return Matrix(tensor.name, tensor.pointer, tensor.dtype, rows.size, columns.size, *strides, tensor.align)
 
 
 def derive_overlapped(request: Request) -> OverlappedConv:

@@ -31,8 +31,7 @@ def pointwise_solution(request: Request, terms: ConvTerms, design: Design) -> So
 
     def matrix(tensor: Tensor, rows: Extent, image_stride: object) -> Matrix:
         batch_stride = where(terms.g == 1, image_stride, tensor.group.stride) if by_image else tensor.group.stride
-        sizes, strides = (rows.size, tensor.channel.size), (rows.stride, tensor.channel.stride)
-        return Matrix(tensor.name, tensor.pointer, tensor.dtype, *sizes, *strides, batch_stride, tensor.align)
+        return tensor.as_matrix(rows, tensor.channel, batch_stride)
 
     def pixels_by_channels(tensor: Tensor) -> Matrix:
         pixels, steady = merged(tensor.spatial if by_image else (tensor.outer, *tensor.spatial))

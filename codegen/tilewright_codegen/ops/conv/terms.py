@@ -8,9 +8,9 @@ from typing import Any
 from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.problems import BUFFERS
 
-from ...contract import Request
+from ...contract import Matrix, Request
 from ...epilogue import EpilogueTerms, with_formula
-from ...recipe import Pointer, all_of, any_of, field, where
+from ...recipe import Pointer, Value, all_of, any_of, field, where
 
 SPATIAL = "dhw"
 _AXES = {"x": ("gnc", "image"), "w": ("gkc", "filter"), "y": ("gnk", "output")}
@@ -44,6 +44,10 @@ class Tensor:
     @property
     def extents(self) -> tuple[Extent, ...]:
         return self.group, self.outer, self.channel, *self.spatial
+
+    def as_matrix(self, rows: Extent, columns: Extent, batch_stride: Value) -> Matrix:
+        strides = rows.stride, columns.stride, batch_stride
+        return Matrix(self.name, self.pointer, self.dtype, rows.size, columns.size, *strides, self.align)
 
     @property
     def elements(self) -> Any:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ...arrays.base import address_alignment
-from ...devices import HOST, Location
+from ...arrays.torch_arrays import location_of
 from ...errors import ArgumentError, ArgumentTypeError
 from ...library import Library
 from ...operand import FULL_ALIGNMENT, Operand
@@ -118,5 +117,4 @@ class CostModel:
     def _target_of(self, tensor: Tensor) -> str:
         if tensor.is_meta:
             raise Declined("its tensors are on the meta device, which only a preview takes")
-        place = Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
-        return self._library.sites.for_arrays(place, None)[0].target
+        return self._library.sites.for_arrays(location_of(tensor), None)[0].target
