@@ -9,7 +9,7 @@ from tilewright import parse_problem
 from tilewright_codegen.epilogue import Epilogue
 from tilewright_codegen.kernels.hopper.fragments import Fragments
 from tilewright_codegen.kernels.hopper.panels import Operand
-from tilewright_codegen.kernels.hopper.tile import derive_tile
+from tilewright_codegen.kernels.hopper.tile_choice import derive_tile
 from tilewright_codegen.layout import bank_conflicts, prove_covers, tabulate
 from tilewright_codegen.targets import find_target
 

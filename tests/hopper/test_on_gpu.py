@@ -163,3 +163,112 @@ def test_blocks_that_share_loads_outlive_their_peers_signals(library):
     for _ in range(200):
         graph.replay()
     assert torch.equal(out, (a.double() @ b.double()).half())
+
+
+LIMBS = """
+defaults: {version: 1, kernel: hopper, dtypes: [f32], repack: true}
+---
+name: gemm
+op: gemm
+layouts: [rcr, crr]
+specializations: [mnk_padding]
+tiles:
+  - {m: 128, n: 128, k: 32, limbs: true}
+  - {m: 48, n: 128, k: 32, limbs: true}
+---
+name: conv
+op: conv
+layouts: [nhwc]
+specializations: [default]
+directions: [forward, backward_data, backward_weight]
+tiles:
+  - {m: 128, n: 96, k: 32, limbs: true}
+  - {m: 64, n: 128, k: 32, limbs: true, swap: true, sliced: [false, true]}
+"""
+DIRECTIONS = ["forward bias=1", "backward_data", "backward_weight"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"gemm {each}" for each in GEMMS),
+        *(f"conv {each} layout=nchw direction={DIRECTIONS[at % 3]}" for at, each in enumerate(CONVOLUTIONS)),
+        *(f"conv {each} layout=nhwc direction={DIRECTIONS[at % 3]}" for at, each in enumerate(CONVOLUTIONS, 1)),
+    ],
+)
+def test_f32_in_limbs(build_library, line):
+    for data in ("integer", "random", "special"):
+        assert check_all(build_library(LIMBS, "sm_90a"), parse_problem(line), data) >= 2
+
+
+def each_f32_gemm(library, a, b):
+    instances = library.instances(op="gemm")
+    assert len(instances) == 4
+    return [library.gemm(a, b, instance=each.name) for each in instances]
+
+
+def test_limbs_keep_every_bit_of_either_input(build_library):
+    """Random bits have every exponent, so also subnormals and numbers past the largest bf16."""
+    library, identity = build_library(LIMBS, "sm_90a"), np.eye(96, dtype=np.float32)
+    x = np.random.default_rng(0).integers(0, 2**32, (96, 96), np.uint32).view(np.float32)
+    x[~np.isfinite(x)] = 0
+    x[0, :5] = np.array([1, 0x7FFF, 0x807FFFFF, 0x7F7FFFFF, 0xFF7F8000], np.uint32).view(np.float32)
+    for result in (*each_f32_gemm(library, x, identity), *each_f32_gemm(library, identity, x)):
+        np.testing.assert_array_equal(result, x)
+
+
+def test_limbs_multiply_infinities_as_f32_does(build_library):
+    values = np.array([0, 1e-45, -1e-41, 1.001, -1e18, np.inf, -np.inf, np.nan], np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.outer(values, values)
+    for result in each_f32_gemm(build_library(LIMBS, "sm_90a"), values[:, None], values[None]):
+        np.testing.assert_allclose(result, expected, rtol=2**-22, atol=1e-44)
+
+
+def test_limbs_err_no_more_than_f32_sums_do(build_library):
+    """Where all terms are positive, sums that were cut short would drift."""
+    a, b = np.random.default_rng(1).random((2, 128, 8192), np.float32)
+    exact = a.astype(np.float64) @ b.T.astype(np.float64)
+    in_turn = np.cumsum(a[:16, None] * b[None, :16], -1, np.float32)[..., -1]
+    for result in each_f32_gemm(build_library(LIMBS, "sm_90a"), a, b.T):
+        assert np.abs(result / exact - 1).max() <= np.abs(in_turn / exact[:16, :16] - 1).max()
+
+
+WEIGHTS = """
+defaults: {version: 1, op: gemm, kernel: hopper, specializations: [mnk_padding], repack: true}
+---
+name: every_code
+dtypes: [f16]
+weights: [u4, u8, f4e2m1, f8e4m3]
+tiles: [{m: 24, n: 128, k: 64}]
+---
+name: large
+dtypes: [bf16]
+weights: [u4]
+tiles: [{m: 128, n: 256, k: 64, group: 64}, {m: 64, n: 64, k: 128, group: 128, resident: 2}]
+---
+name: gated
+dtypes: [bf16]
+weights: [u4]
+epilogues: ["silu(gate) * up", {formula: "silu(gate) * up", gating: pairs}]
+tiles: [{m: 64, n: 128, k: 128, group: 128}]
+"""
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "dtype=f16 weight=u4 group=32 zeros=1",
+        "dtype=f16 weight=u8 group=64 act_order=1 bias=1",
+        "dtype=f16 weight=f4e2m1 group=32",
+        "dtype=f16 weight=f8e4m3 group=128 alpha=2 beta=-1",
+        "dtype=bf16 weight=u4 group=128 zeros=1 bias=1 activation=relu",
+        "dtype=bf16 weight=u4",
+        "dtype=bf16 weight=u4 group=128 epilogue='relu(gate) * up' bias=1",
+        "dtype=bf16 weight=u4 group=128 zeros=1 epilogue='relu(gate) * up' gating=pairs",
+    ],
+)
+@pytest.mark.parametrize("sizes", ["m=1 n=8 k=128", "m=300 n=1048 k=1152", "m=40 n=72 k=384 batch=150"])
+def test_quantised_weights(build_library, sizes, kind):
+    for data in ("integer", "random"):
+        assert check_all(build_library(WEIGHTS, "sm_90a"), parse_problem(f"gemm {sizes} {kind}"), data) >= 2

@@ -26,6 +26,8 @@ class Matrix:
     batch_stride: Any
     align: Any
     padded: Any = False
+    #: In a copy that is split into limbs, the distance from each limb's matrices to the next's.
+    limb_bytes: Any = 0
 
     def transposed(self) -> "Matrix":
         return replace(
@@ -46,6 +48,7 @@ class Need:
     rule that repacking would cure, such as on the sign or range of a stride; it gets the matrix as `as_rows` turns it.
 
     A kernel that reads B in several parts says what `part_multiple` of columns each but the last must have.
+    With `limbs`, it reads an f32 input from a copy that holds it as three of bf16.
     """
 
     vector: int = 1
@@ -53,3 +56,4 @@ class Need:
     whole_vectors: bool = True
     further: Callable[[Any], Sequence[Rule]] | None = None
     part_multiple: int | None = None
+    limbs: bool = False

@@ -11,6 +11,7 @@ from tilewright.problems import FULL_ALIGNMENT
 from ..contract import Matrix
 from ..recipe import Argument, Launch, Pointer, Rule, Solution, Value, bit_length, ceil_div, minimum, where
 from ..targets import Target
+from .limbs import LIMB_TYPE, LIMBS, LIMBS_DEFINITION
 from .streaming import THREADS, streaming_launch
 
 #: The size and the stride of each axis that counts matrices, from the outermost in the dense copy.
@@ -29,22 +30,34 @@ def repack_launch(
     strided, dense = (destination, source) if outward else (source, destination)
     pitch = dense.row_stride if outward else width
     planes = [(batch, strided.batch_stride)]
-    return copy_launch(target, strided, planes, dense.pointer, pitch=pitch, outward=outward, when=when)
+    limbs = None if dense.dtype == strided.dtype else dense.limb_bytes
+    return copy_launch(target, strided, planes, dense.pointer, pitch=pitch, outward=outward, when=when, limb_bytes=limbs)
 
 
 def copy_launch(
-    target: Target, strided: Matrix, planes: Planes, dense: Pointer, *, pitch: Any, outward: bool, when: Value
+    target: Target,
+    strided: Matrix,
+    planes: Planes,
+    dense: Pointer,
+    *,
+    pitch: Any,
+    outward: bool,
+    when: Value,
+    limb_bytes: Value | None = None,
 ) -> Launch:
     """Copies matrices into `dense`, filling each row with zeros up to `pitch` elements; or `outward`, back from it.
 
     `dense` and `pitch` are multiples of 16 bytes. `planes` takes the place of the matrix's own batch stride.
+    With `limb_bytes`, a GPU splits f32 into limbs, and writes their copies that far apart.
     """
-    itemsize = ITEMSIZE[strided.dtype]
+    itemsize, splits = ITEMSIZE[strided.dtype], limb_bytes is not None
+    moved = itemsize + (LIMBS * ITEMSIZE[LIMB_TYPE] if splits else itemsize)
     vector = FULL_ALIGNMENT // itemsize
     count = math.prod(size for size, _ in planes)
     arguments = [
         Argument("strided", "pointer", strided.pointer, "Element*" if outward else "const Element*"),
-        Argument("dense", "pointer", dense, "const Element*" if outward else "Element*"),
+        Argument("dense", "pointer", dense, "const Element*" if outward else "u16*" if splits else "Element*"),
+        *([Argument("limb_bytes", "i64", limb_bytes)] if limb_bytes is not None else []),
         Argument("rows", "i64", strided.rows),
         Argument("columns", "i64", strided.columns),
         Argument("pitch", "i64", pitch),
@@ -70,15 +83,16 @@ def copy_launch(
     arguments += [Argument("row_tiles", "i64", row_tiles), Argument("column_tiles", "i64", column_tiles)]
     return streaming_launch(
         target,
-        f"{'unpack' if outward else 'repack'}_{8 * itemsize}bit_{len(planes) + 2}d",
+        f"{'unpack' if outward else 'limbs' if splits else 'repack'}_{8 * itemsize}bit_{len(planes) + 2}d",
         f"support/repack_{'gpu' if target.is_gpu else 'cpu'}.j2",
         tuple(arguments),
         tiles=count * row_tiles * column_tiles,
-        bytes_moved=count * strided.rows * pitch * where(transposing, 2 * itemsize * _TRANSPOSING_COST, 2 * itemsize),
+        bytes_moved=count * strided.rows * pitch * where(transposing, moved * _TRANSPOSING_COST, moved),
         when=when,
         itemsize=itemsize,
         vector=vector,
         outward=outward,
+        limbs=splits and LIMBS_DEFINITION,
         plane_axes=len(planes),
         passes=_GPU_PASSES,
         tile_rows=_CPU_TILE_ROWS,

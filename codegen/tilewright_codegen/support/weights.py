@@ -6,10 +6,17 @@ from itertools import accumulate
 
 from tilewright.ops.gemm.problem import PARTS
 from tilewright.weights import CODES, PANEL, Code
-from tilewright.weights.storage import ORDER, SCALES, ZEROS
+from tilewright.weights.storage import LEAST_GROUP, ORDER, SCALES, ZEROS
 
-from ..recipe import Argument, Pointer, Value, ceil_div, field, where
+from ..recipe import Argument, Pointer, Rule, Value, all_of, ceil_div, field, where
 from ..source import Fragment
+
+#: The tile key of the families that read one scale for a stretch of k.
+GROUP_KEY = {
+    "type": "integer",
+    "enum": [LEAST_GROUP << power for power in range(4)],
+    "description": "The least group of a quantised weight that it takes. A larger one is faster.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,21 @@ class WeightTerms:
     def column_bytes(self) -> Value:
         grouped = 1 if self.code.has_byte_scales else 4 + self.has_zeros
         return self.k * self.code.bits / 8 + self.groups * grouped
+
+    def strand_rules(self, width: int, least_group: int, half: Value | None) -> list[Rule]:
+        """For a kernel that reads `width` columns together, and one scale for `least_group` of k.
+
+        A gate in halves cuts B at `half`.
+        """
+        *cuts, n = accumulate(self.columns)
+        return [
+            Rule(2**self.group_shift >= least_group, "it takes groups of {least} or more", least=least_group),
+            Rule(
+                all_of(*((cut % width == 0) | (cut == n) for cut in (cuts if half is None else [*cuts, half]))),
+                "each part of b, and each half of a gate, must start at a multiple of {width} columns",
+                width=width,
+            ),
+        ]
 
     @property
     def arguments(self) -> list[Argument]:

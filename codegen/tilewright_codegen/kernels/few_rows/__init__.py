@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from tilewright.weights.storage import LEAST_GROUP
-
 from ...contract import Design, Request, integer_key
+from ...support.weights import GROUP_KEY
 from .design import FewRowsDesign
 from .tiling import derive_tiling
 
@@ -24,11 +23,7 @@ class FewRows:
             "enum": [1, 2, 4, 8],
             "description": "Elements in a load of a dense B; by default, 16 bytes of them.",
         },
-        "group": {
-            "type": "integer",
-            "enum": [LEAST_GROUP << power for power in range(4)],
-            "description": "The least group of a quantised weight that it takes. A larger one is faster.",
-        },
+        "group": GROUP_KEY,
         "only_unaligned": {
             "type": "boolean",
             "description": "Leave to other instances the products whose inputs both have their rows on 16 bytes.",

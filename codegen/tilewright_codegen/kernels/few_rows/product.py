@@ -110,13 +110,4 @@ def _dense_arguments(terms: GemmTerms, tiling: Tiling) -> list[Argument]:
 
 
 def _weight_rules(terms: GemmTerms, weights: WeightTerms, tiling: Tiling, gating: str | None) -> list[Rule]:
-    width, least = tiling.load.columns, tiling.group
-    cuts = [*accumulate(weights.columns[:-1]), *[terms.out.columns] * (gating == "halves")]
-    return [
-        Rule(2**weights.group_shift >= least, "it takes groups of {least} or more", least=least),
-        Rule(
-            all_of(*((cut % width == 0) | (cut == terms.n) for cut in cuts)),
-            "each part of b, and each half of a gate, must start at a multiple of {width} columns",
-            width=width,
-        ),
-    ]
+    return weights.strand_rules(tiling.load.columns, tiling.group, terms.out.columns if gating == "halves" else None)

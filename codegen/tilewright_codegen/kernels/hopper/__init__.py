@@ -8,6 +8,7 @@ from tilewright.dtypes import PRECISIONS
 from ...contract import WIDEN_KEY, Design, Request, integer_key
 from ...ops.conv.solution import BIAS_KEY
 from ...support.block_scales import SCALES_KEY
+from ...support.weights import GROUP_KEY
 from .design import derive_design
 from .tile import MAX_STAGES
 
@@ -19,6 +20,7 @@ def _flag(description: str) -> dict[str, Any]:
 class Hopper:
     grouped_forms = ("rows", "weights")
     precisions = PRECISIONS
+    weight_operations = ("gemm",)
     required_keys = ("m", "n", "k")
     tile_keys: Mapping[str, Mapping[str, Any]] = {
         "m": integer_key("Rows of a block's tile.", 1, 1024),
@@ -35,6 +37,8 @@ class Hopper:
         "bias": BIAS_KEY,
         "widen": WIDEN_KEY,
         "scales": SCALES_KEY,
+        "limbs": _flag("Multiply f32 with all of its bits, as three limbs of bf16. It needs `repack: true`."),
+        "group": GROUP_KEY,
     }
 
     def derive(self, request: Request) -> Design:

@@ -23,8 +23,10 @@ def clusters_at_once(size: Value, tile: Tile) -> Value:
     return clusters
 
 
-def can_share(blocks: Value, operand: Operand) -> Value:
-    """Whether so many blocks can each load a share of the lines of a panel."""
+def can_share(blocks: Value, operand: Operand, tile: Tile) -> Value:
+    """Whether so many blocks can each load a share of the lines of a panel. Only TMA loads for other blocks."""
+    if tile.code and operand is tile.b:
+        return blocks == 1
     return operand.box_lines % (blocks * CORE_LINES) == 0
 
 
@@ -45,7 +47,7 @@ def sharing_parameters(
         size = _times(along_m * along_n, split)
         clusters = _groups(rows, along_m) * (_groups(columns, along_n) * batches)
         waves = ceil_div(clusters, clusters_at_once(size, tile))
-        possible = can_share(along_m, tile.b) and can_share(along_n, tile.a)
+        possible = can_share(along_m, tile.b, tile) and can_share(along_n, tile.a, tile)
         start = (start_cycles[along_m * along_n] if possible else _NEVER) * (split / product.steps)
         loads = clusters * (_times(along_m, a) + _times(along_n, b))
         total: Value = waves * busy + (loads + where(size <= MAX_CLUSTER, start, _NEVER))
@@ -73,7 +75,7 @@ def _groups(tiles: Value, blocks: int) -> Value:
 
 
 def _load_cycles(source: Source, operand: Operand, rates: SimpleNamespace) -> Value:
-    lines = rates.line_cycles * operand.panels.lines * operand.panels.count
+    lines = rates.line_cycles * operand.panels.lines * operand.panels.count * operand.limbs
     usual = 1 + rates.gathered * source.windows
     cycles: Value = where(source.straddles, lines * (usual + rates.straddling), lines * usual)
     return cycles

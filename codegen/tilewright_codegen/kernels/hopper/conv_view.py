@@ -19,7 +19,7 @@ from ...recipe import Argument, Rule, TensorMap, Value, all_of, any_of, ceil_div
 from ...targets import Target
 from .folding import fold_width
 from .panels import Operand, Panels
-from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs, matrix_source, strides_rule
+from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, map_inputs, matrix_source, strides_rule
 from .scheduler import reciprocal
 from .tile import Tile
 
@@ -34,7 +34,7 @@ def conv_view(request: Request) -> "Im2colView":
     if request.layout == "nchw":
         message = "TMA's im2col mode needs channels last. Layout nhwc with `repack: true` takes nchw"
         raise Impossible("the family lacks the layout", message)
-    if request.direction != "forward" and ITEMSIZE[request.dtype] != 2:
+    if request.direction != "forward" and ITEMSIZE[request.dtype] != 2 and not request.tile.get("limbs"):
         raise Impossible("the type must be contiguous in k", f"wgmma takes {request.arithmetic} only forward")
     folds = request.specialization == "odd_c"
     copied = {request.dtype, request.out_dtype} if request.direction == "backward_weight" else {request.dtype}
@@ -106,12 +106,15 @@ class Im2colView:
             if self.folds and name != "y":
                 return Need(contiguous=False)
             walked = name == ("y" if self.direction == "backward_data" else "x")
-            vector = TMA_ALIGNMENT // ITEMSIZE[self.out_dtype if written else self.dtype]
+            vector = TMA_ALIGNMENT // ITEMSIZE[self.out_dtype]
             if name == "w" and written:
                 width = tile.b.panels.width  # A copy of dw pads its channels to whole panels.
                 return Need(width if self.repacks else vector, further=partial(_filters_as_rows, width=width))
             spacing = _even_taps if name == "w" else _even_pixels
-            return Need(vector, whole_vectors=written, further=_reachable if walked else spacing)
+            if written:
+                return Need(vector, further=spacing)
+            is_a = name == ("x" if self.direction == "forward" else "y")
+            return input_need(tile.a if is_a else tile.b, _reachable if walked else spacing)
 
         return {name: need(name) for name in "xwy"}
 
@@ -213,6 +216,7 @@ def _walked(tensor: Tensor, walks: Sequence[_Walk], operand: Operand) -> Source:
         pitch=tensor.spatial[-1].stride * panels.element_bytes,
         total_bytes=tensor.elements * panels.element_bytes,
         windows=operand.k_major,
+        limb_bytes=tensor.limb_bytes,
     )
 
 
@@ -248,15 +252,13 @@ def _axis_arguments(terms: ConvTerms, walks: Sequence[_Walk], *names: str) -> li
 
 def _pixel_rows(tensor: Tensor) -> Matrix:
     pixels, _ = merged((tensor.outer, *tensor.spatial))
-    sizes = pixels.size, tensor.channel.size
-    return Matrix(tensor.name, tensor.pointer, tensor.dtype, *sizes, pixels.stride, 1, 0, tensor.align)
+    return tensor.as_matrix(pixels, replace(tensor.channel, stride=1), 0)
 
 
 def _weights(w: Tensor, panels: Panels) -> Source:
     """A matrix of filters by channels for each tap."""
     taps, _ = merged(w.spatial)
-    sizes, tap_stride = (w.outer.size, w.channel.size), where(taps.size == 1, 0, taps.stride)
-    matrix = Matrix(w.name, w.pointer, w.dtype, *sizes, w.outer.stride, 1, tap_stride, w.align)
+    matrix = w.as_matrix(w.outer, replace(w.channel, stride=1), where(taps.size == 1, 0, taps.stride))
     return matrix_source(matrix, taps.size, panels)
 
 

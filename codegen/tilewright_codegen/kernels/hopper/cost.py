@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from ...recipe import UNITS, Value, maximum, minimum, where
 from ...targets.rates import fitted_rates
 from .fetching import Fetch
-from .panels import LINE_BYTES, Panels
+from .panels import LINE_BYTES, Operand
 from .product import Source, TiledProduct
 from .schedule import Schedule
 from .tile import SUM_BYTES, Tile
@@ -48,19 +48,32 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
     """One step of one block, bound by the tensor cores, by L2, or by how many loads are in flight."""
     extra = rates.thin_tile * (128 / tile.m + 128 / tile.n) + rates.lone_consumer * (tile.consumers == 1)
     multiplying = tile.step_cycles * (1 + extra + rates.promotion * tile.promotes) / rates.cycles_a_us
+    if tile.converts:
+        multiplying = _converting_us(tile)
 
-    def requested(source: Source, panels: Panels, sharers: Value) -> Value:
+    def requested(source: Source, operand: Operand, sharers: Value) -> Value:
+        panels, size = operand.panels, operand.panels.bytes * operand.limbs
         usual = 1 + rates.short_line_load * (LINE_BYTES / panels.line_bytes - 1) + rates.im2col_load * source.windows
         misaligned = rates.straddling_load + where(source.pitch % _SECTOR_BYTES == 0, 0, rates.off_sector_load)
-        each: Value = (usual + where(source.straddles, misaligned, 0)) * (panels.bytes / rates.l2_bytes_a_us) / sharers
+        each: Value = (usual + where(source.straddles, misaligned, 0)) * (size / rates.l2_bytes_a_us) / sharers
         return each
 
-    a = requested(product.a, tile.a.panels, schedule.cluster_n)
-    b = requested(product.b, tile.b.panels, schedule.cluster_m)
+    a = requested(product.a, tile.a, schedule.cluster_n)
+    b = requested(product.b, tile.b, schedule.cluster_m)
     waiting = rates.load_latency_us / (tile.stages - 1) + rates.step_us
     neighbours = minimum(maximum(at_once * (2 / UNITS), 1), tile.resident)
     power = rates.step_overlap
     step: Value = (((multiplying * neighbours) ** power + waiting**power) + ((a + b) * at_once) ** power) ** (1 / power)
+    return step
+
+
+def _converting_us(tile: Tile) -> Value:
+    """One step, where the consumers convert the left operand. One does that while another's products run."""
+    rates = fitted_rates(tile.target, f"hopper_{tile.extension}")
+    multiplying = tile.step_cycles / rates.cycles_a_us
+    converting = tile.left.extent * tile.k * rates.element_us + rates.step_us
+    alone = (multiplying + converting) * rates.lone_consumer * (tile.consumers * tile.resident == 1)
+    step: Value = (multiplying**rates.overlap + converting**rates.overlap) ** (1 / rates.overlap) + alone
     return step
 
 

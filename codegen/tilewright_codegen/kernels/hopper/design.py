@@ -8,6 +8,7 @@ from typing import Any
 from tilewright.dtypes import ITEMSIZE
 from tilewright.ops.block_scales import SCALE_BLOCK
 from tilewright.problems import FULL_ALIGNMENT
+from tilewright.weights import CODES
 
 from ...contract import WORKSPACE_ALIGNMENT, Impossible, Matrix, Need, Request, TileValue
 from ...epilogue import Epilogue, EpilogueTerms
@@ -15,6 +16,8 @@ from ...ops.conv.solution import BIAS_US, adds_bias
 from ...recipe import Argument, Kernel, Launch, Pointer, Rule, Signature, Solution, TensorMap, round_up, where
 from ...source import render
 from ...support import reduce_launch
+from ...support.limbs import LIMBS_DEFINITION
+from ...support.weights import weights_construct, weights_definition
 from .conv_view import conv_view
 from .cost import estimate_us
 from .fetching import plan_fetch
@@ -26,7 +29,9 @@ from .scales import with_block_scales
 from .schedule import Schedule, plan_schedule
 from .scheduler import Scheduler
 from .shortcuts import shortcuts
-from .tile import INSTRUCTION_TYPES, SUM_BYTES, Tile, derive_tile
+from .tile import INSTRUCTION_TYPES, SUM_BYTES, Tile
+from .tile_choice import derive_tile
+from .weight_view import WeightView
 
 _TARGET = "sm_90a"
 _MAP_TYPE = "const __grid_constant__ TensorMap"
@@ -35,28 +40,47 @@ _MAP_TYPE = "const __grid_constant__ TensorMap"
 def derive_design(request: Request) -> "HopperDesign":
     if _TARGET not in request.target.lineage:
         raise Impossible("the family lacks the target", f"hopper is for {_TARGET}, not for {request.target.name}")
-    if request.arithmetic not in INSTRUCTION_TYPES:
-        message = f"wgmma takes {', '.join(INSTRUCTION_TYPES)}, not {request.dtype}"
-        raise Impossible("the family lacks the type", message + ". Add `precision: tf32`" * (request.dtype == "f32"))
+    _check_types(request)
     view, sliced = _VIEWS[request.op](request), request.tile.get("sliced", False)
     if sliced and not view.can_slice:
         message = f"besides a dense GEMM only backward_weight can be sliced, not {request.direction}"
         raise Impossible("the direction cannot be sliced", message, ("sliced",))
     asked = Epilogue.of(request)
     stored = Epilogue(request.dtype, asked.sum_type) if sliced else view.epilogue(asked)
-    tile = derive_tile(request.tile, stored, request.target, view.k_major, is_cramped=view.is_cramped)
+    code = CODES.get(request.weight)
+    tile = derive_tile(request.tile, stored, request.target, view.k_major, is_cramped=view.is_cramped, code=code)
     return HopperDesign(request, view, view.adapted(tile), sliced)
 
 
+def _check_types(request: Request) -> None:
+    if "group" in request.tile and not request.weight:
+        raise Impossible("a group needs a weight", "group is for quantised weights; give `weights` too", ("group",))
+    if request.weight and ITEMSIZE[request.dtype] != 2:
+        raise Impossible("no weights for the type", f"hopper widens a weight to f16 or bf16, not to {request.dtype}")
+    if not request.tile.get("limbs"):
+        if request.arithmetic not in INSTRUCTION_TYPES:
+            advice = ". Add `precision: tf32`, or `limbs: true` to the tile" * (request.dtype == "f32")
+            message = f"wgmma takes {', '.join(INSTRUCTION_TYPES)}, not {request.dtype}{advice}"
+            raise Impossible("the family lacks the type", message)
+    elif request.arithmetic != "f32":
+        raise Impossible("no limbs for the type", f"limbs are for f32, not for {request.arithmetic}", ("limbs",))
+    elif not request.repack:
+        raise Impossible("limbs need a copy", "one operand is split into limbs by a copy; add `repack: true`")
+    elif request.form and request.form.gating:
+        raise Impossible("no gate with limbs", "hopper takes no gate with limbs; block_mma does")
+
+
 def _gemm_view(request: Request) -> OperationView:
-    layout = request.layout[:2]
-    if ITEMSIZE[request.dtype] != 2 and layout != "rc":
+    layout, gating = request.layout[:2], request.form.gating if request.form else None
+    if request.weight:
+        return WeightView(request.dtype, layout, gating)
+    if ITEMSIZE[request.dtype] != 2 and layout != "rc" and not request.tile.get("limbs"):
         message = (
             f"wgmma takes {request.arithmetic} only where k is contiguous, not in layout {request.layout}. "
             "Layout rcr with `repack: true` takes every layout"
         )
         raise Impossible("the type must be contiguous in k", message)
-    return GemmView(request.dtype, layout, request.form.gating if request.form else None)
+    return GemmView(request.dtype, layout, gating)
 
 
 _VIEWS: dict[str, Callable[[Request], OperationView]] = {
@@ -89,7 +113,9 @@ class HopperDesign:
         keys = ("m", "n", "k", "swap", "consumers", "pingpong", "stages", "resident", "threads")
         bias = {"bias": True} if adds_bias(self.request) else {}
         scales = {"scales": "block"} if self.shape.has_block_scales else {}
-        return {key: getattr(self.shape, key) for key in keys} | {"sliced": self.sliced} | bias | scales
+        limbs = {"limbs": True} if self.shape.has_limbs else {}
+        group = {"group": self.shape.group} if self.shape.code else {}
+        return {key: getattr(self.shape, key) for key in keys} | {"sliced": self.sliced} | bias | scales | limbs | group
 
     @property
     def needs(self) -> Mapping[str, Need]:
@@ -171,7 +197,8 @@ class HopperDesign:
     def _symbol(self) -> str:
         tile = self.shape
         flags = {"swap": tile.swap, "pingpong": tile.pingpong, "sliced": self.sliced, "gather": tile.gathers}
-        flags["scaled"] = tile.has_block_scales
+        flags |= {"scaled": tile.has_block_scales, "limbs": tile.has_limbs}
+        flags[f"{self.request.weight}_g{tile.group}"] = bool(tile.code)
         return tile.epilogue.symbol(
             f"hopper_{self.view.name}_{tile.arithmetic}_{tile.epilogue.out_dtype}_{tile.m}x{tile.n}x{tile.k}",
             f"c{tile.consumers}r{tile.resident}d{tile.stages}s{tile.slots}",
@@ -195,6 +222,9 @@ class HopperDesign:
             e=self.shape.epilogue,
             scheduler=scheduler,
             block=SCALE_BLOCK,
+            limbs_definition=LIMBS_DEFINITION,
+            weights=self.request.weight
+            and {"definition": weights_definition(self.request.weight), "construct": weights_construct("weights")},
             shortcuts=shortcuts(self.shape.epilogue),
             reads_parts=reads_parts,
             index=Fragments(self.shape).in_c(),

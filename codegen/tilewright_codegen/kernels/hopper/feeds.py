@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...support.limbs import LIMB_NAMES
 from .panels import Operand
 
 
@@ -17,12 +18,17 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Feed:
-    """A matrix that fills an operand. Two feeds, such as a gate's halves, take turns at its runs."""
+    """A matrix, or one limb of it, that fills an operand. Two feeds, such as a gate's halves, take turns at its runs."""
 
-    name: str
+    matrix: str
     operand: Operand
     turn: int = 0
     turns: int = 1
+    limb: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.matrix}_{LIMB_NAMES[self.limb]}" if self.limb else self.matrix
 
     @property
     def extent(self) -> int:
@@ -40,4 +46,11 @@ class Feed:
         for depth in range(0, operand.depth, width) if operand.k_major else [0]:
             for outer in outers:
                 runs, within = divmod(outer, operand.run)
-                yield Box(operand.offset((runs * self.turns + self.turn) * operand.run + within, depth), outer, depth)
+                offset = operand.offset((runs * self.turns + self.turn) * operand.run + within, depth)
+                yield Box(self.limb * operand.limb_bytes + offset, outer, depth)
+
+
+def feeds_of(operand: Operand) -> tuple[Feed, ...]:
+    if operand.runs > 1:
+        return Feed("gate", operand, 0, 2), Feed("up", operand, 1, 2)
+    return tuple(Feed(operand.name, operand, limb=limb) for limb in range(operand.limbs))

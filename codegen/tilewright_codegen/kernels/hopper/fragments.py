@@ -24,6 +24,10 @@ class Fragments:
     def right(self, thread: Any, value: Any) -> Any:
         return thread % 4 * 2 + Layout((2, 2, self.values // 4), (1, 0, 8))(value)
 
+    def fragment(self, thread: Any, pair: Any) -> tuple[Any, Any]:
+        """The row in a slab and the first k of a pair that a thread gives to wgmma from its registers."""
+        return self.left(thread, pair % 2 * 2), thread % 4 * 2 + pair // 2 * 8
+
     def result(self, thread: Any, index: Any) -> tuple[Any, Any]:
         """Where a thread's result lies in the staged chunk, along left and right.
 
@@ -64,6 +68,11 @@ class Fragments:
             "staged_at": staging.address(symbol("row", staging.lines), symbol("col", staging.length)),
             "staged_value": self.staged_value(thread, result),
         }
+        if self.tile.converts:
+            left, pair = self.tile.left, symbol("pair", self.tile.k // 4)
+            printed["fragment_row"], printed["fragment_k"] = self.fragment(thread, pair)
+            place = symbol("row", left.extent), symbol("k", left.depth)
+            printed["left_at"] = left.panels.address(*(place if left.k_major else place[::-1]))
         if self.tile.matrices:
             printed["matrix_row"] = self.matrix_row(
                 thread, symbol("store", self.tile.results // (2 * self.tile.matrices))

@@ -11,7 +11,7 @@ from ...epilogue import Epilogue
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Rule, TensorMap, Value, all_of, ceil_div, either, maximum, where
 from .panels import Operand
-from .product import TMA_ALIGNMENT, Source, TiledProduct, matrix_source, strides_rule, used_if
+from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, matrix_source, strides_rule, used_if
 from .tile import Tile
 
 
@@ -45,14 +45,19 @@ class GemmView:
         return tile
 
     def needs(self, tile: Tile) -> Mapping[str, Need]:
-        read = Need(TMA_ALIGNMENT // ITEMSIZE[self.dtype], whole_vectors=False, further=_reachable)
-        in_parts = read if tile.epilogue.gating == "halves" else replace(read, part_multiple=tile.n)
-        return {"a": read, "b": in_parts, "out": Need(contiguous=False)}
+        a, b = (input_need(operand, _reachable) for operand in (tile.a, tile.b))
+        in_parts = b if tile.epilogue.gating == "halves" else replace(b, part_multiple=tile.n)
+        return {"a": a, "b": in_parts, "out": Need(contiguous=False)}
 
     def product(self, terms: GemmTerms, tile: Tile) -> TiledProduct:
+        with_b = self._with_halves if tile.epilogue.gating == "halves" else self._with_parts
+        return (self._with_one_b if tile.b.limbs > 1 else with_b)(self._without_b(terms, tile), terms, tile)
+
+    def _without_b(self, terms: GemmTerms, tile: Tile) -> TiledProduct:
+        """All but the arguments through which the kernel finds B."""
         empty = terms.k == 0
         a = source_of(terms, terms.a, self.layout[0], tile.a)
-        product = TiledProduct(
+        return TiledProduct(
             terms.m,
             terms.n,
             maximum(ceil_div(terms.k, tile.k), 1),
@@ -65,8 +70,9 @@ class GemmView:
             arguments=(Argument("k_origin", "u32", where(empty, tile.k, 0)), batched_argument("a", terms.a)),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
         )
-        with_b = self._with_halves if tile.epilogue.gating == "halves" else self._with_parts
-        return with_b(product, terms, tile)
+
+    def _with_one_b(self, product: TiledProduct, terms: GemmTerms, tile: Tile) -> TiledProduct:
+        return replace(product, arguments=(*product.arguments, batched_argument("b", terms.b)))
 
     def _with_halves(self, product: TiledProduct, terms: GemmTerms, tile: Tile) -> TiledProduct:
         if self.gating == "pairs":

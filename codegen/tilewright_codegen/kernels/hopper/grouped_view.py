@@ -11,7 +11,7 @@ from ...layout import symbol
 from ...ops.grouped_gemm.terms import GroupedTerms
 from ...recipe import Argument, Rule, TensorMap, Value, ceil_div, either, maximum, where
 from ...support.block_scales import wants_block_scales
-from .gemm_view import GemmView, batched_argument, source_of, takes_tma_stores
+from .gemm_view import GemmView, source_of, takes_tma_stores
 from .panels import CORE_LINES, Operand, Panels
 from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs
 from .scheduler import DenseScheduler, StripScheduler
@@ -123,8 +123,7 @@ class GroupedView(GemmView):
             scheduler=StripScheduler(terms.groups.strips, ceil_div(terms.n, tile.n)),
         )
 
-    def _with_parts(self, product: TiledProduct, terms: Any, tile: Tile) -> TiledProduct:
-        return replace(product, arguments=(*product.arguments, batched_argument("b", terms.b)))
+    _with_parts = GemmView._with_one_b
 
     def _by_weights(self, terms: GroupedTerms, tile: Tile) -> TiledProduct:
         def source(matrix: Matrix, order: str, operand: Operand) -> Source:

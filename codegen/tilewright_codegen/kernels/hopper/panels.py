@@ -13,6 +13,11 @@ _PIECE_BYTES = 16  # What the swizzle keeps together.
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 
 
+def aligned(size: int) -> int:
+    """Rounded up to where the widest swizzle repeats."""
+    return -(-size // (CORE_LINES * LINE_BYTES)) * CORE_LINES * LINE_BYTES
+
+
 @dataclass(frozen=True)
 class Panels:
     """A matrix of `lines` by `length`, cut along its contiguous axis into swizzled panels.
@@ -67,7 +72,7 @@ class Panels:
 class Operand:
     """One input's share of a pipeline stage: `extent` rows of A or columns of B, by `depth` of k.
 
-    They come in `runs` of equal length, each from one matrix.
+    They come in `runs` of equal length, each from one matrix. An f32 operand in `limbs` is so many of bf16.
     """
 
     name: str
@@ -76,6 +81,8 @@ class Operand:
     element_bytes: int
     k_major: bool
     runs: int = 1
+    limbs: int = 1
+    is_tf32: bool = False
 
     @property
     def run(self) -> int:
@@ -84,8 +91,16 @@ class Operand:
     @property
     def panels(self) -> Panels:
         if self.k_major:
-            return Panels(self.extent, self.depth, self.element_bytes, is_tf32=self.element_bytes == 4)
+            return Panels(self.extent, self.depth, self.element_bytes, is_tf32=self.is_tf32)
         return Panels(self.depth, self.extent, self.element_bytes, self.run)
+
+    @property
+    def limb_bytes(self) -> int:
+        return aligned(self.panels.bytes)
+
+    @property
+    def bytes(self) -> int:
+        return self.limbs * self.limb_bytes
 
     @property
     def box_lines(self) -> int:

@@ -21,7 +21,7 @@ from ...recipe import (
     where,
 )
 from .feeds import Feed
-from .panels import LINE_BYTES, Panels
+from .panels import LINE_BYTES, Operand, Panels
 from .scheduler import Scheduler
 from .tile import Tile
 
@@ -46,6 +46,7 @@ class Source:
     windows: bool = False  # Whether each block gathers windows or rows of its own, which L2 serves more slowly.
     later_parts: Mapping[str, Callable[[Value], TensorMap]] = field(default_factory=dict)
     last_part: Callable[[Value], TensorMap] | None = None
+    limb_bytes: Value = 0
 
     @property
     def straddles(self) -> Value:
@@ -114,6 +115,11 @@ class OperationView(Protocol):
     def product(self, terms: Any, tile: Tile) -> TiledProduct: ...
 
 
+def input_need(operand: Operand, further: Callable[[Any], Sequence[Rule]]) -> Need:
+    """What TMA asks of an input."""
+    return Need(TMA_ALIGNMENT // operand.element_bytes, whole_vectors=False, further=further, limbs=operand.limbs > 1)
+
+
 def strides_rule(name: Term | str, dtype: str, strides: Sequence[Value]) -> Rule:
     limit = _STRIDE_LIMIT // ITEMSIZE[dtype]
     holds = all_of(*((stride >= 0) & (stride < limit) for stride in strides))
@@ -151,6 +157,9 @@ def input_maps(source: Source, feed: Feed, size: Value, sharers: Value) -> dict[
     if feed.operand.k_major:
         edge = (source.last_part or source.tensor_map)((size - 1) % lines + 1)
         maps[f"{feed.name}_edge_map"] = used_if(size % feed.extent != 0, edge)
+    if feed.limb:
+        offset = feed.limb * source.limb_bytes
+        return {name: replace(each, pointer=each.pointer.plus(offset)) for name, each in maps.items()}
     return maps | {f"{feed.name}_{name}_map": part(lines) for name, part in source.later_parts.items()}
 
 
@@ -160,4 +169,5 @@ def matrix_source(matrix: Matrix, batch: Value, panels: Panels) -> Source:
         lambda lines: matrix_map(matrix, batch, panels, lines),
         pitch=matrix.row_stride * panels.element_bytes,
         total_bytes=copies * matrix.rows * matrix.columns * panels.element_bytes,
+        limb_bytes=matrix.limb_bytes,
     )

@@ -174,8 +174,10 @@ def _rules(product: TiledProduct, tile: Tile, chosen: dict[str, Term], tiles: Va
         Rule((BATCH_INVARIANT == 0) | (split * slices == 1), "batch_invariant allows no split of k"),
         *(
             Rule(
-                (4 % blocks == 0) & can_share(blocks, operand),
-                "{name} is {blocks}, but 1, 2 or 4 blocks must share {lines} lines in groups of 8",
+                (4 % blocks == 0) & can_share(blocks, operand, tile),
+                "{name} is {blocks}, but blocks cannot share a quantised weight"
+                if tile.code and operand is tile.b
+                else "{name} is {blocks}, but 1, 2 or 4 blocks must share {lines} lines in groups of 8",
                 name=name,
                 blocks=blocks,
                 lines=operand.box_lines,

@@ -1,20 +1,19 @@
-"""Derive a whole kernel configuration from a spec's tile, or say why there is none."""
+"""Every compile-time choice of one kernel, and the registers and shared memory that follow from them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from tilewright.caching import cached_property
 from tilewright.dtypes import ITEMSIZE, TF32
 from tilewright.ops.block_scales import SCALE_BLOCK
+from tilewright.weights import Code
+from tilewright.weights.storage import LEAST_GROUP
 
-from ...contract import Impossible
 from ...epilogue import Epilogue
-from ...support.block_scales import wants_block_scales
+from ...support.limbs import LIMB_PRODUCTS, LIMB_TYPE, LIMBS
 from ...targets import Target
-from .feeds import Feed
-from .panels import CORE_LINES, INSTRUCTION_K_BYTES, LINE_BYTES, Operand, Panels
+from .feeds import Feed, feeds_of
+from .panels import INSTRUCTION_K_BYTES, Operand, Panels, aligned
 
 INSTRUCTION_TYPES = {
     "f16": "f32.f16.f16",
@@ -25,22 +24,17 @@ INSTRUCTION_TYPES = {
 }
 WARPGROUP = 128
 SLAB = 64  # The rows of one wgmma.
-MAX_BOX = 256
 MAX_CLUSTER = 8
 MAX_STAGES = 24
 SUM_BYTES = 4
-_MAX_SUMS = 192  # Of a thread's 232 registers.
-_PROMOTION_DEPTH = 128
-_SWIZZLE_ALIGNMENT = CORE_LINES * LINE_BYTES
 
 
 @dataclass(frozen=True)
 class Tile:
-    """Every compile-time choice of one kernel.
+    """wgmma takes 64 rows of its `left` operand and any multiple of 8 of its `right` one.
 
-    wgmma takes 64 rows of its `left` operand and any multiple of 8 of its `right` one. Those are
-    A and B, or B and A under `swap`. Under a gate, `n` counts the columns of both halves, and a chunk of sums gives
-    half as many results.
+    Those are A and B, or B and A under `swap`. Under a gate, `n` counts the columns of both halves, and a chunk of sums
+    gives half as many results.
     """
 
     target: Target
@@ -56,6 +50,8 @@ class Tile:
     in_strips: bool = False  # Whether a tile's rows may end with their group. Then the view loads A itself.
     gathers: bool = False  # Whether the producer's whole warpgroup copies rows of A through an index.
     has_block_scales: bool = False
+    code: Code | None = None  # Of a quantised B, whose operand then counts words.
+    group: int = LEAST_GROUP  # The least that it takes.
     stages: int = 0
     slots: int = 2  # Staging buffers of each consumer, for output on its way to global memory.
 
@@ -89,8 +85,31 @@ class Tile:
 
     @property
     def feeds(self) -> tuple[Feed, ...]:
-        b = (Feed("b", self.b),) if self.b.runs == 1 else (Feed("gate", self.b, 0, 2), Feed("up", self.b, 1, 2))
-        return b if self.in_strips else (Feed("a", self.a), *b)
+        return (*(() if self.in_strips else feeds_of(self.a)), *(() if self.code else feeds_of(self.b)))
+
+    @property
+    def has_limbs(self) -> bool:
+        return self.right.limbs > 1
+
+    @property
+    def converts(self) -> bool:
+        """Whether the consumers convert the left operand, and give it to wgmma in registers."""
+        return self.has_limbs or self.code is not None
+
+    @property
+    def described(self) -> tuple[Operand, ...]:
+        """The operands that wgmma reads from shared memory."""
+        return (self.right,) if self.converts else (self.a, self.b)
+
+    @property
+    def loads_beside(self) -> bool:
+        """Whether a warp beside the producer copies what TMA does not."""
+        return self.has_block_scales or self.code is not None
+
+    @property
+    def extension(self) -> str | None:
+        """The template that has that warp's code, or the conversion."""
+        return "scales" if self.has_block_scales else "weights" if self.code else "limbs" if self.has_limbs else None
 
     @property
     def sharers(self) -> int:
@@ -105,11 +124,22 @@ class Tile:
     @property
     def promotes(self) -> bool:
         """Whether the tensor cores sum in too few bits, so that each step's sum moves to f32."""
-        return self.epilogue.dtype == "f8e4m3"
+        return self.epilogue.dtype == "f8e4m3" or self.has_limbs
+
+    @property
+    def partials(self) -> int:
+        """The sums of one step that a consumer holds at a time. With more of them, limbs wait less often."""
+        is_roomy = self.has_limbs and self.resident == 1 and (self.slabs + LIMBS) * self.right.extent <= 320
+        return LIMBS if is_roomy else int(self.promotes)
+
+    @property
+    def overlaps_steps(self) -> bool:
+        """Whether a consumer starts a step before its last has ended."""
+        return self.sharers == 1 and not self.promotes and not self.converts
 
     @property
     def sum_registers(self) -> int:
-        return (self.slabs + self.promotes) * self.right.extent // 2
+        return (self.slabs + self.partials) * self.right.extent // 2
 
     @property
     def reallocates(self) -> bool:
@@ -118,8 +148,8 @@ class Tile:
 
     @property
     def loading_warps(self) -> int:
-        """After the producer's, one for each consumer fetches a formula's operand, and one copies block scales."""
-        return 1 + self.consumers * (self.fetched is not None) + self.has_block_scales
+        """After the producer's, one for each consumer fetches a formula's operand, and one may load beside it."""
+        return 1 + self.consumers * (self.fetched is not None) + self.loads_beside
 
     @property
     def threads(self) -> int:
@@ -131,17 +161,17 @@ class Tile:
 
     @property
     def instruction_k(self) -> int:
-        return INSTRUCTION_K_BYTES // self.a.element_bytes
+        return INSTRUCTION_K_BYTES // self.right.element_bytes
 
     @property
     def step_cycles(self) -> float:
         """What a step takes the tensor cores. A narrow wgmma waits for its operands from shared memory."""
-        right = self.right.extent
-        return self.left.extent // SLAB * (self.k // self.instruction_k) * max(right / 2, 16 + right / 4)
+        right, products = self.right.extent, LIMB_PRODUCTS if self.has_limbs else 1
+        return products * self.left.extent // SLAB * (self.k // self.instruction_k) * max(right / 2, 16 + right / 4)
 
     @property
     def arithmetic(self) -> str:
-        return TF32 if self.epilogue.dtype == "f32" else self.epilogue.dtype
+        return LIMB_TYPE if self.has_limbs else TF32 if self.epilogue.dtype == "f32" else self.epilogue.dtype
 
     @property
     def instruction(self) -> str:
@@ -151,8 +181,9 @@ class Tile:
     @property
     def instruction_flags(self) -> str:
         """The operands' signs and transposes, for the types that have them."""
-        if self.a.element_bytes == 2:
-            return f", 1, 1, {int(not self.left.k_major)}, {int(not self.right.k_major)}"
+        if self.right.element_bytes == 2:
+            sides = (self.right,) if self.converts else (self.left, self.right)
+            return ", 1, 1" + "".join(f", {int(not side.k_major)}" for side in sides)
         return "" if self.arithmetic == "i8" else ", 1, 1"
 
     @property
@@ -210,15 +241,23 @@ class Tile:
 
     @property
     def scales_offset(self) -> int:
-        return _aligned(self.a.panels.bytes) + _aligned(self.b.panels.bytes)
+        return self.a.bytes + self.b.bytes
+
+    @property
+    def spans(self) -> int:
+        """The stretches of a step in which a quantised B has one scale."""
+        return self.k // math.gcd(self.group, self.k)
 
     @property
     def stage_bytes(self) -> int:
-        return self.scales_offset + _aligned((self.m + self.scale_columns) * SUM_BYTES) * self.has_block_scales
+        if self.code:
+            each = (1 if self.code.has_byte_scales else SUM_BYTES) + self.code.is_integer
+            return self.scales_offset + aligned(self.spans * self.n * each)
+        return self.scales_offset + aligned((self.m + self.scale_columns) * SUM_BYTES) * self.has_block_scales
 
     @property
     def b_offset(self) -> int:
-        return _aligned(self.a.panels.bytes)
+        return self.a.bytes
 
     @property
     def factor_bytes(self) -> int:
@@ -231,11 +270,11 @@ class Tile:
 
     @property
     def staging_offset(self) -> int:
-        return _aligned(self.barrier_bytes + self.consumers * self.factor_bytes)
+        return aligned(self.barrier_bytes + self.consumers * self.factor_bytes)
 
     @property
     def ring_offset(self) -> int:
-        return _aligned(self.staging_offset + self.consumers * self.slots * self.staging.bytes)
+        return aligned(self.staging_offset + self.consumers * self.slots * self.staging.bytes)
 
     @property
     def chunk_sum_bytes(self) -> int:
@@ -254,98 +293,3 @@ class Tile:
     def prefetch_steps(self) -> int:
         """How many steps are asked of L2 before the previous kernel has ended. More get in that one's way."""
         return 4 if self.right.extent <= 32 and self.resident == 1 else 2
-
-
-def _aligned(size: int) -> int:
-    return -(-size // _SWIZZLE_ALIGNMENT) * _SWIZZLE_ALIGNMENT
-
-
-def derive_tile(
-    keys: Mapping[str, Any], epilogue: Epilogue, target: Target, k_major: tuple[bool, bool], *, is_cramped: bool = False
-) -> Tile:
-    """Complete a spec's tile. `k_major` says of A and of B whether k is its contiguous axis."""
-    size = ITEMSIZE[epilogue.dtype]
-    a = Operand("a", keys["m"], keys["k"], size, k_major[0])
-    b = Operand("b", keys["n"], keys["k"], size, k_major[1])
-    swap = keys.get("swap", a.extent % SLAB != 0)
-    pingpong = keys.get("pingpong", False)
-    left = b if swap else a
-    tile = Tile(
-        target,
-        epilogue,
-        a,
-        b,
-        swap=swap,
-        consumers=keys.get("consumers", 2 if pingpong or left.extent % (2 * SLAB) == 0 else 1),
-        pingpong=pingpong,
-        resident=keys.get("resident", 1),
-        is_cramped=is_cramped,
-        has_block_scales=wants_block_scales(keys),
-    )
-    _check_shape(tile)
-    if epilogue.gating == "halves":
-        # wgmma spreads its left rows over the warps, so there each slab takes some of both halves.
-        tile = replace(tile, b=replace(b, runs=2 * b.extent // SLAB if swap else 2))
-    _check_registers(tile)
-    return _fill_shared_memory(tile, keys.get("stages"))
-
-
-def _check_multiple(key: str, value: int, step: int, why: str) -> None:
-    if value % step or value > MAX_BOX:
-        message = f"{key} is {value}; {why}, so it must be a multiple of {step} up to {MAX_BOX}"
-        raise Impossible("wgmma lacks the tile's shape", message, (key,))
-
-
-def _check_shape(tile: Tile) -> None:
-    if tile.pingpong and tile.consumers != 2:
-        raise Impossible("pingpong needs two consumers", "pingpong needs two consumers, not one", ("consumers",))
-    left, right = ("n", "m") if tile.swap else ("m", "n")
-    _check_multiple(left, tile.left.extent, SLAB * tile.sharers, f"{tile.sharers} consumers take slabs of {SLAB}")
-    if not tile.right.k_major:
-        _check_multiple(right, tile.right.extent, 16, "a swizzled line has at least 32 bytes")
-    elif tile.epilogue.dtype == "i8" and tile.right.extent > 32:
-        _check_multiple(right, tile.right.extent, 16, "wgmma has fewer widths for i8")
-    elif tile.out_bytes == 1 and not tile.swap:
-        _check_multiple(right, tile.right.extent, 16, "TMA stores at least 16 bytes of a row")
-    _check_multiple(right, tile.right.extent, 8, "wgmma takes 8 at a time")
-    if tile.epilogue.gating and not tile.swap:
-        whole_lines = tile.epilogue.gating == "halves" and not tile.b.k_major
-        step = 32 if whole_lines or tile.out_bytes == 1 else 16
-        _check_multiple("n", tile.n, step, "a gate takes half of the columns")
-    if tile.has_block_scales and tile.epilogue.gating:
-        raise Impossible("no gate with block scales", "hopper takes no gate with block scales; block_mma does")
-    _check_multiple("k", tile.k, tile.instruction_k, f"wgmma takes {INSTRUCTION_K_BYTES} bytes at a time")
-    if tile.promotes and tile.k > _PROMOTION_DEPTH:
-        message = f"k is {tile.k}, but fp8 sums must move to f32 every {_PROMOTION_DEPTH}"
-        raise Impossible("the step is too deep for fp8", message, ("k",))
-
-
-def _check_registers(tile: Tile) -> None:
-    limit = _MAX_SUMS if tile.resident == 1 else 128 // (tile.resident * tile.consumers)
-    if tile.sum_registers > limit:
-        message = (
-            f"tile {tile.m}x{tile.n} needs {tile.sum_registers} registers a thread for its sums; there are {limit}"
-        )
-        raise Impossible("the sums do not fit in registers", message, ("n", "m", "resident"))
-
-
-def _default_stages(tile: Tile, budget: int) -> int:
-    """As many as fit. A deep pipeline gives one up, if a fetched operand would otherwise take three rounds."""
-    most = max(min((budget - tile.ring_offset) // tile.stage_bytes, MAX_STAGES), 2)
-    cramped = replace(tile, slots=-(-tile.chunks // 2)).ring_offset + most * tile.stage_bytes > budget
-    return most - 1 if tile.fetched is not None and cramped and most > 3 else most
-
-
-def _fill_shared_memory(tile: Tile, stages: int | None) -> Tile:
-    """Gives the pipeline its stages, and the output what is left."""
-    budget = tile.target.unit_shared_bytes // tile.resident - tile.target.reserved_shared_bytes
-    stages = stages or _default_stages(tile, budget)
-    needed = tile.ring_offset + stages * tile.stage_bytes
-    if needed > budget:
-        message = (
-            f"{stages} stages of tile {tile.m}x{tile.n}x{tile.k} need {needed:,} bytes of shared memory; "
-            f"a block has {budget:,}"
-        )
-        raise Impossible("the stages do not fit in shared memory", message, ("stages", "k", "resident"))
-    spare_slots = (budget - needed) // (tile.consumers * _aligned(tile.staging.bytes))
-    return replace(tile, stages=stages, slots=min(tile.slots + spare_slots, tile.chunks + 1))

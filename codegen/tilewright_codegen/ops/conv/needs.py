@@ -11,6 +11,7 @@ from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
 from ...epilogue import OperandTerms
 from ...recipe import Launch, Pointer, Rule, Solution, all_of, any_of, either, negation, round_up, where
 from ...support import copy_launch, with_copies
+from ...support.limbs import LIMB_TYPE, LIMBS
 from .terms import ConvTerms, Extent, Tensor, merged, result_of
 
 # Indexes into `Tensor.extents`, from the outermost in a dense copy.
@@ -31,6 +32,12 @@ def meet_conv_needs(
     used: Any = 0
     for name in "xwy":
         given, need = getattr(terms, name), needs[name]
+        if need.limbs:
+            copy, launch = _in_limbs(request, given, need, order, terms.workspace.plus(used))
+            terms, used = replace(terms, **{name: copy}), used + LIMBS * copy.limb_bytes
+            before.append(launch)
+            rules += need.further(copy) if need.further else ()
+            continue
         outward = name == result_of(terms.direction)
         followers = (
             [at for at, kind in enumerate(request.form.kinds) if kind == "full"] if request.form and outward else []
@@ -62,6 +69,15 @@ def meet_conv_needs(
         terms = replace(terms, **{name: placed})
     inner = solve(replace(terms, workspace=terms.workspace.plus(used)))
     return with_copies(inner, rules, before, after, used)
+
+
+def _in_limbs(request: Request, given: Tensor, need: Need, order: Sequence[int], place: Pointer) -> tuple[Any, Launch]:
+    pitch = round_up(given.extents[order[-1]].size, need.vector)
+    copy, elements = _copy_of(replace(given, dtype=LIMB_TYPE), order, pitch, place)
+    size = round_up(elements * ITEMSIZE[LIMB_TYPE], WORKSPACE_ALIGNMENT)
+    matrix, planes = _as_matrices(given, [given.extents[axis] for axis in order])
+    launch = copy_launch(request.target, matrix, planes, place, pitch=pitch, outward=False, when=True, limb_bytes=size)
+    return replace(copy, limb_bytes=size), launch
 
 
 def _lies_like(operand: Tensor, out: Tensor, index: int) -> Rule:

@@ -40,6 +40,7 @@ class Tensor:
     spatial: tuple[Extent, ...]
     align: Any
     padded: Any = False
+    limb_bytes: Any = 0  # as in `Matrix`
 
     @property
     def extents(self) -> tuple[Extent, ...]:
@@ -47,7 +48,8 @@ class Tensor:
 
     def as_matrix(self, rows: Extent, columns: Extent, batch_stride: Value) -> Matrix:
         strides = rows.stride, columns.stride, batch_stride
-        return Matrix(self.name, self.pointer, self.dtype, rows.size, columns.size, *strides, self.align)
+        sizes = rows.size, columns.size
+        return Matrix(self.name, self.pointer, self.dtype, *sizes, *strides, self.align, limb_bytes=self.limb_bytes)
 
     @property
     def elements(self) -> Any:

@@ -10,6 +10,7 @@ from tilewright.problems import FULL_ALIGNMENT
 from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
 from ...recipe import Launch, Pointer, Rule, Solution, Value, all_of, any_of, either, field, negation, round_up, where
 from ...support import join_launch, repack_launch, with_copies
+from ...support.limbs import LIMB_TYPE, LIMBS
 from .parts import halves_of, joined, parts_rule
 from .terms import GemmTerms
 
@@ -61,13 +62,17 @@ class Placer:
         return self._placed(misfit, copy, given, need).as_rows(order)
 
     def place_input(self, matrix: Matrix, order: str, need: Need) -> Matrix:
+        if need.limbs:
+            return self._place_limbs(matrix.as_rows(order), need).as_rows(order)
         return self._place_window(matrix, order, need, _demands(matrix.as_rows(order), need, self._terms.k == 0))[0]
 
     def place_b(self, order: str, need: Need) -> tuple[Matrix, ...]:
         terms, form = self._terms, self._request.form
         if terms.weights:
             return terms.b, *terms.later_parts
-        if not terms.later_parts:
+        if need.limbs and terms.later_parts:
+            self.rules.append(parts_rule(terms, None, ()).unless(field("parts") == 1))
+        if need.limbs or not terms.later_parts:
             return (self.place_input(terms.b, order, need),)
         whole, is_single = joined(terms), field("parts") == 1
         if form and form.gating == "halves":
@@ -88,6 +93,16 @@ class Placer:
         demands.append(parts_rule(terms, need.part_multiple, lying).unless(is_single))
         first, misfit = self._place_window(terms.b, order, need, demands, ~is_single, whole=whole)
         return first, *(replace(part, columns=where(misfit, 0, part.columns)) for part in terms.later_parts)
+
+    def _place_limbs(self, matrix: Matrix, need: Need) -> Matrix:
+        terms, target = self._terms, self._request.target
+        place = terms.workspace.plus(self.used)
+        copy, count, width = _copy_of(replace(matrix, dtype=LIMB_TYPE), need, terms.batch, place)
+        copy = replace(copy, limb_bytes=round_up(count * copy.rows * width * ITEMSIZE[LIMB_TYPE], WORKSPACE_ALIGNMENT))
+        self.used += LIMBS * copy.limb_bytes
+        self.before.append(repack_launch(target, matrix, copy, batch=count, width=width, when=terms.k > 0))
+        self.rules += need.further(copy) if need.further else ()
+        return copy
 
     def _place_window(
         self,
