@@ -48,7 +48,8 @@ class Need:
     rule that repacking would cure, such as on the sign or range of a stride; it gets the matrix as `as_rows` turns it.
 
     A kernel that reads B in several parts says what `part_multiple` of columns each but the last must have.
-    With `limbs`, it reads an f32 input from a copy that holds it as three of bf16.
+    With `limbs`, it reads an f32 input from a copy that holds it as three of bf16. A convolution's w that is
+    `transposed` has its filters contiguous, in place of its channels.
     """
 
     vector: int = 1
@@ -57,3 +58,4 @@ class Need:
     further: Callable[[Any], Sequence[Rule]] | None = None
     part_multiple: int | None = None
     limbs: bool = False
+    transposed: bool = False

@@ -9,7 +9,7 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ..contract import Matrix
-from ..recipe import Argument, Launch, Pointer, Rule, Solution, Value, bit_length, ceil_div, minimum, where
+from ..recipe import Argument, Launch, Pointer, Rule, Solution, Value, bit_length, ceil_div, maximum, minimum, where
 from ..targets import Target
 from .limbs import LIMB_TYPE, LIMBS, LIMBS_DEFINITION
 from .streaming import THREADS, streaming_launch
@@ -18,6 +18,7 @@ from .streaming import THREADS, streaming_launch
 Planes = Sequence[tuple[Any, Any]]
 
 _GPU_PASSES = 2  # vectors that a thread has in flight
+_TILE_BITS = (_GPU_PASSES * THREADS - 1).bit_length()
 _TRANSPOSING_COST = 1.3  # over a straight copy, as measured on an H100
 _CPU_TILE_ROWS, _CPU_TILE_COLUMNS = 32, 256
 
@@ -71,7 +72,9 @@ def copy_launch(
     transposing = (strided.row_stride != 0) & (abs(strided.row_stride) < abs(strided.column_stride))
     if target.is_gpu:
         # A tile is 128 bytes wide when it is turned, and otherwise a warp's 512, unless rows are shorter.
-        width_bits = minimum(bit_length(pitch // vector - 1), where(transposing, 3, 5))
+        # It is wider where there are too few rows to fill it, as the taps of a filter are.
+        filling = _TILE_BITS - bit_length(maximum(strided.rows, 1) - 1)
+        width_bits = minimum(bit_length(pitch // vector - 1), maximum(where(transposing, 3, 5), filling))
         tile_rows, tile_columns = _GPU_PASSES * THREADS // 2**width_bits, vector * 2**width_bits
         arguments += [
             Argument("transposing", "i32", where(transposing, 1, 0)),

@@ -8,11 +8,18 @@ from tilewright.weights import Code
 
 from ..source import Fragment
 from ..targets import Target
+from .weights import weights_construct, weights_definition
 
 #: About how many instructions each method takes for a pair.
 _INSTRUCTIONS = {"carrier": 3, "table": 3.5, "product": 4.25, "fields": 5}
 _NAN_INSTRUCTIONS = 3
 _CONVERSION_INSTRUCTIONS = 2  # from f16 to bf16
+
+
+def weights_source(code: Code, dtype: str, target: Target) -> dict[str, object]:
+    """For a template: the `definition` of the weights, that of their `pairs`, and the statement to `construct` them."""
+    pairs = PairWidening(code, dtype, target).definition
+    return {"definition": weights_definition(code.name), "pairs": pairs, "construct": weights_construct("weights")}
 
 
 @dataclass(frozen=True)

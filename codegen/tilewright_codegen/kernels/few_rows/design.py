@@ -30,7 +30,7 @@ from ...source import render
 from ...support import reduce_launch
 from ...support.scheduler import DenseScheduler, Scheduler, StripScheduler
 from ...support.split_k import SPLITS, split_rules
-from ...support.weights import weights_construct, weights_definition
+from ...support.weight_pairs import weights_source
 from .cost import CostModel
 from .product import Product, needs_of, product_of, unaligned_rule
 from .tiling import OUT_RUN, SUM_BYTES, Tiling
@@ -165,11 +165,6 @@ class FewRowsDesign:
 
     def _render(self, signature: Signature) -> str:
         request, target = self.request, self.request.target
-        weights = {
-            "definition": request.weight and weights_definition(request.weight),
-            "pairs": self.tiling.widening and self.tiling.widening.definition,
-            "construct": weights_construct("weights"),
-        }
         return render(
             "few_rows/kernel.j2",
             target.name,
@@ -179,7 +174,7 @@ class FewRowsDesign:
             target=target,
             dtype=request.dtype,
             tiling=self.tiling,
-            weights=weights,
+            weights=self.tiling.code and weights_source(self.tiling.code, request.dtype, target),
             epilogue=self.epilogue,
             scheduler=self.scheduler,
             out_run=OUT_RUN,

@@ -17,7 +17,7 @@ from ...recipe import Argument, Kernel, Launch, Pointer, Rule, Signature, Soluti
 from ...source import render
 from ...support import reduce_launch
 from ...support.limbs import LIMBS_DEFINITION
-from ...support.weights import weights_construct, weights_definition
+from ...support.weight_pairs import weights_source
 from .conv_view import conv_view
 from .cost import estimate_us
 from .fetching import plan_fetch
@@ -223,8 +223,7 @@ class HopperDesign:
             scheduler=scheduler,
             block=SCALE_BLOCK,
             limbs_definition=LIMBS_DEFINITION,
-            weights=self.request.weight
-            and {"definition": weights_definition(self.request.weight), "construct": weights_construct("weights")},
+            weights=self.shape.code and weights_source(self.shape.code, self.request.dtype, self.request.target),
             shortcuts=shortcuts(self.shape.epilogue),
             reads_parts=reads_parts,
             index=Fragments(self.shape).in_c(),

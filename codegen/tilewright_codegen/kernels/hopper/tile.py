@@ -123,14 +123,16 @@ class Tile:
 
     @property
     def promotes(self) -> bool:
-        """Whether the tensor cores sum in too few bits, so that each step's sum moves to f32."""
+        """Whether each step's sums are added to f32 registers: to be scaled, or since wgmma keeps too few bits."""
+        if self.code:  # Scaling its sums takes fewer instructions than scaling each weight, but twice the registers.
+            return self.spans == 1 and self.slabs * self.right.extent * self.resident * self.consumers <= 256
         return self.epilogue.dtype == "f8e4m3" or self.has_limbs
 
     @property
     def partials(self) -> int:
         """The sums of one step that a consumer holds at a time. With more of them, limbs wait less often."""
         is_roomy = self.has_limbs and self.resident == 1 and (self.slabs + LIMBS) * self.right.extent <= 320
-        return LIMBS if is_roomy else int(self.promotes)
+        return LIMBS if is_roomy else self.promotes * (self.slabs if self.code else 1)
 
     @property
     def overlaps_steps(self) -> bool:

@@ -100,14 +100,14 @@ def _check_shape(tile: Tile) -> None:
     if tile.has_limbs and tile.k > _LIMB_DEPTH:
         message = f"k is {tile.k}, but registers hold the limbs of at most {_LIMB_DEPTH}"
         raise Impossible("the step is too deep for limbs", message, ("k",))
-    if tile.promotes and tile.k > _PROMOTION_DEPTH:
+    if tile.epilogue.dtype == "f8e4m3" and tile.k > _PROMOTION_DEPTH:
         message = f"k is {tile.k}, but fp8 sums must move to f32 every {_PROMOTION_DEPTH}"
         raise Impossible("the step is too deep for fp8", message, ("k",))
 
 
 def _check_registers(tile: Tile) -> None:
     limit = _MAX_SUMS if tile.resident == 1 else 128 // (tile.resident * tile.consumers)
-    if tile.sum_registers > limit:
+    if tile.sum_registers > limit * (2 if tile.code and tile.promotes else 1):
         message = (
             f"tile {tile.m}x{tile.n} needs {tile.sum_registers} registers a thread for its sums; there are {limit}"
         )

@@ -38,6 +38,7 @@ def meet_conv_needs(
             before.append(launch)
             rules += need.further(copy) if need.further else ()
             continue
+        given = given.transposed() if need.transposed else given
         outward = name == result_of(terms.direction)
         followers = (
             [at for at, kind in enumerate(request.form.kinds) if kind == "full"] if request.form and outward else []
@@ -66,7 +67,7 @@ def meet_conv_needs(
         terms = replace(terms, epilogue=replace(terms.epilogue, operands=tuple(operands)))
         placed: Any = either(misfit, copy, given)
         rules += need.further(placed) if need.further else ()
-        terms = replace(terms, **{name: placed})
+        terms = replace(terms, **{name: placed.transposed() if need.transposed else placed})
     inner = solve(replace(terms, workspace=terms.workspace.plus(used)))
     return with_copies(inner, rules, before, after, used)
 

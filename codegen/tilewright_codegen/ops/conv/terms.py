@@ -46,6 +46,9 @@ class Tensor:
     def extents(self) -> tuple[Extent, ...]:
         return self.group, self.outer, self.channel, *self.spatial
 
+    def transposed(self) -> "Tensor":
+        return replace(self, outer=self.channel, channel=self.outer)
+
     def as_matrix(self, rows: Extent, columns: Extent, batch_stride: Value) -> Matrix:
         strides = rows.stride, columns.stride, batch_stride
         sizes = rows.size, columns.size

@@ -1,0 +1,22 @@
+# Convolutions with few channels in a group. One kernel serves both directions and every layout.
+defaults:
+  version: 1
+  op: conv
+  kernel: patch_mma
+  targets: [amd, nvidia]
+  dtypes: [f16, bf16]
+  layouts: [nhwc]
+  specializations: [default]
+  directions: [forward, backward_data]
+  repack: true
+---
+name: conv_narrow_groups
+tiles:
+  - {m: 128, n: 4, k: 4, groups: 8}
+  - {m: 128, n: 8, k: 8, groups: 8}
+  - {m: 128, n: 16, k: 16, groups: 4}
+---
+name: conv_few_channels
+tiles:
+  - {m: 256, n: [16, 32], k: 32}
+  - {m: 256, n: 32, k: 4}
