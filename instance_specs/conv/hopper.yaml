@@ -84,3 +84,13 @@ tiles:
   - {m: 64, n: 128, k: 64}
   - {m: 64, n: 64, k: 128}
   - {m: 64, n: 64, k: 128, sliced: true}
+---
+# Each image is a product of its own, and nothing is copied.
+name: conv_hopper_pointwise_channels_first
+layouts: [nchw]
+specializations: [filter1x1_stride1_pad0]
+directions: [forward, backward_data]
+tiles:
+  - {m: 128, n: 256, k: 64, stages: 3}
+  - {m: [64, 96], n: 128, k: 64}
+  - {m: 128, n: 128, k: 64, stages: 5}

@@ -17,3 +17,11 @@ weights: [f8e4m3]
 tiles:
   - {m: 16, n: 64, k: 128, scales: block}
   - {m: 64, n: 128, k: 128, scales: block, repack: true}
+---
+name: grouped_hopper_block_scales
+kernel: hopper
+targets: [sm_90a]
+dtypes: [f8e4m3]
+layouts: [rcr]
+tiles:
+  - {m: [16, 64, 128], n: 128, k: 128, scales: block}

@@ -1,4 +1,4 @@
-"""The kernels of examples/hopper_block_scales.yaml."""
+"""fp8 with block scales on wgmma."""
 
 import pytest
 
@@ -6,7 +6,21 @@ import tilewright_codegen
 from tilewright import UnservedError, parse_problem
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
-SPEC = "examples/hopper_block_scales.yaml"
+SPEC = """
+defaults: {version: 1, kernel: hopper, targets: [sm_90a], dtypes: [f8e4m3], layouts: [rcr]}
+---
+name: dense
+op: gemm
+specializations: [mnk_padding]
+tiles:
+  - {m: [64, 256], n: 128, k: 128, scales: block}
+  - {m: 128, n: 192, k: 128, scales: block}
+  - {m: 32, n: 64, k: 128, resident: 2, scales: block}
+---
+name: grouped
+op: grouped_gemm
+tiles: [{m: [16, 64, 128], n: 128, k: 128, scales: block}]
+"""
 KIND = "dtype=f8e4m3 layout=rcr scale_a=block scale_b=block"
 LINES = [
     "gemm m=1 n=16 k=16",
@@ -17,22 +31,27 @@ LINES = [
 ]
 
 
+@pytest.fixture
+def library(tmp_path):
+    (tmp_path / "spec.yaml").write_text(SPEC)
+    return tilewright_codegen.on_demand(tmp_path / "spec.yaml")
+
+
 @pytest.mark.parametrize("line", LINES)
-def test_each_instance_takes_partial_blocks(root, line):
-    library = tilewright_codegen.on_demand(root / SPEC)
+def test_each_instance_takes_partial_blocks(library, line):
     assert len(library.candidates(f"{line} {KIND}")) == len(library.instances(op=line.split()[0])) >= 3
 
 
-def test_a_problem_with_one_side_in_blocks_is_left_to_block_mma(root):
+def test_a_problem_with_one_side_in_blocks_is_left_to_block_mma(library):
     with pytest.raises(UnservedError, match="block scales for both"):
-        tilewright_codegen.on_demand(root / SPEC).select("gemm m=64 n=64 k=256 dtype=f8e4m3 layout=rcr scale_a=block")
+        library.select("gemm m=64 n=64 k=256 dtype=f8e4m3 layout=rcr scale_a=block")
 
 
 @pytest.mark.gpu("sm_90a")
 @pytest.mark.parametrize("data", ["integer", "random"])
 @pytest.mark.parametrize("line", LINES)
-def test_on_a_gpu(build_library, root, line, data):
-    library, problem = build_library((root / SPEC).read_text()), parse_problem(f"{line} {KIND}")
+def test_on_a_gpu(build_library, line, data):
+    library, problem = build_library(SPEC), parse_problem(f"{line} {KIND}")
     check = GuardedCheck(problem, data)
     faults = {each.name: check(library.plan(problem, instance=each), 3).fault for each in library.candidates(problem)}
     assert faults and not any(faults.values()), faults

@@ -109,8 +109,8 @@ def test_convolution(library, sizes, direction, data):
 
 
 @pytest.fixture
-def tf32_library(build_library, root):
-    return build_library((root / "examples/hopper_tf32.yaml").read_text())
+def tf32_library(build_library, tf32_spec):
+    return build_library(tf32_spec)
 
 
 @pytest.mark.parametrize("data", ["integer", "random", "special"])

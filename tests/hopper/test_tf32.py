@@ -8,10 +8,11 @@ TFLOAT32 = 11  # of CUtensorMapDataType
 
 
 @pytest.fixture(scope="module")
-def twins(root, tmp_path_factory):
-    """The example's spec, and one with the same tiles in f16 and twice their k."""
-    spec, twin = root / "examples/hopper_tf32.yaml", tmp_path_factory.mktemp("twin") / "spec.yaml"
-    text = spec.read_text().replace("k: 64", "k: 128").replace("k: 32", "k: 64").replace("precision: tf32", "")
+def twins(tf32_spec, tmp_path_factory):
+    """The spec, and one with the same tiles in f16 and twice their k."""
+    spec, twin = (tmp_path_factory.mktemp("twin") / "spec.yaml" for _ in range(2))
+    spec.write_text(tf32_spec)
+    text = tf32_spec.replace("k: 64", "k: 128").replace("k: 32", "k: 64").replace("precision: tf32", "")
     twin.write_text(text.replace("[f32]", "[{in: f16, out: f32}]"))
     return spec, twin
 
@@ -24,7 +25,7 @@ def test_shared_memory_and_wgmmas_descriptors_are_the_twins(twins):
         return starts, places, tile.a.descriptor, tile.b.descriptor, tile.threads
 
     ours, theirs = (tilewright_codegen.check(each).instances.values() for each in twins)
-    assert len(ours) >= 10
+    assert len(ours) == 5
     assert [*map(layout, ours)] == [*map(layout, theirs)]
 
 
