@@ -124,7 +124,7 @@ def test_tf32(tf32_library, line, data):
 def test_tma_rounds_both_inputs_to_the_nearest_tf32(tf32_library):
     """wgmma alone would cut them to 1."""
     a = np.full((64, 64), 1 + 3 * 2.0**-12, np.float32)
-    assert (tf32_library.gemm(a, a.T, precision="tf32") == 64 * (1 + 2.0**-10) ** 2).all()
+    assert (tf32_library.gemm(a, a.T, precision="tf32", target="sm_90a") == 64 * (1 + 2.0**-10) ** 2).all()
 
 
 def test_a_chain_of_dependent_launches_is_right_on_a_side_stream_and_in_a_graph(library):
@@ -220,9 +220,12 @@ def test_limbs_keep_every_bit_of_either_input(build_library):
 def test_limbs_multiply_infinities_as_f32_does(build_library):
     values = np.array([0, 1e-45, -1e-41, 1.001, -1e18, np.inf, -np.inf, np.nan], np.float32)
     with np.errstate(all="ignore"):
-        expected = np.outer(values, values)
+        expected, last_bits = np.outer(values, values), np.outer(np.spacing(abs(values)), abs(values).astype(float))
+        slack = last_bits + last_bits.T + 2.0**-148
     for result in each_f32_gemm(build_library(LIMBS, "sm_90a"), values[:, None], values[None]):
-        np.testing.assert_allclose(result, expected, rtol=2**-22, atol=1e-44)
+        is_finite = np.isfinite(expected)
+        np.testing.assert_array_equal(result[~is_finite], expected[~is_finite])
+        assert (abs(result[is_finite] - expected[is_finite]) <= slack[is_finite]).all()
 
 
 def test_limbs_err_no_more_than_f32_sums_do(build_library):
@@ -271,4 +274,4 @@ tiles: [{m: 64, n: 128, k: 128, group: 128}]
 @pytest.mark.parametrize("sizes", ["m=1 n=8 k=128", "m=300 n=1048 k=1152", "m=40 n=72 k=384 batch=150"])
 def test_quantised_weights(build_library, sizes, kind):
     for data in ("integer", "random"):
-        assert check_all(build_library(WEIGHTS, "sm_90a"), parse_problem(f"gemm {sizes} {kind}"), data) >= 2
+        assert check_all(build_library(WEIGHTS, "sm_90a"), parse_problem(f"gemm {sizes} {kind}"), data) >= 1

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -161,3 +162,12 @@ def test_without_c_python_makes_the_calls(fresh, monkeypatch, lack):
         results, ran = zip(*(watched(torch.mm, a, b) for _ in range(4)), strict=True)
     assert all(torch.equal(each, exact(a, b)) for each in results) and "launch" in ran[-1]
     assert routing.taken == {"mm": 4}
+
+
+def test_without_ziglang_the_systems_compiler_makes_the_calls(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path))
+    monkeypatch.setattr(compiling, "find_spec", lambda _name: None)
+    monkeypatch.setattr(compiling, "find_clang", None)
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    assert isinstance(compiled_calls._load.__wrapped__(), compiled_calls.CompiledCalls)

@@ -265,4 +265,5 @@ def test_a_gpu_is_exact_on_integers(gpu_lib, checkpoint, as_torch, format, dtype
 @pytest.mark.gpu
 def test_experts_on_a_gpu(gpu_lib):
     line = "experts tokens=9 experts=5 top=2 hidden=192 intermediate=96 dtype=bf16 weight=u4 group=32 act_order=1"
-    assert GuardedCheck(parse_problem(line), "random")(gpu_lib.plan(line), repeats=2).fault is None
+    target = next(each for each in gpu_lib.targets if not each.startswith("cpu"))
+    assert GuardedCheck(parse_problem(line), "random")(gpu_lib.plan(line, target), repeats=2).fault is None

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from tilewright import ArgumentError
@@ -86,13 +87,15 @@ def compile_for_this_process(source: str) -> bytes:
     """A shared object whose undefined symbols, such as Python's own, the loader finds in the process."""
     if platform.machine() not in ARCHITECTURES:
         raise CompileError(f"there is no C compiler for {platform.machine()}")
-    compiler, cache = find_c_compiler(None, platform.machine()), Cache.from_environment()
+    command = None if find_spec("ziglang") else "cc"  # a GPU's kernels need no ziglang, so it may be absent
+    compiler, cache = find_c_compiler(command, platform.machine()), Cache.from_environment()
     key = digest("shared object 1", compiler.version, *compiler.command, source)
     if kept := cache.get(key):
         return kept
     with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
         folder = Path(scratch)
-        run_tool([*compiler.linker, "-shared", compiler.compile(folder, "code", source), "-o", "linked"], folder)
+        linker = compiler.linker or compiler.command
+        run_tool([*linker, "-shared", compiler.compile(folder, "code", source), "-o", "linked"], folder)
         cache.put(key, made := (folder / "linked").read_bytes())
     return made
 

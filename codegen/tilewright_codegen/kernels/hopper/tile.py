@@ -140,6 +140,14 @@ class Tile:
         return self.sharers == 1 and not self.promotes and not self.converts
 
     @property
+    def takes_turns(self) -> bool:
+        """Whether two consumers issue their products in turn, so that each does its other work behind the other's.
+
+        Left alone, they fall into step, and the tensor cores wait while both convert or scale.
+        """
+        return self.sharers == 2 and (self.promotes or self.converts)
+
+    @property
     def sum_registers(self) -> int:
         return (self.slabs + self.partials) * self.right.extent // 2
 
