@@ -14,8 +14,12 @@ defaults:
 name: conv_tf32
 repack: true
 tiles:
-  - {m: 128, n: 128, k: 32, index_bits: 32}
-  - {m: 128, n: 64, k: 32, index_bits: 32}
+  - {m: 128, n: [64, 128], k: 32, index_bits: 32}
+---
+name: conv_tf32_small
+targets: [gfx942, nvidia, not sm_75, not sm_90a]
+repack: true
+tiles:
   - {m: 64, n: 64, k: 32, index_bits: 32}
 ---
 name: conv_tf32_few_columns
@@ -37,4 +41,3 @@ specializations: [filter1x1_stride1_pad0]
 directions: [forward, backward_data]
 tiles:
   - {m: 128, n: 128, k: 32}
-  - {m: 64, n: 64, k: 32}

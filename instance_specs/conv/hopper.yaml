@@ -24,9 +24,15 @@ specializations: [default]
 directions: [backward_data]
 repack: true
 tiles:
-  - {m: 128, n: 256, k: 64, bias: true}
   - {m: 128, n: 128, k: 64, pingpong: true, bias: true}
   - {m: 192, n: 64, k: 64, swap: true, pingpong: true, bias: true}
+---
+name: conv_hopper_forward_narrow
+specializations: [default]
+directions: [forward]
+repack: true
+tiles:
+  - {m: 256, n: 32, k: 32}
 ---
 name: conv_hopper_data_few_channels
 specializations: [default]

@@ -17,7 +17,8 @@ tiles:
 name: conv_hopper_limbs_weight
 directions: [backward_weight]
 tiles:
-  - {m: [64, 128], n: 128, k: 32, swap: true, sliced: true, limbs: true}
+  - {m: 128, n: 128, k: 32, sliced: true, limbs: true}
+  - {m: 64, n: 128, k: 32, swap: true, sliced: true, limbs: true}
 ---
 name: conv_hopper_limbs_pointwise
 layouts: [nchw]

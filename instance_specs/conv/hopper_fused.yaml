@@ -15,15 +15,15 @@ directions: [forward, backward_data]
 repack: true
 tiles:
   - {m: 128, n: 128, k: 64, pingpong: true}
-  - {m: 192, n: 64, k: 64, swap: true, pingpong: true}
-  - {m: 96, n: 128, k: 64}
 ---
-name: conv_hopper_residual_wide
+name: conv_hopper_residual_forward
 specializations: [default]
 directions: [forward]
 repack: true
 tiles:
   - {m: 128, n: 256, k: 64}
+  - {m: 192, n: 64, k: 64, swap: true, pingpong: true}
+  - {m: 96, n: 128, k: 64}
 ---
 # These run the kernels of gemm/hopper_fused.yaml.
 name: conv_hopper_residual_pointwise
@@ -32,4 +32,10 @@ directions: [forward, backward_data]
 tiles:
   - {m: 128, n: 256, k: 64, stages: 3}
   - {m: 128, n: 128, k: 64, pingpong: true}
-  - {m: [64, 96], n: 128, k: 64}
+  - {m: 64, n: 128, k: 64}
+---
+name: conv_hopper_residual_pointwise_forward
+specializations: [filter1x1_stride1_pad0]
+directions: [forward]
+tiles:
+  - {m: 96, n: 128, k: 64}

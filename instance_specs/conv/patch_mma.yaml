@@ -14,10 +14,10 @@ name: conv_narrow_groups
 tiles:
   - {m: 128, n: 4, k: 4, groups: 4}
   - {m: 128, n: 8, k: 8, groups: 4}
-  - {m: 128, n: 16, k: 16, groups: 4}
+  - {m: 64, n: 32, k: 32, groups: 2}
 ---
 name: conv_few_channels
 tiles:
-  - {m: 256, n: 16, k: 32}
+  - {m: 256, n: 16, k: [16, 32]}
   - {m: 128, n: 32, k: 32}
   - {m: 256, n: 32, k: 4}

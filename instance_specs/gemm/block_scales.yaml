@@ -11,8 +11,12 @@ defaults:
 name: gemm_block_scales
 tiles:
   - {m: 16, n: 64, k: 128, scales: block}
-  - {m: 64, n: 64, k: 128, scales: block}
   - {m: 128, n: 128, k: 128, index_bits: 32, scales: block, repack: true}
+---
+name: gemm_block_scales_small
+targets: [amd, nvidia, not sm_90a]
+tiles:
+  - {m: 64, n: 64, k: 128, scales: block}
 ---
 name: gemm_block_scales_cdna
 targets: [cdna]

@@ -13,8 +13,16 @@ name: few_rows_nvidia_u4
 tiles:
   - {m: 8, n: 32, k: 1024, group: 128}
   - {m: 8, n: 32, k: 2048, threads: 512, group: 128}
+  - {m: 8, n: 32, k: 512, threads: 128, group: 128}
+  - {m: 16, n: 32, k: 512, group: 128}
   - {m: 16, n: 64, k: 512, waves_across: 2, group: 128}
-  - {m: [32, 64], n: 128, k: 256, waves_across: 4, group: 128}
+  - {m: [16, 32], n: 128, k: 256, waves_across: 4, group: 128}
+---
+# On sm_90a, hopper is faster from here on.
+name: few_rows_nvidia_u4_more_rows
+targets: [nvidia, not sm_90a]
+tiles:
+  - {m: 64, n: 128, k: 256, waves_across: 4, group: 128}
 ---
 name: few_rows_nvidia_small_groups
 tiles:
@@ -37,9 +45,15 @@ name: few_rows_nvidia_gated
 dtypes: [bf16]
 epilogues: ["silu(gate) * up", {formula: "silu(gate) * up", gating: pairs}]
 tiles:
-  - {m: 8, n: 32, k: 1024, group: 128}
-  - {m: 16, n: 64, k: 512, waves_across: 2, group: 128}
-  - {m: 64, n: 128, k: 256, waves_across: 4, group: 128}
+  - {m: 8, n: 32, k: 512}
+  - {m: 32, n: 128, k: 256, waves_across: 4, group: 128}
+---
+name: few_rows_nvidia_gated_halves
+dtypes: [bf16]
+epilogues: ["silu(gate) * up"]
+tiles:
+  - {m: 8, n: 32, k: 512, threads: 128, group: 128}
+  - {m: 16, n: 128, k: 256, waves_across: 4, group: 128}
 ---
 name: few_rows_amd
 targets: [amd]

@@ -15,7 +15,7 @@ tiles:
   - {m: 16, n: 16, k: 64, vector: 1}
 ---
 name: gemm_nvidia_f32_small
-targets: [nvidia]
+targets: [nvidia, not sm_90a]
 tiles:
   - {m: 16, n: 16, k: 128}
 ---
@@ -42,7 +42,7 @@ tiles:
 ---
 # A linear layer with an odd count of outputs, such as a vocabulary. Its inputs are aligned, so nothing is copied.
 name: gemm_nvidia_f32_odd_outputs
-targets: [nvidia]
+targets: [nvidia, not sm_90a]
 layouts: [rcr]
 repack: true
 tiles:

@@ -34,7 +34,7 @@ tiles:
 # Larger tiles pay only with matrix instructions.
 name: gemm_nvidia_f64_large
 targets: [nvidia, not sm_75]
-layouts: [rrr, rcr, crr, ccr]
+layouts: [rrr, rcr, crr]
 tiles:
   - {m: 128, n: 128, k: 16, stages: 3}
 ---

@@ -4,7 +4,7 @@ defaults:
   version: 1
   op: gemm
   kernel: block_mma
-  targets: [gfx942, nvidia, not sm_75]
+  targets: [gfx942, nvidia, not sm_75, not sm_90a]  # which has hopper's
   dtypes: [f32]
   precision: tf32
   layouts: [rrr, rcr]
@@ -25,12 +25,6 @@ name: gemm_tf32_unaligned
 repack: true
 tiles:
   - {m: 128, n: 64, k: 32, index_bits: 32}
----
-name: gemm_sm_90a_tf32_large
-targets: [sm_90a]
-layouts: [rcr]
-tiles:
-  - {m: 128, n: 256, k: 32, stages: 3}
 ---
 name: gemm_gfx942_tf32_pipelined
 targets: [gfx942]

@@ -29,7 +29,7 @@ name: gemm_hopper_16bit_linear
 layouts: [rcr]
 repack: true
 tiles:
-  - {m: 128, n: [32, 224], k: 64}
+  - {m: 128, n: [32, 144, 224], k: 64}
   - {m: 8, n: 64, k: 128}
 ---
 name: gemm_hopper_16bit_row_major

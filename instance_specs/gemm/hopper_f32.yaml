@@ -8,11 +8,16 @@ defaults:
   specializations: [mnk_padding]
   repack: true
 ---
-# B is copied into limbs, so its layout does not matter.
+# B is copied into limbs.
 name: gemm_hopper_limbs
-layouts: [rcr, ccr]
+layouts: [rrr, rcr, crr]
 tiles:
-  - {m: 128, n: [64, 128], k: 32, limbs: true}
+  - {m: 128, n: 128, k: 32, limbs: true}
+---
+name: gemm_hopper_limbs_few_columns
+layouts: [rcr, crr]
+tiles:
+  - {m: 128, n: 64, k: 32, limbs: true}
 ---
 # Here A is copied, which costs less where it is the smaller.
 name: gemm_hopper_limbs_few_rows
@@ -21,7 +26,7 @@ tiles:
   - {m: [32, 64, 96, 128], n: 128, k: 32, swap: true, limbs: true}
 ---
 name: gemm_hopper_limbs_long_k
-layouts: [ccr]
+layouts: [crr]
 tiles:
   - {m: 128, n: 128, k: 32, sliced: true, limbs: true}
 ---

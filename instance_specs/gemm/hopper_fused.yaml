@@ -16,7 +16,7 @@ epilogues:
 tiles:
   - {m: 128, n: 256, k: 64, stages: 3}
   - {m: 128, n: 128, k: 64, pingpong: true}
-  - {m: [64, 96], n: 128, k: 64}
+  - {m: 64, n: 128, k: 64}
   - {m: 32, n: 64, k: 128}
 ---
 name: gemm_hopper_residual_linear
@@ -26,6 +26,7 @@ epilogues:
 tiles:
   - {m: 128, n: [192, 224], k: 64}
   - {m: 128, n: 128, k: 64, stages: 5}
+  - {m: 96, n: 128, k: 64}
   - {m: [8, 64], n: 64, k: 128}
 ---
 # In this layout one kernel serves both gatings.
@@ -39,7 +40,7 @@ tiles:
   - {m: 128, n: [192, 224], k: 64}
   - {m: 128, n: [128, 192], k: 64, pingpong: true}
   - {m: 64, n: 128, k: 64}
-  - {m: [8, 16, 32, 64], n: 64, k: 128}
+  - {m: [8, 16, 32], n: 64, k: 128}
 ---
 name: gemm_hopper_gated_row_major
 layouts: [rrr]
@@ -48,6 +49,5 @@ epilogues:
   - {formula: "silu(gate) * up", gating: pairs}
 tiles:
   - {m: 128, n: 256, k: 64, stages: 3}
-  - {m: 128, n: 128, k: 64, pingpong: true}
   - {m: 64, n: 128, k: 64}
   - {m: 32, n: 64, k: 128}

@@ -20,5 +20,15 @@ dtypes: [f16, bf16]
 weights: [u4]
 repack: true
 tiles:
-  - {m: [64, 128, 256], n: 128, k: 128, group: 128}
+  - {m: [128, 256], n: 128, k: 128, group: 128}
+  - {m: 64, n: 256, k: 128, group: 128}
+  - {m: 64, n: 64, k: 128, resident: 2, group: 128}
+---
+name: gemm_hopper_u4_gated
+dtypes: [bf16]
+weights: [u4]
+epilogues: ["silu(gate) * up"]
+repack: true
+tiles:
+  - {m: 128, n: 128, k: 128, group: 128}
   - {m: 64, n: 64, k: 128, resident: 2, group: 128}

@@ -76,6 +76,14 @@ tiles:
   - {m: 64, n: 64, k: 32}
   - {m: 32, n: 64, k: 32}
 ---
+# For small layers whose inputs number a multiple of 4 but not of 8, such as 100 or 300.
+name: gemm_nvidia_half_aligned
+targets: [nvidia]
+dtypes: [f16, bf16]
+layouts: [rcr]
+tiles:
+  - {m: 32, n: 64, k: 64, vector: 4}
+---
 # For unaligned problems that are too small to be worth repacking.
 name: gemm_nvidia_unaligned
 targets: [nvidia]

@@ -34,7 +34,6 @@ name: gemm_gpu_weights
 dtypes: [f16, bf16]
 weights: [u4, u8, f4e2m1, f8e4m3]
 tiles:
-  - {m: 16, n: 128, k: 128, threads: 256}
   - {m: 128, n: 128, k: 64, repack: true}
 ---
 name: gemm_gpu_weights_gated
@@ -42,5 +41,20 @@ dtypes: [bf16]
 weights: [u4]
 epilogues: ["silu(gate) * up", {formula: "silu(gate) * up", gating: pairs}]
 tiles:
-  - {m: 16, n: 128, k: 128, threads: 256}
   - {m: 128, n: 128, k: 64, repack: true}
+---
+# On NVIDIA, few_rows is about three times as fast as these.
+name: gemm_amd_weights_few_rows
+targets: [amd]
+dtypes: [f16, bf16]
+weights: [u4, u8, f4e2m1, f8e4m3]
+tiles:
+  - {m: 16, n: 128, k: 128, threads: 256}
+---
+name: gemm_amd_weights_few_rows_gated
+targets: [amd]
+dtypes: [bf16]
+weights: [u4]
+epilogues: ["silu(gate) * up", {formula: "silu(gate) * up", gating: pairs}]
+tiles:
+  - {m: 16, n: 128, k: 128, threads: 256}

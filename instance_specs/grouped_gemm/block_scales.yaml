@@ -24,4 +24,4 @@ targets: [sm_90a]
 dtypes: [f8e4m3]
 layouts: [rcr]
 tiles:
-  - {m: [16, 64, 128], n: 128, k: 128, scales: block}
+  - {m: [16, 128], n: 128, k: 128, scales: block}

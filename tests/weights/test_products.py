@@ -244,7 +244,7 @@ def test_emulated_gpus_are_exact_on_integers(tmp_path, imported, target, dtype, 
 
 @pytest.fixture(scope="module")
 def gpu_lib(root):
-    return tilewright_codegen.on_demand(sorted(root.glob("instance_specs/*/weights.yaml")))
+    return tilewright_codegen.on_demand(sorted(root.glob("instance_specs/*/weights.yaml")), targets="native")
 
 
 @pytest.mark.gpu

@@ -32,7 +32,9 @@ def repack_launch(
     pitch = dense.row_stride if outward else width
     planes = [(batch, strided.batch_stride)]
     limbs = None if dense.dtype == strided.dtype else dense.limb_bytes
-    return copy_launch(target, strided, planes, dense.pointer, pitch=pitch, outward=outward, when=when, limb_bytes=limbs)
+    return copy_launch(
+        target, strided, planes, dense.pointer, pitch=pitch, outward=outward, when=when, limb_bytes=limbs
+    )
 
 
 def copy_launch(

@@ -77,5 +77,5 @@ def _groups(tiles: Value, blocks: int) -> Value:
 def _load_cycles(source: Source, operand: Operand, rates: SimpleNamespace) -> Value:
     lines = rates.line_cycles * operand.panels.lines * operand.panels.count * operand.limbs
     usual = 1 + rates.gathered * source.windows
-    cycles: Value = where(source.straddles, lines * (usual + rates.straddling), lines * usual)
+    cycles: Value = where(source.straddles(operand.panels), lines * (usual + rates.straddling), lines * usual)
     return cycles

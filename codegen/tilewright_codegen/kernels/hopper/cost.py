@@ -55,7 +55,7 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
         panels, size = operand.panels, operand.panels.bytes * operand.limbs
         usual = 1 + rates.short_line_load * (LINE_BYTES / panels.line_bytes - 1) + rates.im2col_load * source.windows
         misaligned = rates.straddling_load + where(source.pitch % _SECTOR_BYTES == 0, 0, rates.off_sector_load)
-        each: Value = (usual + where(source.straddles, misaligned, 0)) * (size / rates.l2_bytes_a_us) / sharers
+        each: Value = (usual + where(source.straddles(panels), misaligned, 0)) * (size / rates.l2_bytes_a_us) / sharers
         return each
 
     a = requested(product.a, tile.a, schedule.cluster_n)

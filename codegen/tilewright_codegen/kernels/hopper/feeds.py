@@ -18,7 +18,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Feed:
-    """A matrix, or one limb of it, that fills an operand. Two feeds, such as a gate's halves, take turns at its runs."""
+    """A matrix, or one limb of it, that fills an operand. Two feeds, as a gate's halves, take turns at its runs."""
 
     matrix: str
     operand: Operand

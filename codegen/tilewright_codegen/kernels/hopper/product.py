@@ -21,7 +21,7 @@ from ...recipe import (
     where,
 )
 from .feeds import Feed
-from .panels import LINE_BYTES, Operand, Panels
+from .panels import Operand, Panels
 from .scheduler import Scheduler
 from .tile import Tile
 
@@ -48,10 +48,9 @@ class Source:
     last_part: Callable[[Value], TensorMap] | None = None
     limb_bytes: Value = 0
 
-    @property
-    def straddles(self) -> Value:
-        """Whether a line of a panel lies across two cache lines."""
-        return self.pitch % LINE_BYTES != 0
+    def straddles(self, panels: Panels) -> Value:
+        """Whether a line of a panel may lie across two cache lines."""
+        return self.pitch % panels.line_bytes != 0
 
 
 @dataclass(frozen=True, eq=False)

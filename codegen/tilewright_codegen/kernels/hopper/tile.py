@@ -143,9 +143,9 @@ class Tile:
     def takes_turns(self) -> bool:
         """Whether two consumers issue their products in turn, so that each does its other work behind the other's.
 
-        Left alone, they fall into step, and the tensor cores wait while both convert or scale.
+        It gains up to a seventh where they scale the sums of a quantised weight. Limbs and fp8 gain nothing by it.
         """
-        return self.sharers == 2 and (self.promotes or self.converts)
+        return self.sharers == 2 and self.promotes and self.code is not None
 
     @property
     def sum_registers(self) -> int:

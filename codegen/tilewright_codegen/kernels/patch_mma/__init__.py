@@ -1,4 +1,4 @@
-"""`patch_mma`: convolutions with few channels in a group, whose taps all read one patch of the input in shared memory."""
+"""`patch_mma`: convolutions with few channels in a group, whose taps all read one patch in shared memory."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ class PatchMma:
         "m": integer_key("Pixels of the output that a block computes.", 16, 512),
         "n": _one_of("Channels of the output that it computes in each group.", 4, 8, 16, 32, 64),
         "k": _one_of("Channels of the input that a patch holds for each group.", 4, 8, 16, 32, 64),
-        "groups": _one_of("Groups that a block takes side by side, each with waves of its own. Default: 1.", 1, 2, 4, 8),
+        "groups": _one_of("Groups that a block takes side by side. Default: 1.", 1, 2, 4, 8),
     }
 
     def derive(self, request: Request) -> Design:

@@ -17,7 +17,8 @@ def estimate_us(tiling: Tiling, geometry: Geometry) -> Value:
     multiplying = 2e6 * depth * rows * columns * target.units / (target.peak[source.dtype] * rates.matrix_share)
     reading = depth * (columns + rows * tiling.waves) * ELEMENT_BYTES / rates.shared_rate
     each_piece = rates.piece + where(geometry.has_vectors, 0, rates.gathered_element * tiling.piece)
-    patch = geometry.points * tiling.planes * each_piece + geometry.slices * (multiplying + reading)
+    fetching = tiling.waves * tiling.run_pieces * tiling.filter_atoms * rates.filter_piece
+    patch = geometry.points * tiling.planes * each_piece + geometry.slices * (multiplying + reading + fetching)
     each_output = rates.output + where(result.channel.stride == 1, 0, rates.scattered_output)
     block = geometry.patches * patch + columns * tiling.filters * each_output + tiling.waves * rates.wave
 

@@ -20,6 +20,7 @@ from .tiling import SHARED_BYTES, Tiling
 
 _MOST_BLOCKS = 2**22  # HIP wants blocks times threads under 2^32
 _MOST_SIDE = 2**30
+_FULL_THREADS = 512  # on a unit, so that each may have 128 registers
 _MOST_FILTER_BLOCKS = 4  # each loads the same patches again
 
 
@@ -49,7 +50,7 @@ class PatchDesign:
             attributes={"dependent_launch": 1} if target.dependent_launch else {},
             cost=estimate_us(tiling, geometry),
         )
-        side = maximum(*(size + pad + end for size, pad, end in zip(terms.image, terms.pad, terms.pad_end, strict=True)))
+        side = maximum(*map(sum, zip(terms.image, terms.pad, terms.pad_end, strict=True)))
         filters, most_filters = geometry.result.channel.size, _MOST_FILTER_BLOCKS * tiling.filters
         limits = {
             "a group has {count} channels of output": (filters, most_filters),
@@ -80,6 +81,7 @@ class PatchDesign:
     def _render(self, signature: Signature) -> str:
         request, tiling, atom = self.request, self.tiling, self.tiling.atom
         lane = symbol("lane", atom.lanes)
+        occupancy = max(min(tiling.resident_blocks, _FULL_THREADS // tiling.threads), 1)
         return render(
             "patch_mma/kernel.j2",
             request.target.name,
@@ -94,8 +96,7 @@ class PatchDesign:
             out_run=min(tiling.filters, FULL_ALIGNMENT // ITEMSIZE[request.out_dtype], 8),
             shared_bytes=SHARED_BYTES,
             reciprocal_bits=RECIPROCAL_BITS,
-            # clang seeks occupancy unasked, and would only spill.
-            occupancy=max(min(tiling.resident_blocks, 512 // tiling.threads), 1) if request.target.kind == "cuda" else 1,
+            occupancy=occupancy if request.target.kind == "cuda" else 1,  # clang seeks it unasked, and would only spill
         )
 
 

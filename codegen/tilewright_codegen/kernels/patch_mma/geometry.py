@@ -58,7 +58,8 @@ class Geometry:
         _, down, across = self.walks
         depth, height, width = (maximum(each.size, 1) for each in self.result.spatial)
         widest = across.outputs_within(minimum(self._most_points // (down.reach + 1), _WIDEST_PATCH))
-        self.tiles_w = ceil_div(width, minimum(maximum(tiling.pixels // height, min(_USUAL_WIDTH, tiling.pixels)), widest))
+        wanted = maximum(tiling.pixels // height, min(_USUAL_WIDTH, tiling.pixels))
+        self.tiles_w = ceil_div(width, minimum(wanted, widest))
         self.tile_w = ceil_div(width, self.tiles_w)
         self.patch_w = across.span(self.tile_w)
         tallest = minimum(tiling.pixels // self.tile_w, down.outputs_within(self._most_points // self.patch_w))

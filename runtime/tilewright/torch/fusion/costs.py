@@ -111,8 +111,15 @@ class CostModel:
             choice = self._library.choose(line, self._target or self._target_of(like))
         except (runtime.UnservedError, runtime.ArgumentError, runtime.DeviceError) as error:
             return str(error)
-        share = self._peer(choice.instance.target).get(choice.instance.kernel, 1.0)
-        return Estimate(choice, choice.solution.estimate_us, choice.solution.estimate_us * share)
+        return Estimate(choice, choice.solution.estimate_us, choice.solution.estimate_us * self._speed(choice))
+
+    def _speed(self, choice: Choice) -> float:
+        """That of the chosen kernel, as a share of the vendor's library's."""
+        peer, family, problem = self._peer(choice.instance.target), choice.instance.kernel, choice.query.problem
+        batch, m, _, k = problem.gemm_sizes
+        is_thin = batch == 1 and m <= peer.get("thin_rows", 0) and k >= peer.get("thin_depth", 0)
+        kinds = [f"{family}_thin"] * is_thin + [f"{family}_{problem.dtype}", family]
+        return next((peer[kind] for kind in kinds if kind in peer), 1.0)
 
     def _target_of(self, tensor: Tensor) -> str:
         if tensor.is_meta:

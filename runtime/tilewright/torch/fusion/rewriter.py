@@ -109,17 +109,18 @@ class Rewriter:
         return None
 
     def _offer(self, nodes: Sequence[Node], propose: Callable[[], Candidate]) -> _Offer | None:
+        is_optional = False
         try:
             candidate = propose()
             is_ours = all(is_product(each) and read_product(each).is_ours for each in nodes)
-            is_plain = candidate.kind == "product"
-            if is_plain and not (is_ours or self._fuse_all):
-                return None
+            is_optional = candidate.kind == "product" and not (is_ours or self._fuse_all)
             verdict = self._costs.weigh(candidate, is_ours=is_ours)
-            if verdict.gain_us <= 0 and not (self._fuse_all or is_plain or verdict.is_recorded):
+            if verdict.gain_us <= 0 and is_optional:
+                return None
+            if verdict.gain_us <= 0 and not (self._fuse_all or candidate.kind == "product" or verdict.is_recorded):
                 raise Declined(f"its {candidate.kind} would gain nothing: {_times(verdict)}")
         except Declined as declined:
-            for node in nodes:
+            for node in () if is_optional else nodes:  # what follows a plain product says more
                 self._reasons.setdefault(node, str(declined))
             return None
         return _Offer(candidate, verdict)

@@ -611,6 +611,16 @@ struct Block {
                 named_sync(1 + consumer, 128);
             }
 
+            // The old values are read with ordinary loads, a few at a time, so they had better be in L2 by then.
+            if (storer && tma_out && epilogue.reads_out()) {
+                #pragma unroll 1
+                for (u32 box = 0; box < CHUNKS * 1; ++box) {
+                    const u32 chunk = box / 1;
+                    const i32 left = left_origin + left_of(chunk), right = right_origin + right_of(chunk);
+                    tma_prefetch(out_map, right + box % 1 * 64, left, tile.batch);
+                }
+            }
+
             Sum sums[SLABS][RIGHT / 2];
             u32 step = 0;
             #pragma unroll 1
