@@ -37,6 +37,7 @@ from .terms import (
     multiplier_and_shift,
     negation,
     round_up,
+    tightest,
     where,
 )
 
@@ -75,6 +76,7 @@ __all__ = [
     "pack_recipes",
     "round_up",
     "static_solution",
+    "tightest",
     "where",
     "with_prefixed_parameters",
 ]

@@ -93,6 +93,13 @@ def ceil_div(dividend: Value, divisor: Value) -> Any:
     return _apply("ceil_div", dividend, divisor)
 
 
+def tightest(*limits: Value) -> Any:
+    """A time that several limits bound: their 4-norm. Those that are nearly as tight as the worst hinder each other."""
+    squares = [each * each for each in limits]
+    first, *rest = (each * each for each in squares)
+    return sum(rest, first) ** 0.25
+
+
 def round_up(value: Value, multiple: Value) -> Any:
     return ceil_div(value, multiple) * multiple
 

@@ -164,7 +164,7 @@ class Ranking:
     def _place_known(self, roots: list[_Node]) -> "np.ndarray[Any, Any]":
         used = (*roots, *(operand for node in self._nodes for operand in node.operands))
         leaves = [leaf for leaf in dict.fromkeys(used) if leaf.known is not None]
-        values = np.unique(np.concatenate([np.empty(0), *(leaf.known for leaf in leaves)]))
+        values = np.unique(np.concatenate([np.arange(2.0), *(leaf.known for leaf in leaves)]))
         for leaf in leaves:
             leaf.places = len(self._fields) + values.searchsorted(leaf.known)
         return values
@@ -194,6 +194,18 @@ class Ranking:
         self._nodes.clear()
         self._of_problem.clear()
 
+    def _at_hand(self, operator: str, operands: Any) -> Any:
+        """The places of results that need no step, as where an instance's constant is 0 or 1; -1 for the others."""
+        zero, one = len(self._fields) + self._known.searchsorted([0, 1])
+        a, b = operands[0], operands[-1]
+        cases = {
+            "add": [(a == zero, b), (b == zero, a)],
+            "mul": [(a == one, b), (b == one, a), ((a == zero) | (b == zero), zero)],
+            "div": [(b == one, a)],
+            "if": [(a == zero, b), (a == one, then := operands[len(operands) // 2]), (then == b, b)],
+        }.get(operator, [(np.zeros(len(a), bool), -1)])
+        return np.select(*zip(*cases, strict=True), default=-1)
+
     def _add_step(self, operator: str, nodes: list[_Node]) -> None:
         lengths = [max([len(operand.places) for operand in node.operands]) for node in nodes]
         spans = [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
@@ -201,11 +213,15 @@ class Ranking:
         for node, span in zip(nodes, spans, strict=True):
             for row, operand in enumerate(node.operands):
                 operands[row, span] = operand.places
+        places = self._at_hand(operator, operands)
+        operands = operands[:, is_due := places < 0]
         keys = np.ravel_multi_index(tuple(operands), (self._size,) * len(operands))
         _, distinct, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        inverse += self._size
+        places[is_due] = inverse + self._size
         for node, span in zip(nodes, spans, strict=True):
-            node.places = inverse[span]
+            node.places = places[span]
+        if not len(distinct):
+            return
         if not self._rounds or operands.max() >= self._rounds[-1][0][2].start:
             self._rounds.append([])
         results = slice(self._size, self._size + len(distinct))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from tilewright.dtypes import ITEMSIZE
 
-from ...recipe import UNITS, Value, ceil_div, maximum, minimum, where
+from ...recipe import UNITS, Value, ceil_div, maximum, minimum, tightest, where
 from ...targets.rates import fitted_rates
 from .product import Product
 from .tiling import SUM_BYTES, Tiling
@@ -49,9 +49,7 @@ class CostModel:
         written = terms.n * where(splits > 1, splits * SUM_BYTES, ITEMSIZE[terms.out.dtype])
         moved = product.b_bytes + product.batch * terms.m * (terms.k * itemsize + written)
         memory = moved / (rates.bandwidth_share * bytes_a_us)
-        # Limits that are nearly as tight hinder each other. A maximum would also tie all tiles that memory bounds.
-        power = rates.overlap
-        time: Value = rates.start + (busy**power + waiting**power + maximum(cache, memory) ** power) ** (1 / power)
+        time: Value = rates.start + tightest(busy, waiting, maximum(cache, memory))
         return time
 
     def _computing(self, rates: SimpleNamespace) -> Value:

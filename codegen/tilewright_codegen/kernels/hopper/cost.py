@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from ...recipe import UNITS, Value, maximum, minimum, where
+from ...recipe import UNITS, Value, maximum, minimum, tightest, where
 from ...targets.rates import fitted_rates
 from .fetching import Fetch
 from .panels import LINE_BYTES, Operand
@@ -62,8 +62,7 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
     b = requested(product.b, tile.b, schedule.cluster_m)
     waiting = rates.load_latency_us / (tile.stages - 1) + rates.step_us
     neighbours = minimum(maximum(at_once * (2 / UNITS), 1), tile.resident)
-    power = rates.step_overlap
-    step: Value = (((multiplying * neighbours) ** power + waiting**power) + ((a + b) * at_once) ** power) ** (1 / power)
+    step: Value = tightest(multiplying * neighbours, waiting, (a + b) * at_once)
     return step
 
 
