@@ -26,7 +26,7 @@ def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Pane
         raise Impossible("register tile not whole vectors", message, ("register_tile",))
     if not unit.multiply_add.takes(mr, nr // unit.lanes):  # a spec that was written for the target's base still builds
         unit = replace(unit, reach=Reach.DOTS)
-    if request.weight and not unit.multiply_add.own_registers:  # only AMX repays rounding the weights to x's type
+    if request.weight and not unit.takes_weights_in_pairs:
         unit = replace(unit, reach=Reach.LANES)
     needed, available = unit.registers_for(mr, nr), request.target.vector_registers
     if needed > available:

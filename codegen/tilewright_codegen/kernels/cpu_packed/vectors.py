@@ -73,6 +73,11 @@ class VectorUnit:
         return self.multiply_add.reach > Reach.LANES
 
     @property
+    def takes_weights_in_pairs(self) -> bool:
+        """Whether quantised weights become pairs of bf16 for it. Only AVX-512 has the instructions that make that pay."""
+        return self.is_narrow and "avx512_bf16" in self.target.features
+
+    @property
     def widens_to_pairs(self) -> bool:
         """Whether a word is two i8, each widened to 16 bits."""
         return self.k_pack == 2 and not self.is_narrow

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tilewright.weights import CODES
 from tilewright.weights.storage import LEAST_GROUP
 
 from ...contract import Impossible, Request
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import BATCH_INVARIANT, Rule, Solution, Value, ceil_div, round_up
+from .instructions import Reach
 from .launch import depth_for
 from .packed import PackedGemm, derive_panels
 from .sharing import Sharing
@@ -18,6 +21,8 @@ _STREAMED_DEPTH = 4096
 _HEIGHTS = (1, 2, 3, 4, 6, 8)  # of register tiles. The last rows take the least that holds them
 #: Vector instructions to widen one vector, by whether the codes are integers.
 _WIDENING = {True: 2.1, False: 7}
+#: The same for a vector of pairs, which a table gives.
+_LOOKING_UP = {True: 2.75, False: 1.75}
 
 
 @dataclass(frozen=True)
@@ -31,16 +36,25 @@ class StreamedWeights(StreamedGemm):
         # A lone row takes more, so that its few multiply-adds need not wait for one another.
         return {rows: min(sums // rows, 2 if rows > 1 else sums // 4) for rows in _HEIGHTS if rows <= self.few}
 
+    @property
+    def table(self) -> list[int]:
+        """The bits of the bf16 for each index of 5 bits: a code less its zero, or a float's code and any other bit."""
+        code = CODES[self.request.weight]
+        values = np.r_[0:16, -16:0] if code.is_integer else np.tile(code.values, 2)
+        table: list[int] = (values.astype(np.float32).view(np.uint32) >> 16).tolist()
+        return table
+
     def solution(self, terms: GemmTerms, sharing: Sharing | None = None) -> Solution:
         rule = Rule(~BATCH_INVARIANT, "it scales its sums, where the instances for more rows scale the weights")
         return replace(super().solution(terms, sharing), rules=(rule,))
 
     def _matrix_cycles(self, few: Value, wide: Value, k: Value, thin_step: Value) -> Value:
         unit, code = self.unit, CODES[self.request.weight]
-        vectors, passes = ceil_div(wide, unit.lanes) * k, ceil_div(few, max(self.register_tiles))
+        vectors, passes = ceil_div(wide, unit.lanes) * (k / unit.k_pack), ceil_div(few, max(self.register_tiles))
+        widening = (_LOOKING_UP if unit.is_narrow else _WIDENING)[code.is_integer]
         spans, size = ceil_div(wide, self.wide), wide * k * code.bits / 8
         return unit.prices.cycles(
-            row_multiply_add=(few + passes * _WIDENING[code.is_integer]) * vectors,
+            row_multiply_add=(few + passes * widening) * vectors,
             streamed_far_byte=unit.prices.far_share(size) * ceil_div(few, self.few) * size,
             copy_vector=spans * few * k / unit.lanes,
             output_vector=few * ceil_div(wide, unit.lanes) * ceil_div(k, 4 * LEAST_GROUP),
@@ -59,6 +73,8 @@ def derive_weighted(request: Request, path: str) -> PackedGemm | StreamedWeights
     if dense.few_columns:
         raise Impossible("too few columns", "a quantised B is streamed past few rows, so m must be under n", ("m", "n"))
     few = min(rows for rows in _HEIGHTS if rows >= dense.few) if dense.few <= 8 else round_up(dense.few, 8)
-    return StreamedWeights(
-        request, VectorUnit(request.target, request.dtype), False, few, dense.wide, depth, along_k=False
-    )
+    unit = VectorUnit(request.target, request.dtype, Reach.DOTS)
+    # Where there is AMX, dot products on vectors are no faster than FMA.
+    if not unit.takes_weights_in_pairs or CODES[request.weight].bits != 4 or "amx_bf16" in request.target.features:
+        unit = replace(unit, reach=Reach.LANES)
+    return StreamedWeights(request, unit, False, few, dense.wide, depth, along_k=False)
