@@ -61,3 +61,12 @@ weights: [u4]
 specializations: [mnk_padding]
 tiles:
   - {m: 8, n: 32, k: 1024, group: 128}
+---
+version: 1
+op: conv
+kernel: patch_mma
+targets: [gfx942]
+dtypes: [f16]
+layouts: [nhwc]
+tiles:
+  - {m: 128, n: 8, k: 8, groups: 4}

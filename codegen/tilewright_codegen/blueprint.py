@@ -61,10 +61,8 @@ def _check_tf32(request: Request) -> None:
 
 def _check_weight(request: Request) -> None:
     family = find_family(request.family)
-    if request.op not in getattr(family, "weight_operations", ()) and not request.tile.get("widen"):
-        message = f"{request.family} takes no quantised weights in a {request.op}"
-        can_widen = request.op == "gemm" and "widen" in family.tile_keys
-        raise Impossible("the family lacks weights", message + ", unless the tile has `widen: true`" * can_widen)
+    if request.op not in getattr(family, "weight_operations", ()):
+        raise Impossible("the family lacks weights", f"{request.family} takes no quantised weights in a {request.op}")
     if request.direction == "weights":
         raise Impossible("no weights in the form", "quantised weights are for groups of rows")
     if request.dtype not in (types := CODES[request.weight].factor_types):

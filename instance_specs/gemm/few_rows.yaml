@@ -1,4 +1,4 @@
-# Dense products with few rows, or few columns. The tiles are chosen by their registers and loads, not by measurement.
+# Dense products with few rows, or few columns.
 defaults:
   version: 1
   op: gemm

@@ -7,7 +7,7 @@ import tilewright_codegen
 SPECS = "amd", "gpu_f32", "gpu_f64", "gpu_general", "gpu_tf32", "nvidia"
 
 
-@pytest.fixture(scope="module", params=["sm_90a", "gfx942"])
+@pytest.fixture(scope="module", params=["sm_89", "gfx942"])
 def choose(root, request):
     lib = tilewright_codegen.on_demand(
         [root / f"instance_specs/gemm/{each}.yaml" for each in SPECS], targets=request.param

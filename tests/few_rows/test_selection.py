@@ -66,7 +66,6 @@ def test_it_never_takes_an_aligned_16_bit_product_from_hopper(lib):
         ("sm_80", "few_rows", "u4", {"k": 4096}, "registers"),
         ("sm_80", "few_rows", "", {"group": 64}, "group is for quantised weights"),
         ("sm_80", "few_rows", "u4", {"only_unaligned": True}, "only_unaligned is for a dense B"),
-        ("sm_90a", "hopper", "u4", {}, "unless the tile has `widen: true`"),
         ("sm_90a", "hopper", "", {"widen": True}, "widen is for a gemm with `weights`"),
     ],
 )

@@ -84,6 +84,15 @@ def test_a_preview_needs_no_gpu_and_no_weights(compiled):
     assert {each.instance.partition(".")[0] for each in report.decisions if each.instance} == {"sm_90a"}
 
 
+@pytest.mark.parametrize(("rows", "is_taken"), [(1, True), (512, False)])
+def test_a_plain_product_is_taken_where_ours_is_the_faster(compiled, rows, is_taken):
+    with torch.device("meta"):
+        model, x = nn.Linear(4096, 4096, bias=False).bfloat16(), torch.empty(rows, 4096, dtype=torch.bfloat16)
+    fused, report = compiled(model, library=None, preview="sm_90a", fuse_all=False)
+    fused(x)
+    assert bool(report.fused) == is_taken
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
 def test_on_a_gpu_and_as_a_cuda_graph(compiled, mode):

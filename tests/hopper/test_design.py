@@ -19,7 +19,9 @@ def blueprint(types="f16", layout="rcr", *, direction="forward", specialization=
     tile = {"m": 128, "n": 128, "k": 64} | tile
     form = form and parse_problem(f"gemm m=2 n=2 k=2 dtype=f16 {form}").form
     kind = target, op, "hopper", dtype, out_dtype or dtype, layout, specialization
-    return derive(Request(*kind, tile, direction, form=form, precision="tf32" if "tf32" in types else "ieee"))
+    precision, weight = "tf32" if "tf32" in types else "ieee", tile.pop("weight", "")
+    repack = "limbs" in tile
+    return derive(Request(*kind, tile, direction, form=form, precision=precision, weight=weight, repack=repack))
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,8 @@ def test_tiles_that_differ_only_in_stages_have_kernels_of_their_own():
         ({"types": "f8e4m3>bf16", "m": 256, "k": 128}, ["m64n128k32.f32.e4m3.e4m3"]),
         ({"types": "i8>i8", "m": 8, "n": 64, "k": 128}, ["m64n8k32.s32.s8.s8"]),
         ({"types": "tf32", "n": 256, "k": 32}, ["m64n256k8.f32.tf32.tf32"]),
+        ({"types": "f32", "k": 32, "limbs": True}, ["k16.f32.bf16.bf16"]),
+        ({"types": "bf16", "layout": "rrr", "weight": "u4", "k": 128, "group": 128}, ["k16.f32.bf16.bf16"]),
         ({"m": 64, "n": 64, "form": RESIDUAL}, ["ldmatrix"]),
         ({"types": "f16>f8e4m3", "m": 16, "n": 64, "form": GATE}, ["cvt.rn.satfinite.e4m3x2"]),
         ({"layout": "nhwc", "specialization": "odd_c", "n": 64, "k": 32}, ["im2col"]),

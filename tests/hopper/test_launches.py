@@ -98,7 +98,7 @@ def test_reciprocals_divide_exactly_with_the_kernels_arithmetic():
     ("sizes", "tile", "cluster"),
     [
         ("m=8192 n=2048 k=3200", "128x256x64.stages=3", (2, 1, 1)),  # 512 tiles would take a fifth wave in fours
-        ("m=664 n=5880 k=1152", "160x128x64", (1, 4, 1)),  # five rows of tiles in pairs would take a third wave
+        ("m=664 n=5880 k=4096", "160x128x64", (1, 2, 1)),  # five rows of tiles in pairs would take a third wave
         ("m=4600 n=8 k=5656", "64x16x128", (4, 1, 1)),  # every block reads the same B
         ("m=32 n=64 k=4096", "32x64x128", (1, 1, 8)),
     ],

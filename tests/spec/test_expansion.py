@@ -1,5 +1,6 @@
 import gzip
 import re
+from collections import Counter
 
 import pytest
 
@@ -127,9 +128,14 @@ def test_a_target_has_each_shipped_instance_of_its_bases(shipped):
         assert not {f"{target.name}.{rest}" for owner, _, rest in inherited if owner in target.bases} - shipped.keys()
 
 
+def test_the_largest_shipped_library_keeps_to_its_budget_of_kernels(shipped):
+    ((largest, _),) = Counter(each.request.target.name for each in shipped.values()).most_common(1)
+    solutions = (each.solution() for each in shipped.values() if each.request.target.name == largest)
+    assert len({launch.kernel.symbol for solution in solutions for launch in solution.launches}) <= 900
+
+
 def test_the_shipped_specs_give_each_target_a_fallback_for_each_type(shipped):
     requests = [each.request for each in shipped.values()]
     for target in all_targets():
         own = [request for request in requests if request.target.name == target.name]
-        assert len(own) <= 900  # the budget of a shipped library
         assert {each.dtype for each in own if each.op == "gemm" and each.repack} == set(target.dtypes), target.name

@@ -74,7 +74,7 @@ class VectorUnit:
 
     @property
     def takes_weights_in_pairs(self) -> bool:
-        """Whether quantised weights become pairs of bf16 for it. Only AVX-512 has the instructions that make that pay."""
+        """Whether quantised weights become pairs of bf16 for it. Only AVX-512's instructions make that pay."""
         return self.is_narrow and "avx512_bf16" in self.target.features
 
     @property
