@@ -204,7 +204,7 @@ class Ranking:
             "div": [(b == one, a)],
             "if": [(a == zero, b), (a == one, then := operands[len(operands) // 2]), (then == b, b)],
         }.get(operator, [(np.zeros(len(a), bool), -1)])
-        return np.select(*zip(*cases, strict=True), default=-1)
+        return np.select([holds for holds, _ in cases], [same for _, same in cases], default=-1)
 
     def _add_step(self, operator: str, nodes: list[_Node]) -> None:
         lengths = [max([len(operand.places) for operand in node.operands]) for node in nodes]
