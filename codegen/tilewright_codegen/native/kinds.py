@@ -121,7 +121,9 @@ class _Entry:
         program, recipes, tables = ranking.program(), self._recipes[op], self.tables
         steps = []
         for operator, places in program.steps:
-            steps += [NODE_OPERATIONS.index(operator), places.shape[1], *places.ravel().tolist()]
+            count = places.shape[1]
+            in_pairs = places[:, [*range(count), *[0] * (count % 2)]]
+            steps += [NODE_OPERATIONS.index(operator), count, *in_pairs.ravel().tolist()]
         fields = tables.list(map(recipes.field, program.fields))
         return program.size, fields, tables.reals(program.known), tables.list(steps), tables.list(program.results)
 

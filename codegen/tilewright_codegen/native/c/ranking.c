@@ -3,7 +3,7 @@
 static double power(double base, double exponent) {
     if (base == 2 && exponent >= 0 && exponent < 63 && exponent == floor(exponent))
         return (double)((int64_t)1 << (int)exponent);
-    return pow(base, exponent);
+    return exponent == 0.25 && base >= 0 ? sqrt(sqrt(base)) : pow(base, exponent);
 }
 
 static double real_gcd(double a, double b) {
@@ -12,48 +12,59 @@ static double real_gcd(double a, double b) {
 
 static double exponent_of(double value) { return value != 0 && isfinite(value) ? ilogb(value) + 1 : 0; }
 
-// Gives the number of the operator's operands. NaN travels as in NumPy.
+// Both architectures work on two doubles at once.
+typedef double Pair __attribute__((vector_size(16), aligned(8)));
+typedef int64_t PairMask __attribute__((vector_size(16)));
+
+static Pair pair_at(const double* vector, const uint32_t* places) {
+    uint64_t both;
+    memcpy(&both, places, sizeof both);
+    return (Pair){vector[(uint32_t)both], vector[both >> 32]};
+}
+
+static Pair either(PairMask is_first, Pair first, Pair second) {
+    return (Pair)((is_first & (PairMask)first) | (~is_first & (PairMask)second));
+}
+
+// `count` is even. Gives the number of the operator's operands. NaN travels as in NumPy.
 static int run_step(uint32_t operation, size_t count, const uint32_t* places, const double* vector,
                     double* restrict out) {
-#define EACH _Pragma("GCC unroll 4") for (size_t i = 0; i < count; ++i)
-#define ONE(result)                         \
-    EACH {                                  \
-        const double a = vector[places[i]]; \
-        out[i] = (result);                  \
-    }                                       \
-    return 1
-#define TWO(result)                                                        \
-    EACH {                                                                 \
-        const double a = vector[places[i]], b = vector[places[count + i]]; \
-        out[i] = (result);                                                 \
-    }                                                                      \
-    return 2
+    const Pair zero = {0, 0}, one = {1, 1};
+#define OPERAND(row) pair_at(vector, places + (row) * count + i)
+#define STEP(operands, result)                                                   \
+    _Pragma("GCC unroll 2") for (size_t i = 0; i < count; i += 2) {              \
+        __attribute__((unused)) const Pair a = OPERAND(0), b = OPERAND(operands > 1); \
+        *(Pair*)(out + i) = (result);                                            \
+    }                                                                            \
+    return operands
+#define EACH(function, x) ((Pair){function((x)[0]), function((x)[1])})
+#define TRUTH(holds) either((PairMask)(holds), one, zero)
     switch (operation) {
-    case OP_ADD: TWO(a + b);
-    case OP_SUB: TWO(a - b);
-    case OP_MUL: TWO(a * b);
-    case OP_DIV: TWO(a / b);
-    case OP_FLOOR_DIV: TWO(floor(a / b));
-    case OP_CEIL_DIV: TWO(ceil(a / b));
-    case OP_MOD: TWO(a - floor(a / b) * b);
-    case OP_POW: TWO(power(a, b));
-    case OP_MIN: TWO(a != a ? a : a < b ? a : b);
-    case OP_MAX: TWO(a != a ? a : a > b ? a : b);
-    case OP_GCD: TWO(real_gcd(a, b));
-    case OP_LT: TWO(a < b);
-    case OP_LE: TWO(a <= b);
-    case OP_EQ: TWO(a == b);
-    case OP_NE: TWO(a != b);
-    case OP_NOT: ONE(a == 0);
-    case OP_ABS: ONE(fabs(a));
-    case OP_FLOOR: ONE(floor(a));
-    case OP_BIT_LENGTH: ONE(exponent_of(a));
+    case OP_ADD: STEP(2, a + b);
+    case OP_SUB: STEP(2, a - b);
+    case OP_MUL: STEP(2, a * b);
+    case OP_DIV: STEP(2, a / b);
+    case OP_FLOOR_DIV: STEP(2, EACH(floor, a / b));
+    case OP_CEIL_DIV: STEP(2, EACH(ceil, a / b));
+    case OP_MOD: STEP(2, a - EACH(floor, a / b) * b);
+    case OP_POW: STEP(2, ((Pair){power(a[0], b[0]), power(a[1], b[1])}));
+    case OP_MIN: STEP(2, either((PairMask)((a != a) | (a < b)), a, b));
+    case OP_MAX: STEP(2, either((PairMask)((a != a) | (a > b)), a, b));
+    case OP_GCD: STEP(2, ((Pair){real_gcd(a[0], b[0]), real_gcd(a[1], b[1])}));
+    case OP_LT: STEP(2, TRUTH(a < b));
+    case OP_LE: STEP(2, TRUTH(a <= b));
+    case OP_EQ: STEP(2, TRUTH(a == b));
+    case OP_NE: STEP(2, TRUTH(a != b));
+    case OP_NOT: STEP(1, TRUTH(a == zero));
+    case OP_ABS: STEP(1, EACH(fabs, a));
+    case OP_FLOOR: STEP(1, EACH(floor, a));
+    case OP_BIT_LENGTH: STEP(1, EACH(exponent_of, a));
+    default: STEP(3, either((PairMask)(a != zero), b, OPERAND(2)));  // `if`
     }
-    EACH out[i] = vector[places[(vector[places[i]] != 0 ? count : 2 * count) + i]];  // `if`
-    return 3;
+#undef OPERAND
+#undef STEP
 #undef EACH
-#undef ONE
-#undef TWO
+#undef TRUTH
 }
 
 static tw_status run_program(const Query* query, const Program* program, double* results) {
@@ -61,7 +72,7 @@ static tw_status run_program(const Query* query, const Program* program, double*
     ThreadState* thread = query->thread;
     if (thread->vector_capacity < program->size) {
         free(thread->vector);
-        thread->vector = malloc(program->size * sizeof(double));
+        thread->vector = malloc((program->size + 1) * sizeof(double));
         thread->vector_capacity = thread->vector ? program->size : 0;
         if (!thread->vector) return no_memory();
     }
@@ -73,7 +84,8 @@ static tw_status run_program(const Query* query, const Program* program, double*
     next += program->known.count;
     for (const uint32_t *step = list_of(library, program->steps), *end = step + program->steps.count; step < end;) {
         const size_t count = step[1];
-        step += 2 + count * (size_t)run_step(step[0], count, step + 2, thread->vector, next);
+        const size_t even = count + count % 2;  // the next step overwrites the spare result
+        step += 2 + even * (size_t)run_step(step[0], even, step + 2, thread->vector, next);
         next += count;
     }
     for (uint32_t i = 0; i < program->results.count; ++i)
