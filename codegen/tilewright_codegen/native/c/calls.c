@@ -33,7 +33,10 @@ static void add_text(Call* call, const char* text) {
     }
 }
 
-static void give_sizes(Call* call, int key, const int64_t* values, int count) {
+// Most of a struct's members are unused in any one call, so the tests for that stand in the reader itself.
+#define INLINED __attribute__((always_inline)) static inline
+
+INLINED void give_sizes(Call* call, int key, const int64_t* values, int count) {
     if (!values || !count) return;
     add_word(call, (uint64_t)key << 8 | (uint64_t)count);
     for (int i = 0; i < count; ++i) add_word(call, (uint64_t)values[i]);
@@ -62,7 +65,7 @@ static void give_real(Call* call, int key, double value, double usual) {
     if (call->given) call->given->values[key] = (Value){1, .real = value};
 }
 
-static void give_text(Call* call, int key, const char* text) {
+INLINED void give_text(Call* call, int key, const char* text) {
     if (!text) return;
     add_word(call, (uint64_t)key << 8);
     add_text(call, text);
@@ -192,9 +195,16 @@ static void free_call_cache(CallCache* cache) {
     free(cache);
 }
 
+// For texts of a few letters, this costs less than a call of strcmp.
+static bool is_same_text(const char* a, const char* b) {
+    for (; *a == *b; ++a, ++b)
+        if (!*a) return true;
+    return false;
+}
+
 static tw_status refresh_cache(ThreadState* thread, const Settings* settings) {
     CallCache* cache = thread->calls;
-    if (cache && !strcmp(cache->instance, settings->instance) && !strcmp(cache->disable, settings->disable))
+    if (cache && is_same_text(cache->instance, settings->instance) && is_same_text(cache->disable, settings->disable))
         return TW_OK;
     free_call_cache(cache);
     thread->calls = cache = calloc(1, sizeof *cache);
@@ -254,7 +264,7 @@ static tw_status plan_call(const tw_library* library, ThreadState* thread, const
 static bool is_buffer_of(const Array* array, const char* name, bool is_operand) {
     if (is_operand != (array->operand >= 0)) return false;
     const bool has_prefix = is_operand && !strncmp(array->name, OPERAND_PREFIX, strlen(OPERAND_PREFIX));
-    return !strcmp(array->name + has_prefix * strlen(OPERAND_PREFIX), name);
+    return is_same_text(array->name + has_prefix * strlen(OPERAND_PREFIX), name);
 }
 
 static tw_status run_call(const tw_plan* plan, const Call* call, const Settings* settings) {
