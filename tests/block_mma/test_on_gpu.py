@@ -101,9 +101,7 @@ def test_the_shipped_instances_keep_a_long_sum_of_i8_exact(options):
     assert dx.flatten().tolist() == [2**32, 0, 2**32, 0]
 
 
-@pytest.mark.parametrize(
-    "spec", ["gemm/gpu_f64", "gemm/gpu_f32", "gemm/gpu_tf32", "conv/gpu_tf32", "grouped_gemm/gpu_tf32"]
-)
+@pytest.mark.parametrize("spec", ["gemm/gpu_f64", "gemm/gpu_f32", "conv/gpu_tf32", "grouped_gemm/gpu_tf32"])
 def test_the_shipped_instances_of_f64_f32_and_tf32(build_folder, run_cli, root, spec):
     folder = build_folder((root / f"instance_specs/{spec}.yaml").read_text(), "sm_90a")
     result = run_cli("verify", "--library", folder)

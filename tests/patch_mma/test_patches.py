@@ -67,7 +67,7 @@ def test_narrow_groups_are_its_on_amd(root, layer):
 @pytest.mark.gpu
 @pytest.mark.parametrize("layer", LAYERS)
 def test_every_shipped_tile_is_right_on_a_gpu(root, layer):
-    lib = tilewright_codegen.on_demand(root / "instance_specs/conv/patch_mma.yaml")
+    lib = tilewright_codegen.on_demand(root / "instance_specs/conv/patch_mma.yaml", targets="native")
     target = next(name for name, info in lib.manifest.targets.items() if info.kind != "cpu")
     line = f"conv {layer} dtype=bf16"
     candidates = lib.candidates(line, target)

@@ -241,7 +241,7 @@ def test_a_repeat_follows_the_environment(lib, monkeypatch, capsys):
     assert_as_pytorch(lib, torch.mm, (a, b), taken=0, left=1)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiled_code_arrives(lib, device, backend):
     @torch.compiler.disable(recursive=False)
     def eagerly(y):

@@ -19,8 +19,9 @@ from tilewright.select.sites import product_name
 from tilewright.select.tuning import Record
 
 from .operations import native_operations
+from .programs import laid_out
 from .recipes import NoCSide, Recipes
-from .tables import LIMITS, NODE_OPERATIONS, NONE, Distinct, Span, Tables
+from .tables import LIMITS, NONE, Distinct, Span, Tables
 
 _DEVICE_KINDS = ("cpu", "cuda", "hip")
 _SIGNS = {"negate": "~", "compare": "?"}
@@ -119,13 +120,9 @@ class _Entry:
         if ranking is None:
             return _NO_PROGRAM
         program, recipes, tables = ranking.program(), self._recipes[op], self.tables
-        steps = []
-        for operator, places in program.steps:
-            count = places.shape[1]
-            in_pairs = places[:, [*range(count), *[0] * (count % 2)]]
-            steps += [NODE_OPERATIONS.index(operator), count, *in_pairs.ravel().tolist()]
+        size, steps, results = laid_out(program)
         fields = tables.list(map(recipes.field, program.fields))
-        return program.size, fields, tables.reals(program.known), tables.list(steps), tables.list(program.results)
+        return size, fields, tables.reals(program.known), tables.list(steps), tables.list(results)
 
     def _tuning_tables(self, kind: tuple[str, ...]) -> Span:
         rows = self.tables.rows

@@ -1,6 +1,6 @@
 // The manifest's operators on Python's numbers. Integers are exact up to 2^126, and go on as reals past that.
 
-typedef __int128 Wide;
+typedef __int128 Wide __attribute__((aligned(8)));  // which keeps a remembered number to 32 bytes
 typedef struct {
     union {
         Wide integer;

@@ -72,7 +72,7 @@ static tw_status run_program(const Query* query, const Program* program, double*
     ThreadState* thread = query->thread;
     if (thread->vector_capacity < program->size) {
         free(thread->vector);
-        thread->vector = malloc((program->size + 1) * sizeof(double));
+        thread->vector = malloc(program->size * sizeof(double));
         thread->vector_capacity = thread->vector ? program->size : 0;
         if (!thread->vector) return no_memory();
     }
@@ -81,13 +81,8 @@ static tw_status run_program(const Query* query, const Program* program, double*
     for (uint32_t i = 0; i < program->fields.count; ++i)
         *next++ = as_real(evaluate(&scope, list_of(library, program->fields)[i]));
     memcpy(next, library->reals + program->known.first, program->known.count * sizeof(double));
-    next += program->known.count;
-    for (const uint32_t *step = list_of(library, program->steps), *end = step + program->steps.count; step < end;) {
-        const size_t count = step[1];
-        const size_t even = count + count % 2;  // the next step overwrites the spare result
-        step += 2 + even * (size_t)run_step(step[0], even, step + 2, thread->vector, next);
-        next += count;
-    }
+    for (const uint32_t *step = list_of(library, program->steps), *end = step + program->steps.count; step < end;)
+        step += 3 + step[1] * (size_t)run_step(step[0], step[1], step + 3, thread->vector, thread->vector + step[2]);
     for (uint32_t i = 0; i < program->results.count; ++i)
         results[i] = fmin(thread->vector[list_of(library, program->results)[i]], INFINITY);
     return TW_OK;

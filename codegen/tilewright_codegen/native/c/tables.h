@@ -31,8 +31,8 @@ typedef struct {
 } Recipe;
 typedef struct { TextId name, family; uint32_t target, kind, recipe; Span constants; } Instance;
 
-// A vector program: the vector holds the fields, given as nodes, then `known` (a run of `reals`), then each
-// step's results. A step is its operator, its length, and a row of places for each operand, padded to an even length.
+// A vector program: the vector holds the fields, given as nodes, then `known` (a run of `reals`), then results.
+// A step is its operator, its even length, the place of its first result, and a row of places for each operand.
 typedef struct { uint32_t size; Span fields, known, steps, results; } Program;
 
 // The instances that have a target, an operation, types and a form in common. `tables` is a run of `tables`.
