@@ -50,6 +50,10 @@ def test_it_takes_thin_products_in_f32_and_unaligned_ones(lib, line):
     assert lib.select(f"gemm {line}", "sm_90a").kernel == "few_rows"
 
 
+def test_a_thin_product_that_memory_bounds_stays_with_hopper(lib):
+    assert lib.select("gemm m=32 n=6504 k=1192 dtype=f16", "sm_90a").kernel == "hopper"
+
+
 def test_it_never_takes_an_aligned_16_bit_product_from_hopper(lib):
     for m, n, batch, layout in itertools.product((1, 8), (8, 1024), (1, 512), ("rrr", "rcr", "crr")):
         line = f"gemm m={m} n={n} k=16384 batch={batch} dtype=f16 layout={layout}"

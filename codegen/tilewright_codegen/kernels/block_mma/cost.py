@@ -43,7 +43,9 @@ class CostModel:
         per_partial = self.sum_bytes * rates.partial_write * self.per_byte
         splitting = where(splits > 1, rates.split + splits * outputs * per_partial, 0)
         scattering = where(product.out_is_aligned, 0, outputs * rates.unaligned_store / UNITS)
-        return maximum(busy, waiting, memory) + (splitting + scattering)
+        bound = maximum(busy, waiting, memory)
+        # Memory is idle while the kernel starts. The last term keeps the order of the tiles for which that decides.
+        return maximum(bound, memory + rates.start + bound * 1e-3) + (splitting + scattering)
 
 
 def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) -> CostModel:
