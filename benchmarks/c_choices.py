@@ -281,6 +281,8 @@ def main():
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     arguments, failed = parser.parse_args(), False
+    if not (arguments.target or arguments.library):
+        parser.error("name a --target or a --library")
     with tempfile.TemporaryDirectory() as scratch:
         generated = [
             tilewright_codegen.generate(None, Path(scratch, each), targets=each).folder for each in arguments.target

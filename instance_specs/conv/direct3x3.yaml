@@ -12,7 +12,7 @@ targets: [amd, nvidia]
 tiles:
   - {filters_per_wave: [1, 2], output_lines_per_wave: 2, limit_wave_count: 0}
 ---
-# The points that won on an H100, for the records in tuning/sm_90a_direct3x3.jsonl.
+# This family's best points on an H100. The records in tuning/sm_90a_direct3x3.jsonl name most of them.
 name: conv_direct3x3_h100
 targets: [sm_90a]
 tiles:
