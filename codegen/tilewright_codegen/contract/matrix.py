@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..recipe import Pointer, Rule, Term
+from ..recipe import Condition, Pointer, Rule, Term, Value
 
 WORKSPACE_ALIGNMENT = 256
 
@@ -19,15 +19,15 @@ class Matrix:
     name: Term | str
     pointer: Pointer
     dtype: str
-    rows: Any
-    columns: Any
-    row_stride: Any
-    column_stride: Any
-    batch_stride: Any
-    align: Any
-    padded: Any = False
+    rows: Value
+    columns: Value
+    row_stride: Value
+    column_stride: Value
+    batch_stride: Value
+    align: Value
+    padded: Condition = False
     #: In a copy that is split into limbs, the distance from each limb's matrices to the next's.
-    limb_bytes: Any = 0
+    limb_bytes: Value = 0
 
     def transposed(self) -> "Matrix":
         return replace(

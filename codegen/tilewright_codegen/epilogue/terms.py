@@ -1,13 +1,12 @@
 """The epilogue's part of a symbolic problem."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.epilogue import Form
 from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.ops.problem import OPERAND_TYPES
 
-from ..recipe import Pointer, Rule, Value, all_of, field, negation
+from ..recipe import Condition, Pointer, Rule, Value, all_of, field, negation
 
 _NULL = Pointer("")
 
@@ -27,7 +26,7 @@ class OperandTerms:
     row_stride: Value = 0
     column_stride: Value = 0
 
-    def has_type(self, name: str) -> Any:
+    def has_type(self, name: str) -> Condition:
         return self.type == OPERAND_TYPES.index(name)
 
     def transposed(self) -> "OperandTerms":
@@ -43,19 +42,19 @@ class EpilogueTerms:
     is 1 and the other 0. Its scales are at `i * scale_a_stride` and `j * scale_b_stride`, with strides of 0 or 1.
     """
 
-    alpha: Any = 1.0
-    beta: Any = 0.0
-    activation: Any = 0
+    alpha: Value = 1.0
+    beta: Value = 0.0
+    activation: Value = 0
     bias: Pointer = _NULL
-    bias_kind: Any = 0
-    bias_stride_m: Any = 0
-    bias_stride_n: Any = 1
-    bias_stride_batch: Any = 0
+    bias_kind: Value = 0
+    bias_stride_m: Value = 0
+    bias_stride_n: Value = 1
+    bias_stride_batch: Value = 0
     scale_a: Pointer = _NULL
     scale_b: Pointer = _NULL
-    scale_a_stride: Any = 0
-    scale_b_stride: Any = 0
-    has_scales: Any = False
+    scale_a_stride: Value = 0
+    scale_b_stride: Value = 0
+    has_scales: Condition = False
     bias_is_input: Value = 0  # whether the bias has the inputs' type, where `bias_kind` says the output's
     outer_activation: Value = 0  # the second one of a shared form
     first_up: Value = 0  # with a gate in halves, the column at which the second starts
@@ -86,7 +85,7 @@ def with_formula(terms: EpilogueTerms, form: Form | None) -> EpilogueTerms:
     return replace(terms, activation=field("activation"), outer_activation=field("outer_activation"), operands=operands)
 
 
-def operand_rule(index: int, kind: str, operand: OperandTerms, *conditions: Value) -> Rule:
+def operand_rule(index: int, kind: str, operand: OperandTerms, *conditions: Condition) -> Rule:
     """That an operand is of the kind that a kernel was built for, given the conditions on its strides."""
     holds = all_of(*conditions, kind == "scalar" or negation(operand.has_type("number")))
     return Rule(holds, "operand {number} of the formula is not {kind}", number=index + 1, kind=kind)

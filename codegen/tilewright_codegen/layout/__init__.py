@@ -1,7 +1,7 @@
 """Layout algebra: one index function prints C when called on symbols, and is proved when called on NumPy ranges."""
 
 from .algebra import Layout, coalesce, complement, compose, inverse, merge, pad, partition, tile, unmerge
-from .index import Index, LayoutError, symbol
+from .index import Index, LayoutError, Position, symbol
 from .proofs import bank_conflicts, prove_aligned, prove_covers, tabulate, vector_width
 from .swizzle import Swizzle
 
@@ -9,6 +9,7 @@ __all__ = [
     "Index",
     "Layout",
     "LayoutError",
+    "Position",
     "Swizzle",
     "bank_conflicts",
     "coalesce",

@@ -6,9 +6,9 @@ import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
-from .index import LayoutError
+from .index import LayoutError, Position
 
 Nested: TypeAlias = "int | tuple[Nested, ...]"
 
@@ -54,6 +54,10 @@ class Layout:
     def __getitem__(self, mode: int) -> Layout:
         return list(self)[mode]
 
+    @overload
+    def __call__(self, *coordinates: int | tuple[Any, ...]) -> int: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, *coordinates: Position | int | tuple[Any, ...]) -> Position: ...
     def __call__(self, *coordinates: Any) -> Any:
         if len(coordinates) != 1:
             modes = _one_for_each_mode(self, coordinates, "coordinates")

@@ -9,6 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 import tilewright
 
@@ -151,6 +155,11 @@ class Index:
     def __str__(self) -> str:
         parts = [f"{digit} * {weight}" if weight > 1 else str(digit) for digit, weight in self.terms]
         return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
+
+
+Table: TypeAlias = NDArray[np.int64]
+#: An index function gives what it takes: an `Index`, which prints as C, or a table of every case, which is proved.
+Position = TypeVar("Position", Index, Table)
 
 
 def symbol(name: str, extent: int) -> Index:

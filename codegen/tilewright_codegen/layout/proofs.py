@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .index import LayoutError
+from .index import LayoutError, Table
 
-Table = NDArray[np.int64]
 BANK_BYTES = 4
 
 

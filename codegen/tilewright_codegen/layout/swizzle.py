@@ -1,9 +1,8 @@
 """XOR swizzles, which spread strided accesses over the banks of shared memory without padding."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from .index import LayoutError
+from .index import LayoutError, Position
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,6 @@ class Swizzle:
         if self.period < 1 or self.period % (self.unit * self.count):
             raise LayoutError(f"{self} needs a period that is a multiple of {self.unit * self.count}")
 
-    def __call__(self, offset: Any) -> Any:
+    def __call__(self, offset: Position) -> Position:
         runs, within = divmod(offset, self.unit)
         return (runs ^ (offset // self.period % self.count)) * self.unit + within

@@ -3,12 +3,12 @@
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
-from .terms import where
+from .terms import Condition, where
 
 Record = TypeVar("Record")
 
 
-def either(condition: Any, then: Record, otherwise: Record) -> Record:
+def either(condition: Condition, then: Record, otherwise: Record) -> Record:
     """`where`, through every field of two records."""
     chosen: dict[tuple[int, int], Any] = {}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from .terms import Term, Value, maximum, multiplier_and_shift, where
+from .terms import Condition, Term, Value, maximum, multiplier_and_shift, where
 
 ArgumentType = Literal["i32", "u32", "i64", "f32", "pointer", "tensor_map"]
 
@@ -23,12 +23,12 @@ class Rule:
     inside the sentence, so that instances can share the rule.
     """
 
-    def __init__(self, holds: Value, sentence: str, **values: Value | str) -> None:
+    def __init__(self, holds: Condition, sentence: str, **values: Value | str) -> None:
         self.holds = holds
         self.sentence = sentence
         self.values = values
 
-    def unless(self, excused: Value) -> Rule:
+    def unless(self, excused: Condition) -> Rule:
         return Rule(where(excused, True, self.holds), self.sentence, **self.values)
 
 
@@ -73,6 +73,11 @@ class Argument:
     @property
     def declaration(self) -> str:
         return f"{self.c_type or _C_TYPES[self.type]} {self.name}"
+
+    @property
+    def number(self) -> Value:
+        assert not isinstance(self.value, Pointer | TensorMap), f"{self.name} is an address"
+        return self.value
 
     @property
     def size(self) -> int:
@@ -138,7 +143,7 @@ class Launch:
     cluster: tuple[Value, Value, Value] = (1, 1, 1)
     shared_bytes: Value = 0
     attributes: Mapping[str, Value] = field(default_factory=dict)
-    when: Value = True
+    when: Condition = True
     constants: tuple[Argument, ...] = ()
 
     @property
@@ -181,7 +186,7 @@ class Solution:
     preference: Value = 0
 
     @property
-    def cost(self) -> Any:
+    def cost(self) -> Value:
         costs = [where(launch.when, launch.cost, 0) for launch in self.launches]
         return sum(costs[1:], costs[0])
 

@@ -6,7 +6,7 @@ float, and dividing by zero gives zero. Every function here also takes plain num
 
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, overload
 
 from tilewright.manifest.expressions import OPERATORS
 
@@ -61,7 +61,9 @@ class Term:
         return f"{self.operator}({', '.join(map(repr, self.operands))})"
 
 
+#: Each is known now, or only once there is a problem.
 Value: TypeAlias = Term | int | float
+Condition: TypeAlias = Term | bool
 
 
 def field(name: str) -> Term:
@@ -77,72 +79,89 @@ DETERMINISTIC = field("deterministic")
 BATCH_INVARIANT = field("batch_invariant")
 
 
-def _apply(name: str, *operands: Any) -> Any:
+_Then = TypeVar("_Then")
+_Otherwise = TypeVar("_Otherwise")
+
+
+def _apply(name: str, *operands: Value) -> Value:
     if any(isinstance(operand, Term) for operand in operands):
         return Term(name, *operands)
-    return OPERATORS[name](*operands)
+    result: Value = OPERATORS[name](*operands)
+    return result
 
 
-def where(condition: Value, then: Any, otherwise: Any) -> Any:
+def where(condition: Value, then: _Then, otherwise: _Otherwise) -> _Then | _Otherwise | Term:
     if not isinstance(condition, Term):
         return then if condition else otherwise
     return then if then is otherwise else Term("if", condition, then, otherwise)
 
 
-def ceil_div(dividend: Value, divisor: Value) -> Any:
+@overload
+def ceil_div(dividend: float, divisor: float) -> int: ...
+@overload
+def ceil_div(dividend: Value, divisor: Value) -> Value: ...
+def ceil_div(dividend: Value, divisor: Value) -> Value:
     return _apply("ceil_div", dividend, divisor)
 
 
-def tightest(*limits: Value) -> Any:
+def tightest(*limits: Value) -> Value:
     """A time that several limits bound: their 4-norm. Those that are nearly as tight as the worst hinder each other."""
     squares = [each * each for each in limits]
     first, *rest = (each * each for each in squares)
     return sum(rest, first) ** 0.25
 
 
-def round_up(value: Value, multiple: Value) -> Any:
+@overload
+def round_up(value: float, multiple: int) -> int: ...
+@overload
+def round_up(value: Value, multiple: Value) -> Value: ...
+def round_up(value: Value, multiple: Value) -> Value:
     return ceil_div(value, multiple) * multiple
 
 
-def minimum(*values: Value) -> Any:
+def minimum(*values: Value) -> Value:
     return reduce(lambda a, b: _apply("min", a, b), values)
 
 
-def maximum(*values: Value) -> Any:
+def maximum(*values: Value) -> Value:
     return reduce(lambda a, b: _apply("max", a, b), values)
 
 
-def all_of(*conditions: Value) -> Any:
-    return reduce(lambda a, b: where(a, b, False) if not isinstance(a, Term) else a & b, conditions, True)
+def all_of(*conditions: Condition) -> Condition:
+    return reduce(lambda a, b: where(a, b, False) if not isinstance(a, Term) else a & b, (True, *conditions))
 
 
-def any_of(*conditions: Value) -> Any:
-    return reduce(lambda a, b: where(a, True, b) if not isinstance(a, Term) else a | b, conditions, False)
+def any_of(*conditions: Condition) -> Condition:
+    return reduce(lambda a, b: where(a, True, b) if not isinstance(a, Term) else a | b, (False, *conditions))
 
 
-def negation(condition: Value) -> Any:
-    return _apply("not", condition)
+def negation(condition: Value) -> Condition:
+    return ~condition if isinstance(condition, Term) else not condition
 
 
-def floor(value: Value) -> Any:
+def magnitude(value: Value) -> Value:
+    return _apply("abs", value)
+
+
+def floor(value: Value) -> Value:
     return _apply("floor", value)
 
 
-def gcd(first: Value, second: Value) -> Any:
+def gcd(first: Value, second: Value) -> Value:
     return _apply("gcd", first, second)
 
 
-def bit_length(value: Value) -> Any:
+def bit_length(value: Value) -> Value:
     return _apply("bit_length", value)
 
 
-def multiplier_and_shift(divisor: Value) -> tuple[Any, Any]:
+def multiplier_and_shift(divisor: Value) -> tuple[Value, Value]:
     """What divides 32-bit numbers by a positive divisor: the round-up method of Granlund and Montgomery."""
     shift = bit_length(divisor - 1)
     return (2**shift - divisor) * 2**32 // divisor + 1, shift
 
 
-def float_bits(value: Value) -> Any:
+def float_bits(value: Value) -> Value:
     """The bits of a float64, as an i64."""
     return _apply("float_bits", value)
 

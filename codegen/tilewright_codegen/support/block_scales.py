@@ -8,7 +8,7 @@ from tilewright.ops.block_scales import SCALE_BLOCK
 from tilewright.problems import SCALES
 
 from ..contract import Impossible, Request
-from ..recipe import Argument, Pointer, Value, either, field, where
+from ..recipe import Argument, Condition, Pointer, Value, either, field, where
 from ..source import Fragment
 
 #: The tile key by which a spec asks any family for them.
@@ -43,7 +43,7 @@ class ScaleTerms:
         ]
 
 
-def is_block(name: str) -> Value:
+def is_block(name: str) -> Condition:
     return field(f"{name}_kind") == SCALES.index("block")
 
 

@@ -44,13 +44,11 @@ class Groups:
 
     @property
     def active(self) -> Value:
-        active: Value = minimum(self.count, self.rows)
-        return active
+        return minimum(self.count, self.rows)
 
     @property
     def mean(self) -> Value:
-        mean: Value = self.rows / maximum(self.active, 1)
-        return mean
+        return self.rows / maximum(self.active, 1)
 
     @property
     def strips(self) -> Strips:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilewright.dtypes import ITEMSIZE
 
 from ..contract import Matrix
-from ..recipe import Argument, Launch, Value, ceil_div
+from ..recipe import Argument, Condition, Launch, Value, ceil_div
 from ..targets import Target
 from .streaming import streaming_launch
 
@@ -13,7 +13,14 @@ _TILE = 1024  # elements of the copy
 
 
 def join_launch(
-    target: Target, parts: Sequence[Matrix], first_column: Value, copy: Matrix, order: str, *, batch: Value, when: Value
+    target: Target,
+    parts: Sequence[Matrix],
+    first_column: Value,
+    copy: Matrix,
+    order: str,
+    *,
+    batch: Value,
+    when: Condition,
 ) -> Launch:
     """Fills `copy` from `first_column` of the parts on. Its rows are theirs, or in the `order` c their columns."""
     itemsize, elements = ITEMSIZE[copy.dtype], batch * copy.rows * copy.row_stride

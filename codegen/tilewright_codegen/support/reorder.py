@@ -6,7 +6,7 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.ops.grouped_gemm.problem import MOST_GROUPS
 
 from ..contract import Matrix
-from ..recipe import Argument, Launch, Pointer, Value, ceil_div
+from ..recipe import Argument, Condition, Launch, Pointer, Value, ceil_div
 from ..targets import Target
 from .groups import Groups
 from .streaming import streaming_launch
@@ -40,7 +40,7 @@ def reorder_launch(
     order_stride: Value,
     *,
     batch: Value,
-    when: Value,
+    when: Condition,
     rows: GroupedRows | None = None,
 ) -> Launch:
     """Column i of `copy` is column `order[i]` of `a`. The next matrix, or group, has its order `order_stride` on."""

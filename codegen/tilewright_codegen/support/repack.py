@@ -3,19 +3,32 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ..contract import Matrix
-from ..recipe import Argument, Launch, Pointer, Rule, Solution, Value, bit_length, ceil_div, maximum, minimum, where
+from ..recipe import (
+    Argument,
+    Condition,
+    Launch,
+    Pointer,
+    Rule,
+    Solution,
+    Value,
+    bit_length,
+    ceil_div,
+    magnitude,
+    maximum,
+    minimum,
+    where,
+)
 from ..targets import Target
 from .limbs import LIMB_TYPE, LIMBS, LIMBS_DEFINITION
 from .streaming import THREADS, streaming_launch
 
 #: The size and the stride of each axis that counts matrices, from the outermost in the dense copy.
-Planes = Sequence[tuple[Any, Any]]
+Planes = Sequence[tuple[Value, Value]]
 
 _GPU_PASSES = 2  # vectors that a thread has in flight
 _TILE_BITS = (_GPU_PASSES * THREADS - 1).bit_length()
@@ -24,7 +37,7 @@ _CPU_TILE_ROWS, _CPU_TILE_COLUMNS = 32, 256
 
 
 def repack_launch(
-    target: Target, source: Matrix, destination: Matrix, *, batch: Value, width: Value, when: Value
+    target: Target, source: Matrix, destination: Matrix, *, batch: Value, width: Value, when: Condition
 ) -> Launch:
     """Copies `batch` matrices. One side is a dense, padded copy; as the destination, its rows are `width` long."""
     outward = destination.padded is not True
@@ -43,9 +56,9 @@ def copy_launch(
     planes: Planes,
     dense: Pointer,
     *,
-    pitch: Any,
+    pitch: Value,
     outward: bool,
-    when: Value,
+    when: Condition,
     limb_bytes: Value | None = None,
 ) -> Launch:
     """Copies matrices into `dense`, filling each row with zeros up to `pitch` elements; or `outward`, back from it.
@@ -71,7 +84,7 @@ def copy_launch(
         arguments.append(Argument(f"plane_stride_{axis}", "i64", stride))
         if axis:
             arguments.append(Argument(f"planes_{axis}", "i64", size))
-    transposing = (strided.row_stride != 0) & (abs(strided.row_stride) < abs(strided.column_stride))
+    transposing = (strided.row_stride != 0) & (magnitude(strided.row_stride) < magnitude(strided.column_stride))
     if target.is_gpu:
         # A tile is 128 bytes wide when it is turned, and otherwise a warp's 512, unless rows are shorter.
         # It is wider where there are too few rows to fill it, as the taps of a filter are.
@@ -106,7 +119,7 @@ def copy_launch(
 
 
 def with_copies(
-    inner: Solution, rules: Sequence[Rule], before: Sequence[Launch], after: Sequence[Launch], copied_bytes: Any
+    inner: Solution, rules: Sequence[Rule], before: Sequence[Launch], after: Sequence[Launch], copied_bytes: Value
 ) -> Solution:
     """A family's solution between the launches that repack its operands, under the rules that placed them."""
     return replace(

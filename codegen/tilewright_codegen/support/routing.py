@@ -42,13 +42,11 @@ class Router:
 
     @property
     def top(self) -> Value:
-        top: Value = self.ids.columns
-        return top
+        return self.ids.columns
 
     @property
     def choices(self) -> Value:
-        choices: Value = self.ids.rows * self.top
-        return choices
+        return self.ids.rows * self.top
 
 
 @dataclass(frozen=True, eq=False)

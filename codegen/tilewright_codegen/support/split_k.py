@@ -1,13 +1,24 @@
 """The passes round a product whose K is split: adding its partial sums in order, or scaling C before atomic adds."""
 
 from dataclasses import replace
-from typing import Any
 
 from tilewright.dtypes import DTYPES, ITEMSIZE
 
 from ..contract import Matrix
 from ..epilogue import LIKE_OUT, Epilogue, EpilogueTerms
-from ..recipe import BATCH_INVARIANT, Argument, Launch, Pointer, Rule, Term, Value, bit_length, ceil_div, minimum
+from ..recipe import (
+    BATCH_INVARIANT,
+    Argument,
+    Condition,
+    Launch,
+    Pointer,
+    Rule,
+    Term,
+    Value,
+    bit_length,
+    ceil_div,
+    minimum,
+)
 from ..targets import Target
 from .streaming import THREADS, streaming_launch
 
@@ -39,8 +50,8 @@ def reduce_launch(
     partials: Pointer,
     *,
     batch: Value,
-    splits: Any,
-    when: Value,
+    splits: Value,
+    when: Condition,
 ) -> Launch:
     """Adds the dense `partials[split][batch][row][column]` in a fixed order, and applies the epilogue.
 
@@ -74,7 +85,7 @@ def _with_strided_operands(epilogue: Epilogue, terms: EpilogueTerms, out: Matrix
     return replace(epilogue, form=form), replace(terms, operands=operands)
 
 
-def scale_launch(target: Target, out: Matrix, beta: Any, *, batch: Value, when: Value) -> Launch:
+def scale_launch(target: Target, out: Matrix, beta: Value, *, batch: Value, when: Condition) -> Launch:
     """Multiplies an f32 or i32 `out` by beta: writes zeros without reading for 0, and is skipped for 1.
 
     For i32, beta must be 0.
@@ -90,10 +101,10 @@ def _over_output(
     out: Matrix,
     batch: Value,
     arguments: tuple[Argument, ...],
-    element_bytes: Any,
-    when: Value,
+    element_bytes: Value,
+    when: Condition,
     epilogue: Epilogue | None = None,
-    splits: Any = 1,
+    splits: Value = 1,
 ) -> Launch:
     run = 2 if out.dtype == "f64" else 4  # columns for a thread: 16 bytes of sums
     # Threads share a long list of splits, so that each has at most eight and a small output still fills the device.

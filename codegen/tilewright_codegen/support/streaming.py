@@ -1,8 +1,6 @@
 """What the support kernels share: they only move memory, a tile for each block."""
 
-from typing import Any
-
-from ..recipe import Argument, Kernel, Launch, Value, ceil_div, minimum
+from ..recipe import Argument, Condition, Kernel, Launch, Value, ceil_div, minimum
 from ..source import render
 from ..targets import Target
 from ..targets.rates import fitted_rates
@@ -18,8 +16,8 @@ def streaming_launch(
     arguments: tuple[Argument, ...],
     *,
     tiles: Value,
-    bytes_moved: Any,
-    when: Value,
+    bytes_moved: Value,
+    when: Condition,
     threads: int = THREADS,
     **context: object,
 ) -> Launch:

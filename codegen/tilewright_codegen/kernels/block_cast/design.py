@@ -10,7 +10,7 @@ from tilewright.ops.quantize.problem import LARGEST_CODES, LEAST_MAGNITUDE
 
 from ...contract import Matrix, Need, Request, TileValue
 from ...ops.quantize.terms import QuantizeTerms
-from ...recipe import Argument, Solution, Value, all_of, ceil_div, where
+from ...recipe import Argument, Condition, Solution, all_of, ceil_div, where
 from ...support.streaming import streaming_launch
 
 _RUN = 8  # neighbours that a GPU's lane takes
@@ -61,9 +61,9 @@ class CastDesign:
         )
         return Solution((), (launch,))
 
-    def _takes_runs(self, matrix: Matrix) -> Value:
+    def _takes_runs(self, matrix: Matrix) -> Condition:
         """Whether neighbours in a row move together. A GPU needs them aligned too."""
-        holds: Value = matrix.column_stride == 1
+        holds: Condition = matrix.column_stride == 1
         if self.request.target.is_gpu:
             size = min(_RUN * ITEMSIZE[matrix.dtype], FULL_ALIGNMENT)
             holds = all_of(holds, matrix.align >= size, matrix.row_stride % _RUN == 0)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from ...layout import Swizzle, bank_conflicts
-from ...layout.proofs import BANK_BYTES, Table
+from ...layout import Position, Swizzle, bank_conflicts
+from ...layout.index import Table
+from ...layout.proofs import BANK_BYTES
 from ...targets import Target
 
 # CDNA serves a 16-byte read in these groups of lanes, and the same again 32 lanes up. By the number of banks.
@@ -18,12 +18,12 @@ class Swizzles:
 
     steps: tuple[Swizzle, ...] = ()
 
-    def __call__(self, offset: Any) -> Any:
+    def __call__(self, offset: Position) -> Position:
         for step in self.steps:
             offset = step(offset)
         return offset
 
-    def undo(self, offset: Any) -> Any:
+    def undo(self, offset: Position) -> Position:
         return Swizzles(self.steps[::-1])(offset)
 
 

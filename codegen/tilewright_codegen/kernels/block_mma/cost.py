@@ -5,12 +5,11 @@ The rates are those of one compute unit, from the table `block_mma` of the targe
 
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
 
 from tilewright.dtypes import DTYPES, ITEMSIZE, TF32
 
 from ...contract import Request
-from ...recipe import UNITS, ceil_div, maximum, minimum, where
+from ...recipe import UNITS, Value, ceil_div, maximum, minimum, where
 from ...targets.rates import fitted_rates
 from .product import BlockProduct, BlockView
 from .tiling import Tiling
@@ -31,7 +30,7 @@ class CostModel:
     rates: SimpleNamespace
     breaks_ties: bool
 
-    def time(self, product: BlockProduct, blocks: Any, steps: Any, splits: Any = 1) -> Any:
+    def time(self, product: BlockProduct, blocks: Value, steps: Value, splits: Value = 1) -> Value:
         rates = self.rates
         on_a_unit, outputs = ceil_div(blocks, UNITS), product.m * product.n * product.batch
         steps = steps * product.mean_depth
@@ -69,7 +68,7 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
         alone, in_flight = busy * (1 + rates.lone_wave / waves), tiling.ahead if a.is_async and b.is_async else 1
     return CostModel(
         step_busy=busy,
-        step_alone=maximum(alone + rates.barrier, rates.load_latency / in_flight),
+        step_alone=max(alone + rates.barrier, rates.load_latency / in_flight),
         finish_busy=sums * rates.finish_sum,
         finish_alone=rates.start + sums / (tiling.threads * tiling.shuffle.vector) * rates.finish_turn,
         resident=max(1, tiling.resident_blocks),

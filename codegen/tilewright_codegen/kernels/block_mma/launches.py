@@ -12,6 +12,7 @@ from ...recipe import (
     SHARED_LIMIT,
     UNITS,
     Argument,
+    Condition,
     Kernel,
     Launch,
     Parameter,
@@ -61,7 +62,7 @@ class Launcher:
         parameters = [*self.scheduler.parameters, Parameter("split_k", self._default_splits(), SPLITS)]
         splits = parameters[-1].term
         rules = [*product.rules, *self.scheduler.rules, *self._split_rules(splits)]
-        atomic: Value = False
+        atomic: Condition = False
         before = []
         if self.has_atomics:
             allowed = self._atomic_rules(splits)
@@ -82,17 +83,16 @@ class Launcher:
         return Solution(tuple(rules), (*before, main, *after), workspace_bytes, tuple(parameters), main=len(before))
 
     @cached_property
-    def _tiles(self) -> tuple[Term, Term]:
+    def _tiles(self) -> tuple[Value, Value]:
         first, *later = (ceil_div(columns, self.tiling.b.extent) for columns in self.product.parts or [self.product.n])
         return ceil_div(self.product.m, self.tiling.a.extent), sum(later, first)
 
     @cached_property
-    def _steps(self) -> Term:
-        steps: Term = ceil_div(self.product.k, self.tiling.a.depth)
-        return steps
+    def _steps(self) -> Value:
+        return ceil_div(self.product.k, self.tiling.a.depth)
 
     @cached_property
-    def _sums(self) -> Term:
+    def _sums(self) -> Value:
         return self.product.m * self.product.n * self.product.batch
 
     @cached_property
@@ -101,8 +101,7 @@ class Launcher:
         most_terms = DTYPES[self.epilogue.dtype].most_terms
         if not most_terms:
             return 1
-        least: Value = where(field("long_sums"), ceil_div(self._steps, most_terms // self.tiling.a.depth), 1)
-        return least
+        return where(field("long_sums"), ceil_div(self._steps, most_terms // self.tiling.a.depth), 1)
 
     def _device_rules(self) -> list[Rule]:
         if self.tiling.a.target.kind != "cuda":
@@ -112,7 +111,7 @@ class Launcher:
         return [Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT)]
 
     def _launch(
-        self, splits: Value, split_steps: Value, partials: Pointer, *, atomic: Value = False, gathered: Value = 0
+        self, splits: Value, split_steps: Value, partials: Pointer, *, atomic: Condition = False, gathered: Value = 0
     ) -> Launch:
         product, tiling, target = self.product, self.tiling, self.tiling.a.target
         schedule = self.scheduler.schedule(product, *self._tiles, splits)
@@ -138,7 +137,7 @@ class Launcher:
             cost=self.model.time(product, schedule.busy_blocks, split_steps, splits),
         )
 
-    def _reduction(self, splits: Value, when: Value) -> Launch:
+    def _reduction(self, splits: Value, when: Condition) -> Launch:
         target, product = self.tiling.a.target, self.product
         places = product.out, product.workspace
         return reduce_launch(
@@ -158,11 +157,8 @@ class Launcher:
         return splits
 
     def _split_rules(self, splits: Term) -> list[Rule]:
-        steps, least, partial_bytes = (
-            self._steps,
-            self._least_splits,
-            splits * self._sums * self.tiling.shuffle.sum_bytes,
-        )
+        steps, least = self._steps, self._least_splits
+        partial_bytes = splits * self._sums * self.tiling.shuffle.sum_bytes
         # Integer sums are the same however they are split, so the splits that they need break no promise.
         rules = [rule.unless(splits == least) for rule in split_rules(splits, steps, partial_bytes)]
         if isinstance(least, Term):
@@ -173,7 +169,7 @@ class Launcher:
             rules.append(Rule(self.product.out_is_matrix, sentence, splits=splits).unless(splits == 1))
         return rules
 
-    def _atomic_rules(self, splits: Term) -> list[Rule]:
+    def _atomic_rules(self, splits: Value) -> list[Rule]:
         terms = self.product.epilogue
         rules = [
             Rule(splits > 1, "atomic adds need split_k above 1"),

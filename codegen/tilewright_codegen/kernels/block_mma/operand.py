@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from tilewright.dtypes import TF32
 from ...layout import (
     Layout,
     LayoutError,
+    Position,
     compose,
     inverse,
     merge,
@@ -127,7 +127,7 @@ class Operand:
     def loads(self) -> int:
         return self.outers * self.depths
 
-    def fetched_for(self, dealt: Any) -> Any:
+    def fetched_for(self, dealt: Position) -> Position:
         """The position that a thread fetches, where `copy` deals it this one."""
         return inverse(self.packed)(self.swizzle.undo(self.packed(dealt))) if self.lands_in_order else dealt
 
@@ -176,7 +176,7 @@ class Operand:
         repeat = self.threads * self.vector * self.lands_in_order  # so that a thread's loads all swizzle alike
         return best_swizzle(self.target, self.size, self.slab * self.k_pack, self.reads, self.writes, repeat)
 
-    def shared_byte(self, position: Any) -> Any:
+    def shared_byte(self, position: Position) -> Position:
         return self.swizzle(self.packed(position)) * self.element_bytes
 
     @cached_property
@@ -186,10 +186,10 @@ class Operand:
         stack, turn = unmerge(depth, self._stacked)
         return merge(element, depth, outer) if self.along_k else merge(stack, element, outer, turn)
 
-    def _dealt(self, thread: Any, value: Any) -> Any:
+    def _dealt(self, thread: Position, value: Position) -> Position:
         return self.copy(thread + self.threads * self.write_order(value))
 
-    def written(self, thread: Any, value: Any) -> Any:
+    def written(self, thread: Position, value: Position) -> Position:
         """The position of a thread's value, counted in the order of shared memory."""
         return self.fetched_for(self._dealt(thread, value))
 
@@ -286,7 +286,7 @@ class Operand:
     def fragment_reads(self) -> int:
         return self.fragment_bytes // self.read_bytes
 
-    def read_from(self, lane: Any, wave: Any, k_slice: Any, read: Any) -> Any:
+    def read_from(self, lane: Position, wave: Position, k_slice: Position, read: Position) -> Position:
         """The position whose address a lane gives to one of its reads."""
         first = read * (self.read_bytes // self.element_bytes)
         if self.reads_transposed and not self.matrices:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
-from ...recipe import Argument, Pointer, Rule, Term, Value
+from ...recipe import Argument, Condition, Pointer, Rule, Value
 from ...support.groups import Strips
 from .gate import Gate
 from .operand import Access
@@ -21,17 +21,17 @@ EPILOGUE_ARGUMENTS = re.compile(r"partial_\w+|bias_stride_\w+|scale_[ab]_stride|
 class BlockProduct:
     """A symbolic GEMM or implicit GEMM. Where sizes vary over the batch, these are the largest."""
 
-    m: Term
-    n: Term
-    k: Term
+    m: Value
+    n: Value
+    k: Value
     batch: Value
     arguments: tuple[Argument, ...]  # what constructs the view
     epilogue: EpilogueTerms
     workspace: Pointer
     input_bytes: Value  # in memory, each counted once
     out: Matrix
-    out_is_aligned: Value  # whether the output takes whole vectors
-    out_is_matrix: Value = True  # whether `out` is true to the output's strides, as splitting k needs
+    out_is_aligned: Condition  # whether the output takes whole vectors
+    out_is_matrix: Condition = True  # whether `out` is true to the output's strides, as splitting k needs
     rules: tuple[Rule, ...] = ()
     mean_depth: Value = 1  # the mean k of the batch, as a part of the largest
     parts: tuple[Value, ...] = ()  # the columns of each part of B, if each is tiled by itself

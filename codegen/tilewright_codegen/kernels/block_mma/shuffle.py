@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from tilewright.caching import cached_property
 
-from ...layout import Layout, compose, merge, prove_aligned, prove_covers, tabulate, unmerge, vector_width
+from ...layout import Layout, Position, compose, merge, prove_aligned, prove_covers, tabulate, unmerge, vector_width
 from ...targets import Target
 from ...targets.atoms import Atom
 from .banks import Swizzles, Traffic, best_swizzle
@@ -62,7 +61,7 @@ class Shuffle:
         lane, value = compose(merge(in_atom_m, in_atom_n), self.atom.d)
         return merge(lane, wave_m, wave_n, atom_m, atom_n, value)
 
-    def taken(self, thread: Any, turn: Any, vector: int) -> Any:
+    def taken(self, thread: Position, turn: Position, vector: int) -> Position:
         """The offset of the vector that a thread finishes in a turn, before the swizzle."""
         return (thread + turn * self.threads) * vector
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from ...contract import Impossible, Need, Request, TileValue
 from ...ops.conv.terms import SPATIAL, ConvTerms
@@ -68,7 +67,7 @@ class PlanarConv(ExactDesign):
 
     def solution(self, terms: ConvTerms) -> Solution:
         request, gemm = self.request, self.view.implicit_gemm(terms)
-        given = {argument.name: argument.value for argument in gemm.arguments}
+        given = {argument.name: argument.number for argument in gemm.arguments if argument.type != "pointer"}
         features, window = gemm.m, gemm.n if self.view.sums_pixels else gemm.k
         bands, phases = self._bands(given), gemm.batch // terms.g
         image_words = round_up(bands.packed_rows * bands.pitch + self.unit.lanes, LINE_WORDS)
@@ -118,7 +117,7 @@ class PlanarConv(ExactDesign):
         )
         return Solution((*rules, *gemm.rules), (main,))
 
-    def _bands(self, given: Mapping[str, Any]) -> _Bands:
+    def _bands(self, given: Mapping[str, Value]) -> _Bands:
         """`given` are the view's arguments. In backward-data they describe the largest phase of the stride."""
         slices, height, width = (maximum(given[f"pixels_{axis}"], 1) for axis in SPATIAL)
         lanes, phased = self.unit.lanes, self.view.phased
@@ -136,7 +135,7 @@ class PlanarConv(ExactDesign):
         count = slices * ceil_div(height, rows) * ceil_div(width, columns)
         return _Bands(rows, columns, count, pitch, copies * ((rows - 1) * step_h + reach_h + 1))
 
-    def _band_cycles(self, terms: ConvTerms, given: Mapping[str, Any], bands: _Bands, window: Value) -> Value:
+    def _band_cycles(self, terms: ConvTerms, given: Mapping[str, Value], bands: _Bands, window: Value) -> Value:
         """One band of one phase of the stride, over all planes."""
         features, row_vectors = given["features"], ceil_div(bands.columns, self.unit.lanes)
         vectors, stride = bands.rows * row_vectors, terms.stride[-1]

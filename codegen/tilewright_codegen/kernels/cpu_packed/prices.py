@@ -24,11 +24,9 @@ class Prices:
         return sum(rest, first)
 
     def useful_threads(self, cycles: Value) -> Value:
-        threads: Value = maximum(1, minimum(UNITS, floor(cycles / self.rates["thread"])))
-        return threads
+        return maximum(1, minimum(UNITS, floor(cycles / self.rates["thread"])))
 
     def far_share(self, size: Value) -> Value:
         """How much of a working set of `size` bytes lies beyond the L2 cache. Beyond L3 it counts double."""
         l2, l3 = self.target.l2_bytes, self.target.l3_bytes
-        share: Value = where(size > l2 / 2, minimum(1, size / l2 - 0.5) + minimum(1, size / l3), 0)
-        return share
+        return where(size > l2 / 2, minimum(1, size / l2 - 0.5) + minimum(1, size / l3), 0)

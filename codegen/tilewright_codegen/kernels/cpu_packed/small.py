@@ -9,7 +9,7 @@ from ...contract import Impossible, Need, Request, TileValue
 from ...epilogue import Epilogue
 from ...layout import Layout
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import Argument, Solution, Value, ceil_div, maximum, minimum, round_up, where
+from ...recipe import Argument, Solution, Value, ceil_div, magnitude, maximum, minimum, round_up, where
 from .instructions import Reach
 from .launch import SAME_ORDER, ExactDesign, depth_for, launch, sizes
 from .panels import offset_function
@@ -93,7 +93,7 @@ class SmallGemm(ExactDesign):
         keeps_b = (terms.b.batch_stride == 0) & (bands == 1)
         packings = where(k > self.depth, strips / bands, where(keeps_b, 1, terms.batch))
         far = unit.prices.far_share((m + n) * k * itemsize + m * n * unit.word_bytes)
-        is_scattered = abs(terms.a.column_stride) > LINE_WORDS
+        is_scattered = magnitude(terms.a.column_stride) > LINE_WORDS
         return unit.prices.cycles(
             small_multiply_add=rows * vectors * k,
             small_widening=passes * k if itemsize < unit.word_bytes else 0,

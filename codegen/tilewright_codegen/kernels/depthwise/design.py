@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.dtypes import DTYPES, ITEMSIZE
 
@@ -19,6 +18,7 @@ from ...recipe import (
     Rule,
     Signature,
     Solution,
+    Value,
     bit_length,
     ceil_div,
     maximum,
@@ -94,7 +94,7 @@ class DepthwiseDesign:
         reduce = reduce_launch(target, self._epilogue, terms.epilogue, out, partials, batch=1, splits=layers, when=True)
         return Solution(rules, (launch, reduce), workspace_bytes=layers * terms.g * gemm.n * 4)
 
-    def _time(self, terms: ConvTerms, blocks: Any, steps: Any) -> Any:
+    def _time(self, terms: ConvTerms, blocks: Value, steps: Value) -> Value:
         """Microseconds: the longer of issuing instructions and moving the bytes."""
         target = self.request.target
         rates = fitted_rates(target, "depthwise")
@@ -104,7 +104,8 @@ class DepthwiseDesign:
         per_element = ITEMSIZE[self.request.dtype] * 1e6 / (rates.bandwidth_share * target.bandwidth)
         moving = (terms.x.elements + terms.y.elements) * per_element
         slowness = where((terms.x.group.stride == 1) & (terms.g >= 8), rates.side_by_side, 1) if self._reduces else 1
-        return rates.start + maximum(issuing, moving) * slowness
+        time: Value = rates.start + maximum(issuing, moving) * slowness
+        return time
 
     @property
     def _reduces(self) -> bool:

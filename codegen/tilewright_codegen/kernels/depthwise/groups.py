@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...epilogue import EpilogueTerms
 from ...ops.conv.terms import ConvTerms, Tensor
-from ...recipe import Rule, all_of
+from ...recipe import Condition, Rule, all_of
 
 
 def group_rules(terms: ConvTerms, vector: int) -> Iterator[Rule]:
@@ -27,6 +26,6 @@ def groups_as_columns(terms: EpilogueTerms) -> EpilogueTerms:
     return replace(terms, operands=tuple(replace(each, column_stride=each.batch_stride) for each in terms.operands))
 
 
-def _holds_vectors(tensor: Tensor, vector: int) -> Any:
+def _holds_vectors(tensor: Tensor, vector: int) -> Condition:
     whole = (extent.stride % vector == 0 for extent in (tensor.outer, *tensor.spatial))
     return all_of(tensor.group.stride == 1, tensor.align >= vector * ITEMSIZE[tensor.dtype], *whole)

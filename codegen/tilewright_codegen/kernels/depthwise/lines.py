@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...ops.conv.solution import axes_rule
 from ...ops.conv.terms import ConvTerms, Extent, Tensor
-from ...recipe import Pointer, Rule, all_of, bit_length, either, maximum
+from ...recipe import Condition, Pointer, Rule, Value, all_of, bit_length, either, magnitude, maximum
 
 _MOST_SPAN = 2**31 - 1
 _MOST_SIDE = 2**26  # leaves room for a strip's worth of strides
@@ -22,12 +21,12 @@ class Axis:
     source: Extent
     map: Extent
     taps: Extent
-    stride: Any
-    phase_bits: Any
-    pad: Any
+    stride: Value
+    phase_bits: Value
+    pad: Value
 
     @property
-    def phases(self) -> Any:
+    def phases(self) -> Value:
         return 2**self.phase_bits
 
 
@@ -40,11 +39,11 @@ class Lines:
     first_weight: Pointer
     along: Axis
     across: Axis
-    channels_last: Any
-    are_rows: Any
+    channels_last: Condition
+    are_rows: Condition
 
     @property
-    def window(self) -> Any:
+    def window(self) -> Value:
         return self.along.taps.size * self.across.taps.size
 
     @staticmethod
@@ -84,6 +83,8 @@ def line_rules(terms: ConvTerms) -> Iterator[Rule]:
     yield Rule(side <= _MOST_SIDE, sentence, side=side, most=_MOST_SIDE)
     sentence = "{name} spans {span} elements, too many for 32-bit indices"
     for tensor in (terms.x, terms.w, terms.y):
-        span = sum((each.size - 1) * abs(each.stride) for each in tensor.extents)
-        span += sum(margin * abs(each.stride) for margin, each in zip(margins[1:], tensor.spatial[1:], strict=True))
+        span = sum((each.size - 1) * magnitude(each.stride) for each in tensor.extents)
+        span += sum(
+            margin * magnitude(each.stride) for margin, each in zip(margins[1:], tensor.spatial[1:], strict=True)
+        )
         yield Rule(span < _MOST_SPAN, sentence, name=tensor.name, span=span)

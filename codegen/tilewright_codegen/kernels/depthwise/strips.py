@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import ACTIVATIONS
@@ -18,6 +17,7 @@ from ...recipe import (
     Rule,
     Signature,
     Solution,
+    Value,
     ceil_div,
     divisor_arguments,
     maximum,
@@ -42,7 +42,7 @@ _SECTOR_BYTES = 32
 class _Work:
     """A problem's strips, and how a block's threads divide into lanes of groups and slots of strips."""
 
-    def __init__(self, terms: ConvTerms, lines: Lines, shape: StripTile, most_lanes: Any, teams: Any = 1) -> None:
+    def __init__(self, terms: ConvTerms, lines: Lines, shape: StripTile, most_lanes: Value, teams: Value = 1) -> None:
         self.terms, self.lines = terms, lines
         self.line_strips = ceil_div(lines.along.map.size, shape.points * lines.along.phases) * lines.along.phases
         self.strips = terms.n * self.line_strips * lines.across.map.size
@@ -135,7 +135,13 @@ class StripDesign:
         return Solution(rules, (launch, reduce), workspace_bytes=layers * terms.g * taps.size * 4)
 
     def _launch(
-        self, work: _Work, own_arguments: tuple[Argument, ...], blocks: Any, steps: Any, pieces: Any, shared_bytes: Any
+        self,
+        work: _Work,
+        own_arguments: tuple[Argument, ...],
+        blocks: Value,
+        steps: Value,
+        pieces: Value,
+        shared_bytes: Value,
     ) -> Launch:
         """A thread takes `steps` strips, and `pieces` pieces of the filter for each."""
         lines = work.lines
@@ -191,7 +197,7 @@ class StripDesign:
         sentence = "a group has {strips} strips; the limit is {most}"
         yield Rule(work.strips <= _MOST_STRIPS, sentence, strips=work.strips, most=_MOST_STRIPS)
 
-    def _time(self, work: _Work, blocks: Any, steps: Any, pieces: Any) -> Any:
+    def _time(self, work: _Work, blocks: Value, steps: Value, pieces: Value) -> Value:
         """Microseconds: issuing instructions and moving the bytes, which overlap for the most part."""
         target, shape, size = self.request.target, self.shape, ITEMSIZE[self.request.dtype]
         rates = fitted_rates(target, "depthwise_strips")
@@ -204,7 +210,8 @@ class StripDesign:
         moving = (work.terms.x.elements + work.terms.y.elements) * per_element
         if not shape.reduces:  # where lanes run along a line, each store fills only a part of its sectors
             moving *= where(work.lines.are_rows & ~work.lines.channels_last, shape.points / 3, 1)
-        return rates.start + maximum(issuing, moving) + rates.unhidden * minimum(issuing, moving)
+        time: Value = rates.start + maximum(issuing, moving) + rates.unhidden * minimum(issuing, moving)
+        return time
 
     @property
     def _epilogue(self) -> Epilogue:
@@ -234,5 +241,5 @@ class StripDesign:
         )
 
 
-def _integers(values: Mapping[str, Any]) -> Iterator[Argument]:
+def _integers(values: Mapping[str, Value]) -> Iterator[Argument]:
     return (Argument(name, "i32", value) for name, value in values.items())

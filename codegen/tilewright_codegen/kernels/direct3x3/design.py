@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.problems import ACTIVATIONS
 
@@ -78,7 +77,7 @@ class DirectDesign:
         )
         return Solution(self._rules(terms, launch.grid[0]), (launch,), preference=_preference(shape, result))
 
-    def _rules(self, terms: ConvTerms, blocks: Any) -> tuple[Rule, ...]:
+    def _rules(self, terms: ConvTerms, blocks: Value) -> tuple[Rule, ...]:
         side, shared = maximum(*terms.image, terms.c, terms.k), self.shape.weight_bytes + self.shape.unused_shared_bytes
         vector, width = self.shape.vector, terms.image[2]
         return (
@@ -144,7 +143,7 @@ class _Grid:
         self.patch_blocks = ceil_div(self.patches, shape.threads)
         self.filter_blocks = ceil_div(result.channel.size, shape.filters)
 
-    def blocks(self, result: Tensor) -> Any:
+    def blocks(self, result: Tensor) -> Value:
         return self.filter_blocks * self.patch_blocks * result.group.size
 
 
@@ -157,11 +156,10 @@ def _tensor_arguments(name: str, tensor: Tensor, c_type: str) -> list[Argument]:
 def _preference(shape: DirectTile, result: Tensor) -> Value:
     """An untuned problem gets the default patch, or one filter where they are odd. Other patches wait to be tuned."""
     pair, single = DirectTile(shape.target), DirectTile(shape.target, filters=1)
-    preference: Value = where(result.channel.size % 2 == 0, int(shape == pair), int(shape == single))
-    return preference
+    return where(result.channel.size % 2 == 0, int(shape == pair), int(shape == single))
 
 
-def _time(shape: DirectTile, source: Tensor, result: Tensor) -> Any:
+def _time(shape: DirectTile, source: Tensor, result: Tensor) -> Value:
     """Microseconds: the longest of issuing instructions, waiting for loads, and moving the bytes."""
     target, channels = shape.target, source.channel.size
     rates = fitted_rates(target, "direct3x3")
@@ -174,4 +172,5 @@ def _time(shape: DirectTile, source: Tensor, result: Tensor) -> Any:
     alone = channels * (busy + rates.channel_latency) + finish + rates.finish_latency
     waiting = ceil_div(on_a_unit, shape.resident_blocks) * alone
     moving = (source.elements + result.elements) * (4e6 / (rates.bandwidth_share * target.bandwidth))
-    return rates.start + maximum(issuing, waiting, moving)
+    time: Value = rates.start + maximum(issuing, waiting, moving)
+    return time

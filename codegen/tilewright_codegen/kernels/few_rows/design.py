@@ -103,8 +103,7 @@ class FewRowsDesign:
         return [Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT)]
 
     def _steps(self, product: Product) -> Value:
-        steps: Value = ceil_div(product.terms.k, self.tiling.k)
-        return steps
+        return ceil_div(product.terms.k, self.tiling.k)
 
     def _tiles(self, product: Product) -> tuple[Value, Value]:
         return ceil_div(product.terms.m, self.tiling.m), ceil_div(product.terms.n, self.tiling.n)

@@ -11,7 +11,7 @@ from tilewright.problems import FULL_ALIGNMENT
 from ...contract import Matrix, Need
 from ...ops.gemm.terms import GemmTerms
 from ...ops.grouped_gemm.terms import GroupedTerms
-from ...recipe import Argument, Rule, Value, all_of, maximum, negation
+from ...recipe import Argument, Condition, Rule, Value, all_of, maximum, negation
 from ...support.groups import Strips
 from ...support.weights import WeightTerms
 from .tiling import PIECE, Tiling
@@ -34,8 +34,7 @@ class Product:
     @property
     def rows(self) -> Value:
         """Of one product, or of a group on average."""
-        rows: Value = self.terms.m / maximum(self.terms.batch, 1) if self.strips else self.terms.m
-        return rows
+        return self.terms.m / maximum(self.terms.batch, 1) if self.strips else self.terms.m
 
 
 def needs_of(tiling: Tiling) -> Mapping[str, Need]:
@@ -79,14 +78,13 @@ def unaligned_rule(terms: GemmTerms) -> Rule:
     return Rule(negation(are_aligned), "it is only for inputs whose rows do not start on 16 bytes")
 
 
-def _is_aligned(matrix: Matrix) -> Value:
+def _is_aligned(matrix: Matrix) -> Condition:
     vector = FULL_ALIGNMENT // ITEMSIZE[matrix.dtype]
     by_rows, by_columns = (
         ((each.column_stride == 1) | (each.columns <= 1)) & ((each.row_stride % vector == 0) | (each.rows <= 1))
         for each in (matrix, matrix.transposed())
     )
-    holds: Value = all_of(matrix.align >= FULL_ALIGNMENT, matrix.batch_stride % vector == 0, by_rows | by_columns)
-    return holds
+    return all_of(matrix.align >= FULL_ALIGNMENT, matrix.batch_stride % vector == 0, by_rows | by_columns)
 
 
 def _dense_arguments(terms: GemmTerms, tiling: Tiling) -> list[Argument]:

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from ...recipe import UNITS, Parameter, Value, ceil_div, floor, maximum, minimum, where
+from ...recipe import UNITS, Condition, Parameter, Value, ceil_div, floor, maximum, minimum, where
 from ...targets.rates import fitted_rates
 from .panels import CORE_LINES, Operand
 from .product import Source, TiledProduct
@@ -19,11 +19,10 @@ def clusters_at_once(size: Value, tile: Tile) -> Value:
     """A cluster stays inside one GPC, so past two blocks some multiprocessors go unused."""
     rates = cluster_rates(tile)
     larger = where(size == 3, rates.usable_by_3, where(size % 4 == 0, rates.usable_by_4, rates.usable_by_5))
-    clusters: Value = maximum(floor(UNITS * where(size <= 2, 1, larger)) * tile.resident // size, 1)
-    return clusters
+    return maximum(floor(UNITS * where(size <= 2, 1, larger)) * tile.resident // size, 1)
 
 
-def can_share(blocks: Value, operand: Operand, tile: Tile) -> Value:
+def can_share(blocks: Value, operand: Operand, tile: Tile) -> Condition:
     """Whether so many blocks can each load a share of the lines of a panel. Only TMA loads for other blocks."""
     if tile.code and operand is tile.b:
         return blocks == 1
@@ -77,5 +76,4 @@ def _groups(tiles: Value, blocks: int) -> Value:
 def _load_cycles(source: Source, operand: Operand, rates: SimpleNamespace) -> Value:
     lines = rates.line_cycles * operand.panels.lines * operand.panels.count * operand.limbs
     usual = 1 + rates.gathered * source.windows
-    cycles: Value = where(source.straddles(operand.panels), lines * (usual + rates.straddling), lines * usual)
-    return cycles
+    return where(source.straddles(operand.panels), lines * (usual + rates.straddling), lines * usual)

@@ -188,9 +188,9 @@ _PRODUCTS = {"forward": _forward, "backward_data": _backward_data, "backward_wei
 def _epilogue(terms: ConvTerms, out: Matrix, tile: Tile) -> EpilogueTerms:
     """There is one group, and a batch is a phase. A full operand lies as `out` does."""
     operands = (
-        replace(
-            given, batch_stride=0, **({"row_stride": out.row_stride, "column_stride": 1} if each.kind == "full" else {})
-        )
+        replace(given, batch_stride=0, row_stride=out.row_stride, column_stride=1)
+        if each.kind == "full"
+        else replace(given, batch_stride=0)
         for given, each in zip(terms.epilogue.operands, tile.epilogue.operands, strict=True)
     )
     return replace(terms.epilogue, bias_stride_batch=0, operands=tuple(operands))

@@ -62,8 +62,7 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
     b = requested(product.b, tile.b, schedule.cluster_m)
     waiting = rates.load_latency_us / (tile.stages - 1) + rates.step_us
     neighbours = minimum(maximum(at_once * (2 / UNITS), 1), tile.resident)
-    step: Value = tightest(multiplying * neighbours, waiting, (a + b) * at_once)
-    return step
+    return tightest(multiplying * neighbours, waiting, (a + b) * at_once)
 
 
 def _converting_us(tile: Tile) -> Value:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ...recipe import Argument, TensorMap, Value, all_of, any_of, where
+from ...recipe import Argument, Condition, TensorMap, all_of, any_of, where
 from .gemm_view import takes_tma_stores
 from .product import TiledProduct, matrix_map, used_if
 from .tile import Tile
@@ -12,7 +12,7 @@ from .tile import Tile
 class Fetch:
     """Unless `applies`, the kernel reads the operand with ordinary loads as it finishes each chunk."""
 
-    applies: Value
+    applies: Condition
     tensor_map: TensorMap
     arguments: tuple[Argument, ...]
 

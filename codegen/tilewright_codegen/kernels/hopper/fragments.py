@@ -1,9 +1,8 @@
 """Which thread holds which sum of a chunk, and where it stages it on the way out."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from ...layout import Layout, symbol
+from ...layout import Index, Layout, Position, symbol
 from .tile import SLAB, WARPGROUP, Tile
 
 
@@ -18,17 +17,17 @@ class Fragments:
         """The sums of a chunk that one thread holds."""
         return SLAB * self.tile.chunk // WARPGROUP
 
-    def left(self, thread: Any, value: Any) -> Any:
+    def left(self, thread: Position, value: Position) -> Position:
         return Layout((4, 8, 4), (0, 1, 16))(thread) + Layout((2, 2), (0, 8))(value % 4)
 
-    def right(self, thread: Any, value: Any) -> Any:
+    def right(self, thread: Position, value: Position) -> Position:
         return thread % 4 * 2 + Layout((2, 2, self.values // 4), (1, 0, 8))(value)
 
-    def fragment(self, thread: Any, pair: Any) -> tuple[Any, Any]:
+    def fragment(self, thread: Position, pair: Position) -> tuple[Position, Position]:
         """The row in a slab and the first k of a pair that a thread gives to wgmma from its registers."""
         return self.left(thread, pair % 2 * 2), thread % 4 * 2 + pair // 2 * 8
 
-    def result(self, thread: Any, index: Any) -> tuple[Any, Any]:
+    def result(self, thread: Position, index: Position) -> tuple[Position, Position]:
         """Where a thread's result lies in the staged chunk, along left and right.
 
         Under `swap` a gate and its up lie in two threads. The gate's finishes the upper of their two left rows.
@@ -43,25 +42,25 @@ class Fragments:
             return Layout((4, 8, 2, 2), (0, 1, 16, 8))(thread), right
         return Layout((4, 2, 4, 4), (0, 4, 1, 8))(thread), right
 
-    def staged(self, left: Any, right: Any) -> Any:
+    def staged(self, left: Position, right: Position) -> Position:
         """The byte of a staging slot."""
         return self.tile.staging.address(*((right, left) if self.tile.swap else (left, right)))
 
-    def staged_value(self, thread: Any, index: Any) -> Any:
+    def staged_value(self, thread: Position, index: Position) -> Position:
         return self.staged(*self.result(thread, index))
 
-    def matrix_row(self, thread: Any, store: Any) -> Any:
+    def matrix_row(self, thread: Position, store: Position) -> Position:
         """The byte that a thread names to stmatrix: lanes 8j to 8j + 7 give the rows of its matrix j."""
         matrix, row = thread // 8 % self.tile.matrices, thread % 8
         left = thread // 32 * 16 + matrix % 2 * 8
         right = (store * self.tile.matrices + matrix) // 2 * 8
         return self.staged(left, right + row) if self.tile.swap else self.staged(left + row, right)
 
-    def in_c(self) -> dict[str, Any]:
+    def in_c(self) -> dict[str, Index | tuple[Index, Index]]:
         """The functions above as C expressions, for the template."""
         thread, value, staging = symbol("thread", WARPGROUP), symbol("i", self.values), self.tile.staging
         result = symbol("i", self.tile.results)
-        printed = {
+        printed: dict[str, Index | tuple[Index, Index]] = {
             "result": self.result(thread, result),
             "left": self.left(thread, value),
             "right": self.right(thread, value),

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
 from ...epilogue import Epilogue
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import Argument, Rule, TensorMap, Value, all_of, ceil_div, either, maximum, where
+from ...recipe import Argument, Condition, Rule, TensorMap, Value, all_of, ceil_div, either, maximum, where
 from .panels import Operand
 from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, matrix_source, strides_rule, used_if
 from .tile import Tile
@@ -130,7 +129,7 @@ def batched_argument(name: str, matrix: Matrix) -> Argument:
     return Argument(f"{name}_batched", "i32", where(matrix.batch_stride == 0, 0, 1))
 
 
-def takes_tma_stores(out: Matrix) -> Any:
+def takes_tma_stores(out: Matrix) -> Condition:
     """TMA writes whole 16-byte pieces, so a row must also end on one."""
     vector = TMA_ALIGNMENT // ITEMSIZE[out.dtype]
     whole = (length % vector == 0 for length in (out.columns, out.row_stride, out.batch_stride))

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Impossible, Matrix, Need, Request
-from ...layout import symbol
+from ...layout import Index, Position, symbol
 from ...ops.grouped_gemm.terms import GroupedTerms
 from ...recipe import Argument, Rule, TensorMap, Value, ceil_div, either, maximum, where
 from ...support.block_scales import wants_block_scales
@@ -74,7 +73,7 @@ class GroupedView(GemmView):
         gathers = self.wants_gather and WARPGROUP % (pieces * CORE_LINES) == 0 and tile.fetched is None
         return replace(tile, grouped=True, in_strips=self.divides_rows, gathers=gathers)
 
-    def gathered_at(self, tile: Tile, row: Any, piece: Any) -> Any:
+    def gathered_at(self, tile: Tile, row: Position, piece: Position) -> Position:
         """The byte of a stage that gets 16 bytes of a row of A. It takes symbols or NumPy ranges."""
         panels, vector = tile.a.panels, TMA_ALIGNMENT // tile.a.element_bytes
         across = panels.width // vector
@@ -82,7 +81,7 @@ class GroupedView(GemmView):
         in_panel = replace(panels, lines=WARPGROUP).address(row, piece % across * vector)
         return piece // across * panels.panel_bytes + in_panel
 
-    def gathered_in_c(self, tile: Tile) -> Any:
+    def gathered_in_c(self, tile: Tile) -> Index:
         pieces = tile.depth_bytes // TMA_ALIGNMENT
         return self.gathered_at(tile, symbol("first_row", WARPGROUP // pieces), symbol("piece", pieces))
 

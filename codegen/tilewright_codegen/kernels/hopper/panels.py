@@ -2,9 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
-from ...layout import Layout, Swizzle
+from ...layout import Layout, Position, Swizzle
 
 LINE_BYTES = 128  # The widest line that the hardware swizzles.
 CORE_LINES = 8  # The swizzle repeats after this many lines.
@@ -63,7 +62,7 @@ class Panels:
         shape = self.lines, (self.width, self.count)
         return Layout(shape, (self.line_bytes, (self.element_bytes, self.panel_bytes)))
 
-    def address(self, line: Any, along: Any) -> Any:
+    def address(self, line: Position, along: Position) -> Position:
         """The byte that holds an element."""
         return Swizzle(_PIECE_BYTES, self.line_bytes // _PIECE_BYTES, LINE_BYTES)(self.layout(line, along))
 

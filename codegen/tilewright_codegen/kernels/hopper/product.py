@@ -10,6 +10,7 @@ from ...contract import Matrix, Need
 from ...epilogue import Epilogue, EpilogueTerms
 from ...recipe import (
     Argument,
+    Condition,
     Launch,
     Pointer,
     Rule,
@@ -48,7 +49,7 @@ class Source:
     last_part: Callable[[Value], TensorMap] | None = None
     limb_bytes: Value = 0
 
-    def straddles(self, panels: Panels) -> Value:
+    def straddles(self, panels: Panels) -> Condition:
         """Whether a line of a panel may lie across two cache lines."""
         return self.pitch % panels.line_bytes != 0
 
@@ -67,11 +68,11 @@ class TiledProduct:
     a: Source
     b: Source
     out: Matrix
-    tma_out: Value
+    tma_out: Condition
     epilogue: EpilogueTerms
     arguments: Sequence[Argument] = ()
     rules: Sequence[Rule] = ()
-    can_split: Value = True
+    can_split: Condition = True
     before: Sequence[Launch] = ()
     after: Sequence[Launch] = ()
     workspace_bytes: Value = 0
@@ -143,7 +144,7 @@ def matrix_map(matrix: Matrix, batch: Value, panels: Panels, lines: Value) -> Te
     return TensorMap(matrix.pointer, {**inputs, "box": (panels.width, lines, 1)})
 
 
-def used_if(condition: Value, tensor_map: TensorMap) -> TensorMap:
+def used_if(condition: Condition, tensor_map: TensorMap) -> TensorMap:
     """A map with no buffer is not encoded."""
     pointer = tensor_map.pointer
     return replace(tensor_map, pointer=Pointer(where(condition, pointer.buffer, ""), pointer.byte_offset))

@@ -153,8 +153,7 @@ def _default_split(product: TiledProduct, tile: Tile, room: Value) -> Value:
     worthwhile = minimum(product.steps // max(depth_bytes / tile.depth_bytes, 1), allowed)
     rates = cluster_rates(tile)
     fitting = maximum(minimum(room, 2), minimum(room * rates.split_share_4, 4), room * rates.split_share_8)
-    split: Value = maximum(floor(minimum(fitting, worthwhile)), 1)
-    return split
+    return maximum(floor(minimum(fitting, worthwhile)), 1)
 
 
 def _rules(product: TiledProduct, tile: Tile, chosen: dict[str, Term], tiles: Value) -> tuple[Rule, ...]:

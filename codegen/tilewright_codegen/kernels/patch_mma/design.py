@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
@@ -12,7 +11,7 @@ from ...epilogue import Epilogue
 from ...layout import symbol
 from ...ops.conv.solution import axes_rule
 from ...ops.conv.terms import SPATIAL, ConvTerms, Tensor
-from ...recipe import Argument, Kernel, Launch, Rule, Signature, Solution, ceil_div, maximum, where
+from ...recipe import Argument, Kernel, Launch, Rule, Signature, Solution, Value, ceil_div, maximum, where
 from ...source import render
 from .cost import estimate_us
 from .geometry import RECIPROCAL_BITS, Geometry
@@ -102,7 +101,7 @@ class PatchDesign:
 
 def _arguments(geometry: Geometry) -> list[Argument]:
     source, result, (deep, down, across) = geometry.source, geometry.result, geometry.walks
-    numbers: dict[str, Any] = {
+    numbers: dict[str, Value] = {
         "groups": source.group.size,
         "channels": source.channel.size,
         "filters": result.channel.size,

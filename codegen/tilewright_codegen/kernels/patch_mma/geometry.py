@@ -1,10 +1,9 @@
 """Where a block's rectangle of the output lies, and which patch of the input it reads."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from ...ops.conv.terms import ConvTerms, Tensor
-from ...recipe import Rule, all_of, ceil_div, maximum, minimum, round_up
+from ...recipe import Rule, Value, all_of, ceil_div, maximum, minimum, round_up
 from .tiling import SHARED_BYTES, Tiling
 
 #: A kernel divides by a product with a reciprocal of this many bits, which is exact within the next two limits.
@@ -21,17 +20,17 @@ class Walk:
     Tap t lies `first_tap + t * tap_step` into that.
     """
 
-    taps: Any
-    stride: Any
-    reach: Any
-    first: Any
-    first_tap: Any
-    tap_step: Any
+    taps: Value
+    stride: Value
+    reach: Value
+    first: Value
+    first_tap: Value
+    tap_step: Value
 
-    def span(self, outputs: Any) -> Any:
+    def span(self, outputs: Value) -> Value:
         return (outputs - 1) * self.stride + self.reach + 1
 
-    def outputs_within(self, span: Any) -> Any:
+    def outputs_within(self, span: Value) -> Value:
         return maximum((span - self.reach - 1) // self.stride + 1, 1)
 
 

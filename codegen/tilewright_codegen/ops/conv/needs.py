@@ -2,14 +2,26 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
 from ...epilogue import OperandTerms
-from ...recipe import Launch, Pointer, Rule, Solution, all_of, any_of, either, negation, round_up, where
+from ...recipe import (
+    Condition,
+    Launch,
+    Pointer,
+    Rule,
+    Solution,
+    Value,
+    all_of,
+    any_of,
+    either,
+    negation,
+    round_up,
+    where,
+)
 from ...support import copy_launch, with_copies
 from ...support.limbs import LIMB_TYPE, LIMBS
 from .terms import ConvTerms, Extent, Tensor, merged, result_of
@@ -29,12 +41,12 @@ def meet_conv_needs(
     rules: list[Rule] = []
     before: list[Launch] = []
     after: list[Launch] = []
-    used: Any = 0
+    used: Value = 0
     for name in "xwy":
         given, need = getattr(terms, name), needs[name]
         if need.limbs:
             copy, launch = _in_limbs(request, given, need, order, terms.workspace.plus(used))
-            terms, used = replace(terms, **{name: copy}), used + LIMBS * copy.limb_bytes
+            terms, used = terms.with_tensor(name, copy), used + LIMBS * copy.limb_bytes
             before.append(launch)
             rules += need.further(copy) if need.further else ()
             continue
@@ -65,14 +77,16 @@ def meet_conv_needs(
                 before.append(copy_launch(request.target, source, planes, place, pitch=pitch, outward=False, when=when))
             operands[at] = either(misfit, replace(operands[at], pointer=place, align=FULL_ALIGNMENT), operands[at])
         terms = replace(terms, epilogue=replace(terms.epilogue, operands=tuple(operands)))
-        placed: Any = either(misfit, copy, given)
+        placed = either(misfit, copy, given)
         rules += need.further(placed) if need.further else ()
-        terms = replace(terms, **{name: placed.transposed() if need.transposed else placed})
+        terms = terms.with_tensor(name, placed.transposed() if need.transposed else placed)
     inner = solve(replace(terms, workspace=terms.workspace.plus(used)))
     return with_copies(inner, rules, before, after, used)
 
 
-def _in_limbs(request: Request, given: Tensor, need: Need, order: Sequence[int], place: Pointer) -> tuple[Any, Launch]:
+def _in_limbs(
+    request: Request, given: Tensor, need: Need, order: Sequence[int], place: Pointer
+) -> tuple[Tensor, Launch]:
     pitch = round_up(given.extents[order[-1]].size, need.vector)
     copy, elements = _copy_of(replace(given, dtype=LIMB_TYPE), order, pitch, place)
     size = round_up(elements * ITEMSIZE[LIMB_TYPE], WORKSPACE_ALIGNMENT)
@@ -87,9 +101,9 @@ def _lies_like(operand: Tensor, out: Tensor, index: int) -> Rule:
     return Rule(same, "operand {number} of the formula has other strides than out", number=index + 1)
 
 
-def _types_by_size(request: Request, operand: OperandTerms) -> list[tuple[str, Any]]:
+def _types_by_size(request: Request, operand: OperandTerms) -> list[tuple[str, Condition]]:
     """For each size that an operand's elements may have, a type of that size and the condition that they do."""
-    found: dict[int, tuple[str, Any]] = {}
+    found: dict[int, tuple[str, Condition]] = {}
     for name, dtype in {"f32": "f32", "output": request.out_dtype, "input": request.dtype}.items():
         _, earlier = found.get(ITEMSIZE[dtype], (dtype, False))
         found[ITEMSIZE[dtype]] = dtype, any_of(earlier, operand.has_type(name))
@@ -118,7 +132,7 @@ def _demands(tensor: Tensor, need: Need, order: Sequence[int]) -> list[Rule]:
     return [*rules, *(need.further(tensor) if need.further else ())]
 
 
-def _copy_of(tensor: Tensor, order: Sequence[int], pitch: Any, pointer: Pointer) -> tuple[Tensor, Any]:
+def _copy_of(tensor: Tensor, order: Sequence[int], pitch: Value, pointer: Pointer) -> tuple[Tensor, Value]:
     """A dense copy with lines of `pitch` elements, and how many elements it holds."""
     extents = list(tensor.extents)
     extents[order[-1]] = replace(extents[order[-1]], stride=1)
@@ -131,7 +145,7 @@ def _copy_of(tensor: Tensor, order: Sequence[int], pitch: Any, pointer: Pointer)
     return copy, elements
 
 
-def _as_matrices(tensor: Tensor, extents: Sequence[Extent]) -> tuple[Matrix, list[tuple[Any, Any]]]:
+def _as_matrices(tensor: Tensor, extents: Sequence[Extent]) -> tuple[Matrix, list[tuple[Value, Value]]]:
     """Lines as the rows of matrices, with as many rows in each as the strides allow; and the axes that count them."""
     *outer, line = extents
     unit = Extent(1, 0)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...contract import Design, Matrix, Request
-from ...recipe import Rule, Solution, where
+from ...recipe import Rule, Solution, Value, where
 from ..gemm.needs import meet_needs
 from ..gemm.terms import GemmTerms
 from .terms import ConvTerms, Extent, Tensor, merged
@@ -29,7 +29,7 @@ def pointwise_solution(request: Request, terms: ConvTerms, design: Design) -> So
         sentence = "as a GEMM it takes one group or one image, not {g} groups of {n}"
         rules.append(Rule((terms.g == 1) | (terms.n == 1), sentence, g=terms.g, n=terms.n))
 
-    def matrix(tensor: Tensor, rows: Extent, image_stride: object) -> Matrix:
+    def matrix(tensor: Tensor, rows: Extent, image_stride: Value) -> Matrix:
         batch_stride = where(terms.g == 1, image_stride, tensor.group.stride) if by_image else tensor.group.stride
         return tensor.as_matrix(rows, tensor.channel, batch_stride)
 

@@ -1,11 +1,10 @@
 """A convolution instance's solution: the rules of its specialization, round the family's own launches."""
 
 from dataclasses import replace
-from typing import Any
 
 from ...contract import Design, Request
 from ...epilogue import operand_rule
-from ...recipe import Rule, Solution, all_of, field
+from ...recipe import Rule, Solution, Value, all_of, field
 from .needs import meet_conv_needs
 from .pointwise import AS_GEMM, pointwise_solution
 from .terms import ConvTerms, conv_terms
@@ -33,7 +32,7 @@ def conv_solution(request: Request, design: Design) -> Solution:
     return replace(solution, rules=rules)
 
 
-def axes_rule(what: str, values: tuple[Any, ...], wanted: tuple[int, ...]) -> Rule:
+def axes_rule(what: str, values: tuple[Value, ...], wanted: tuple[int, ...]) -> Rule:
     """That `what`, such as the stride, has these values along d, h and w."""
     holds = all_of(*(value == each for value, each in zip(values, wanted, strict=True)))
     sentence = f"the {what} is {{d}}x{{h}}x{{w}}; it takes only {'x'.join(map(str, wanted))}"

@@ -10,7 +10,7 @@ from tilewright.problems import BUFFERS
 
 from ...contract import Matrix, Request
 from ...epilogue import EpilogueTerms, with_formula
-from ...recipe import Pointer, Value, all_of, any_of, field, where
+from ...recipe import Condition, Pointer, Value, all_of, any_of, field, where
 
 SPATIAL = "dhw"
 _AXES = {"x": ("gnc", "image"), "w": ("gkc", "filter"), "y": ("gnk", "output")}
@@ -20,8 +20,8 @@ _AXES = {"x": ("gnc", "image"), "w": ("gkc", "filter"), "y": ("gnk", "output")}
 class Extent:
     """An axis of a tensor. The stride counts elements, may be negative, and may be 0 along an axis of one element."""
 
-    size: Any
-    stride: Any
+    size: Value
+    stride: Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +38,9 @@ class Tensor:
     outer: Extent
     channel: Extent
     spatial: tuple[Extent, ...]
-    align: Any
-    padded: Any = False
-    limb_bytes: Any = 0  # as in `Matrix`
+    align: Value
+    padded: Condition = False
+    limb_bytes: Value = 0  # as in `Matrix`
 
     @property
     def extents(self) -> tuple[Extent, ...]:
@@ -55,7 +55,7 @@ class Tensor:
         return Matrix(self.name, self.pointer, self.dtype, *sizes, *strides, self.align, limb_bytes=self.limb_bytes)
 
     @property
-    def elements(self) -> Any:
+    def elements(self) -> Value:
         return math.prod(extent.size for extent in self.extents)
 
 
@@ -68,17 +68,17 @@ class ConvTerms:
     """
 
     direction: str
-    g: Any
-    n: Any
-    c: Any
-    k: Any
-    image: tuple[Any, ...]
-    filter: tuple[Any, ...]
-    output: tuple[Any, ...]
-    stride: tuple[Any, ...]
-    dilation: tuple[Any, ...]
-    pad: tuple[Any, ...]
-    pad_end: tuple[Any, ...]
+    g: Value
+    n: Value
+    c: Value
+    k: Value
+    image: tuple[Value, ...]
+    filter: tuple[Value, ...]
+    output: tuple[Value, ...]
+    stride: tuple[Value, ...]
+    dilation: tuple[Value, ...]
+    pad: tuple[Value, ...]
+    pad_end: tuple[Value, ...]
     x: Tensor
     w: Tensor
     y: Tensor
@@ -86,6 +86,10 @@ class ConvTerms:
     workspace: Pointer
     #: Each operand of the formula, with the axes of the result. Its type is known only at run time.
     operands: tuple[Tensor, ...] = ()
+
+    def with_tensor(self, name: str, tensor: Tensor) -> "ConvTerms":
+        tensors = {"x": self.x, "w": self.w, "y": self.y, name: tensor}
+        return replace(self, x=tensors["x"], w=tensors["w"], y=tensors["y"])
 
 
 def result_of(direction: str) -> str:
@@ -128,7 +132,7 @@ def conv_terms(request: Request) -> ConvTerms:
     )
 
 
-def merged(extents: Sequence[Extent]) -> tuple[Extent, Any]:
+def merged(extents: Sequence[Extent]) -> tuple[Extent, Condition]:
     """Axes, the outermost first, as one; and whether their strides allow that."""
     size, stride, steady = extents[-1].size, extents[-1].stride, []
     for extent in reversed(extents[:-1]):

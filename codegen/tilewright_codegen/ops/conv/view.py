@@ -8,14 +8,28 @@ a whole number of strides apart meet the same taps, so no product with an insert
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tilewright.caching import cached_property
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix, Need
 from ...epilogue import EpilogueTerms
-from ...recipe import Argument, Rule, all_of, ceil_div, divisor_arguments, gcd, maximum, minimum, round_up, where
+from ...recipe import (
+    Argument,
+    Condition,
+    Rule,
+    Value,
+    all_of,
+    ceil_div,
+    divisor_arguments,
+    gcd,
+    magnitude,
+    maximum,
+    minimum,
+    round_up,
+    where,
+)
 from ...source import Fragment
 from .terms import SPATIAL, ConvTerms, Extent, Tensor, merged, result_of
 
@@ -31,16 +45,16 @@ _INDEX_LIMIT = 2**31 - 2**16  # leaves room for a tile that passes the edge
 class ImplicitGemm:
     """One symbolic problem through a view. Where sizes vary over the batch, these are the largest."""
 
-    m: Any
-    n: Any
-    k: Any
-    batch: Any
+    m: Value
+    n: Value
+    k: Value
+    batch: Value
     arguments: tuple[Argument, ...]  # what `ConvView.construct` reads
     rules: tuple[Rule, ...]
     epilogue: EpilogueTerms
     out: Matrix
-    out_is_matrix: Any  # whether `out` is true to the output's strides, as splitting k needs
-    input_bytes: Any  # in memory, each counted once
+    out_is_matrix: Condition  # whether `out` is true to the output's strides, as splitting k needs
+    input_bytes: Value  # in memory, each counted once
 
 
 @dataclass(frozen=True)
@@ -166,13 +180,13 @@ class ConvView:
         image, feature_map = (terms.y, terms.x) if self.phased else (terms.x, terms.y)
         return {"image": image, "filter": terms.w, "map": feature_map}
 
-    def _integer(self, name: str, value: Any) -> Argument:
+    def _integer(self, name: str, value: Value) -> Argument:
         return Argument(name, "i64" if self.wide else "i32", value)
 
-    def _divisor(self, name: str, value: Any, *, of_pixels: bool = False) -> list[Argument]:
+    def _divisor(self, name: str, value: Value, *, of_pixels: bool = False) -> list[Argument]:
         return [Argument(name, "i64", value)] if of_pixels and self.wide else divisor_arguments(name, value)
 
-    def _axis_arguments(self, terms: ConvTerms, axis: int, pixels: Any, taps: Any, phases: Any) -> list[Argument]:
+    def _axis_arguments(self, terms: ConvTerms, axis: int, pixels: Value, taps: Value, phases: Value) -> list[Argument]:
         letter = SPATIAL[axis]
         values = {"stride": terms.stride[axis]}
         found = self._divisor(f"pixels_{letter}", pixels, of_pixels=True)
@@ -203,15 +217,17 @@ class ConvView:
             *(self._integer(f"{role}_stride_{axis}", extent.stride) for axis, extent in strides.items()),
         ]
 
-    def span(self, terms: ConvTerms, role: str) -> Any:
+    def span(self, terms: ConvTerms, role: str) -> Value:
         """How far apart two offsets into one group can be. They are also formed for places in the padding."""
         tensor = self.tensors(terms)[role]
-        span = sum((extent.size - 1) * abs(extent.stride) for extent in tensor.extents[1:])
+        span = sum((extent.size - 1) * magnitude(extent.stride) for extent in tensor.extents[1:])
         if role == "image":
-            span += sum(margin * abs(each.stride) for margin, each in zip(_margins(terms), tensor.spatial, strict=True))
+            span += sum(
+                margin * magnitude(each.stride) for margin, each in zip(_margins(terms), tensor.spatial, strict=True)
+            )
         return span
 
-    def _range_rules(self, terms: ConvTerms, sizes: dict[str, Any]) -> tuple[Rule, ...]:
+    def _range_rules(self, terms: ConvTerms, sizes: dict[str, Value]) -> tuple[Rule, ...]:
         spans = {"the filter": sizes["window"]}
         if not self.wide:
             spans["the image"] = maximum(sizes["pixel"], sizes["feature"], sum(terms.image) + 2 * sum(_margins(terms)))
@@ -219,7 +235,7 @@ class ConvView:
         sentence = "{name} spans {span} elements, too many for 32-bit indices"
         return tuple(Rule(span < _INDEX_LIMIT, sentence, name=name, span=span) for name, span in spans.items())
 
-    def _out_matrix(self, terms: ConvTerms, out: Tensor, channels: Any) -> tuple[Matrix, Any]:
+    def _out_matrix(self, terms: ConvTerms, out: Tensor, channels: Value) -> tuple[Matrix, Condition]:
         if self.sums_pixels:
             channel = Extent(channels, where(channels == out.channel.size, out.channel.stride, 1))
             window = (channel, *out.spatial) if self.channels_first else (*out.spatial, channel)
@@ -234,11 +250,11 @@ class ConvView:
         return matrix, all_of(steady, one_phase)
 
 
-def _margins(terms: ConvTerms) -> list[Any]:
+def _margins(terms: ConvTerms) -> list[Value]:
     axes = zip(terms.pad, terms.pad_end, terms.filter, terms.dilation, strict=True)
     return [begin + end + (taps - 1) * dilation for begin, end, taps, dilation in axes]
 
 
-def _tap_step(terms: ConvTerms, axis: int) -> Any:
+def _tap_step(terms: ConvTerms, axis: int) -> Value:
     """How far apart the taps are that one phase of the stride meets."""
     return terms.stride[axis] // gcd(terms.stride[axis], terms.dilation[axis])

@@ -8,7 +8,7 @@ from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT
-from ...recipe import Solution, Value, all_of, either, field, round_up, where
+from ...recipe import Condition, Solution, all_of, either, field, round_up, where
 from ...support import with_copies
 from ...support.reorder import GroupedRows, reorder_launch
 from ...targets import Target
@@ -17,9 +17,8 @@ from .terms import GemmTerms
 Terms = TypeVar("Terms", bound=GemmTerms)
 
 
-def is_sorted(terms: GemmTerms) -> Value:
-    holds: Value = all_of(field("act_order") != 0, terms.k > 0)
-    return holds
+def is_sorted(terms: GemmTerms) -> Condition:
+    return all_of(field("act_order") != 0, terms.k > 0)
 
 
 def with_act_order(
@@ -29,8 +28,8 @@ def with_act_order(
     assert terms.weights
     a, when, itemsize, batch = terms.a, is_sorted(terms), ITEMSIZE[terms.a.dtype], 1 if rows else terms.batch
     pitch = round_up(terms.k, FULL_ALIGNMENT // itemsize)
-    strides = {"row_stride": pitch, "column_stride": 1, "batch_stride": 0 if rows else terms.m * pitch}
-    copy = replace(a, pointer=terms.workspace, rows=terms.m, align=FULL_ALIGNMENT, **strides)
+    packed = replace(a, row_stride=pitch, column_stride=1, batch_stride=0 if rows else terms.m * pitch)
+    copy = replace(packed, pointer=terms.workspace, rows=terms.m, align=FULL_ALIGNMENT)
     size = where(when, round_up(batch * terms.m * pitch * itemsize, WORKSPACE_ALIGNMENT), 0)
     order = terms.weights.order, where(terms.weights.is_batched, terms.k, 0)
     launch = reorder_launch(target, a, copy, *order, batch=batch, when=when, rows=rows)

@@ -2,13 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilewright.dtypes import ITEMSIZE
 from tilewright.problems import FULL_ALIGNMENT
 
 from ...contract import WORKSPACE_ALIGNMENT, Matrix, Need, Request
-from ...recipe import Launch, Pointer, Rule, Solution, Value, all_of, any_of, either, field, negation, round_up, where
+from ...recipe import (
+    Condition,
+    Launch,
+    Pointer,
+    Rule,
+    Solution,
+    Value,
+    all_of,
+    any_of,
+    either,
+    field,
+    negation,
+    round_up,
+    where,
+)
 from ...support import join_launch, repack_launch, with_copies
 from ...support.limbs import LIMB_TYPE, LIMBS
 from .parts import halves_of, joined, parts_rule
@@ -34,7 +48,7 @@ class _Copy(NamedTuple):
     """A dense copy with aligned rows; how many matrices it holds, one for a broadcast; and its padded row length."""
 
     matrix: Matrix
-    batch: Any
+    batch: Value
     width: Value
 
 
@@ -47,7 +61,7 @@ class Placer:
         self.rules: list[Rule] = []
         self.before: list[Launch] = []
         self.after: list[Launch] = []
-        self.used: Any = 0
+        self.used: Value = 0
 
     def place_output(self, order: str, need: Need, *, is_kept: bool = False) -> Matrix:
         """Where the kernel may leave some of it as it was, it `is_kept`: a copy starts with the old values."""
@@ -81,7 +95,7 @@ class Placer:
             return tuple(
                 self._place_window(
                     replace(half, batch_stride=where(are_whole, half.batch_stride, whole.batch_stride)),
-                    order, need, [*_demands(half.as_rows(order), need, terms.k == 0), rule], ~are_whole, first,
+                    order, need, [*_demands(half.as_rows(order), need, terms.k == 0), rule], negation(are_whole), first,
                 )[0]
                 for half, first in zip(halves, (0, terms.n // 2), strict=True)
             )  # fmt: skip
@@ -91,7 +105,7 @@ class Placer:
             for part in (terms.later_parts if need.part_multiple else ())
         ]
         demands.append(parts_rule(terms, need.part_multiple, lying).unless(is_single))
-        first, misfit = self._place_window(terms.b, order, need, demands, ~is_single, whole=whole)
+        first, misfit = self._place_window(terms.b, order, need, demands, negation(is_single), whole=whole)
         return first, *(replace(part, columns=where(misfit, 0, part.columns)) for part in terms.later_parts)
 
     def _place_limbs(self, matrix: Matrix, need: Need) -> Matrix:
@@ -110,10 +124,10 @@ class Placer:
         order: str,
         need: Need,
         demands: list[Rule],
-        from_parts: Any = False,
+        from_parts: Condition = False,
         first_column: Value = 0,
         whole: Matrix | None = None,
-    ) -> tuple[Matrix, Any]:
+    ) -> tuple[Matrix, Condition]:
         """An input, and whether it is copied. The copy is of `whole` if given, and `from_parts` of B's columns."""
         misfit = self._misfit(demands)
         if misfit is False:
@@ -121,33 +135,33 @@ class Placer:
         source, target = (whole or matrix).as_rows(order), self._request.target
         copy, count, width = self._reserve(source, need, misfit)
         read = misfit & (self._terms.k > 0)
-        alone = read if from_parts is False else read & ~from_parts
+        alone = read if from_parts is False else read & negation(from_parts)
         self.before.append(repack_launch(target, source, copy, batch=count, width=width, when=alone))
         if from_parts is not False:
             parts, when = self._terms.b_parts, read & from_parts
             self.before.append(join_launch(target, parts, first_column, copy, order, batch=count, when=when))
         return self._placed(misfit, copy, matrix.as_rows(order), need).as_rows(order), misfit
 
-    def _misfit(self, demands: list[Rule]) -> Any:
+    def _misfit(self, demands: list[Rule]) -> Condition:
         """When an operand must be copied. Without repacking that is never, and the demands are rules."""
         if self.repacks and demands:
             return negation(all_of(*(demand.holds for demand in demands)))
         self.rules += demands
         return False
 
-    def _reserve(self, matrix: Matrix, need: Need, misfit: Value) -> _Copy:
+    def _reserve(self, matrix: Matrix, need: Need, misfit: Condition) -> _Copy:
         copy = _copy_of(matrix, need, self._terms.batch, self._terms.workspace.plus(self.used))
         size = copy.batch * matrix.rows * copy.width * ITEMSIZE[matrix.dtype]
         self.used += where(misfit, round_up(size, WORKSPACE_ALIGNMENT), 0)
         return copy
 
-    def _placed(self, misfit: Value, copy: Matrix, given: Matrix, need: Need) -> Matrix:
+    def _placed(self, misfit: Condition, copy: Matrix, given: Matrix, need: Need) -> Matrix:
         placed = either(misfit, copy, given)
         self.rules += need.further(placed) if need.further else ()
         return placed
 
 
-def _demands(matrix: Matrix, need: Need, unread: Any) -> list[Rule]:
+def _demands(matrix: Matrix, need: Need, unread: Condition) -> list[Rule]:
     """The rules under which a kernel can use the rows of a matrix in place."""
     name, vector, rules = matrix.name, need.vector, []
     if need.contiguous:
@@ -167,7 +181,7 @@ def _demands(matrix: Matrix, need: Need, unread: Any) -> list[Rule]:
     return [*rules, *(need.further(matrix) if need.further else ())]
 
 
-def _copy_of(matrix: Matrix, need: Need, batch: Any, pointer: Pointer) -> _Copy:
+def _copy_of(matrix: Matrix, need: Need, batch: Value, pointer: Pointer) -> _Copy:
     itemsize = ITEMSIZE[matrix.dtype]
     # Long rows start on a cache line; for short ones that would mostly copy padding.
     row_alignment = where(matrix.columns >= 4 * _CACHE_LINE // itemsize, _CACHE_LINE, FULL_ALIGNMENT) // itemsize

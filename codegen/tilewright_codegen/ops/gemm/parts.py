@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Matrix
-from ...recipe import Rule, Value, all_of, either, field, gcd
+from ...recipe import Condition, Rule, all_of, either, field, gcd, magnitude
 from .terms import GemmTerms
 
 
 def joined(terms: GemmTerms) -> Matrix:
     """The shape of all of B. Of several parts, its batch stride says only whether they are all broadcast."""
-    later = sum(abs(part.batch_stride) for part in terms.later_parts)
+    later = sum(magnitude(part.batch_stride) for part in terms.later_parts)
     first = terms.b.batch_stride
     return replace(terms.b, columns=terms.n, batch_stride=either(later == 0, first, later))
 
@@ -25,7 +24,7 @@ def halves_of_one(terms: GemmTerms) -> tuple[Matrix, Matrix]:
     return gate, replace(gate, pointer=gate.pointer.plus(offset), align=gcd(gate.align, offset))
 
 
-def halves_of(terms: GemmTerms) -> tuple[tuple[Matrix, Matrix], Any]:
+def halves_of(terms: GemmTerms) -> tuple[tuple[Matrix, Matrix], Condition]:
     """The columns of gate and of up, and whether each is one matrix, as they are unless the parts are uneven."""
     b, second, half = terms.b, terms.later_parts[0], terms.n // 2
     is_single = field("parts") == 1
@@ -34,7 +33,7 @@ def halves_of(terms: GemmTerms) -> tuple[tuple[Matrix, Matrix], Any]:
     return (replace(b, columns=half), replace(up, columns=half)), are_whole
 
 
-def parts_rule(terms: GemmTerms, multiple: int | None, lying: Sequence[Value]) -> Rule:
+def parts_rule(terms: GemmTerms, multiple: int | None, lying: Sequence[Condition]) -> Rule:
     """That a kernel can read the parts in place, given the conditions on how the later ones lie."""
     if multiple is None:
         return Rule(False, "it reads b as one matrix, not in parts")

@@ -8,7 +8,7 @@ from tilewright.ops.block_scales import SCALE_BLOCK
 
 from ...contract import Design, Request
 from ...epilogue import EpilogueTerms, operand_rule
-from ...recipe import BATCH_INVARIANT, Rule, Solution, Value, either, field, where
+from ...recipe import BATCH_INVARIANT, Condition, Rule, Solution, either, field, negation, where
 from .act_order import with_act_order
 from .needs import meet_needs
 from .terms import GemmTerms, gemm_terms, transposed_layout
@@ -19,12 +19,12 @@ def gemm_solution(request: Request, design: Design) -> Solution:
     terms = gemm_terms(request)
     by_rows = (terms.out.column_stride == 1) | (terms.n <= 1)
     by_columns = (terms.out.row_stride == 1) | (terms.m <= 1)
-    turned: Value
+    turned: Condition
     # A single row or column lies both ways, and is then taken as the instance's own layout reads it.
     if request.layout[2] == "r":
-        layout, turned = request.layout, ~by_rows & by_columns
+        layout, turned = request.layout, negation(by_rows) & by_columns
     else:
-        layout, turned = transposed_layout(request.layout), by_columns | ~by_rows
+        layout, turned = transposed_layout(request.layout), by_columns | negation(by_rows)
     rules = [*operand_rules(request, terms.epilogue), *scale_rules(request, terms)]
     if terms.block_scales and not request.weight:
         # With one block, a call's shapes do not say whether its scales are those of blocks.

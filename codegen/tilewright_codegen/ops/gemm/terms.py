@@ -1,7 +1,6 @@
 """A GEMM as symbols."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tilewright.dtypes import DTYPES
 from tilewright.ops.block_scales import SCALE_NAMES
@@ -11,7 +10,7 @@ from tilewright.problems import SCALES
 
 from ...contract import Matrix, Request
 from ...epilogue import EpilogueTerms, with_formula
-from ...recipe import Pointer, either, field, where
+from ...recipe import Pointer, Value, either, field, where
 from ...support.block_scales import ScaleTerms, is_block, wants_block_scales
 from ...support.weights import WeightTerms
 
@@ -26,10 +25,10 @@ class GemmTerms:
     counts the columns of B, and `out` has half as many.
     """
 
-    m: Any
-    n: Any
-    k: Any
-    batch: Any
+    m: Value
+    n: Value
+    k: Value
+    batch: Value
     a: Matrix
     b: Matrix
     out: Matrix
@@ -66,7 +65,7 @@ def gemm_terms(request: Request) -> GemmTerms:
     """The problem as the caller gave it."""
     dtype, (m, n, k) = request.dtype, map(field, "mnk")
 
-    def matrix(name: str, axes: str, rows: Any, columns: Any, element: str = dtype) -> Matrix:
+    def matrix(name: str, axes: str, rows: Value, columns: Value, element: str = dtype) -> Matrix:
         row_stride, column_stride, batch_stride = (field(f"{name}_stride_{axis}") for axis in (*axes, "batch"))
         align = field("b_align" if name in PARTS else f"{name}_align")
         return Matrix(name, Pointer(name), element, rows, columns, row_stride, column_stride, batch_stride, align)

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ...contract import WORKSPACE_ALIGNMENT, Design, Family, Impossible, Request
-from ...recipe import Pointer, Solution, Value, either, round_up, where
+from ...recipe import Condition, Pointer, Solution, Value, either, round_up, where
 from ...support import with_copies
 from ...support.groups import Groups, bounds_bytes, groups_launch, table_bytes
 from ...support.reorder import GroupedRows
@@ -37,7 +36,7 @@ class Workspace:
     """Hands out aligned stretches of the workspace, one after the other."""
 
     def __init__(self) -> None:
-        self.used: Any = 0
+        self.used: Value = 0
 
     @property
     def rest(self) -> Pointer:
@@ -91,7 +90,7 @@ def _placed_solution(
     return with_copies(inner, rules, placer.before, placer.after, placer.used)
 
 
-def only_when(solution: Solution, condition: Value) -> Solution:
+def only_when(solution: Solution, condition: Condition) -> Solution:
     launches = (
         each if each.when is False else replace(each, when=where(each.when, condition, False))
         for each in solution.launches
