@@ -3,6 +3,7 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright import UnservedError, parse_problem
+from tilewright.select.tuning import Record, append_record
 from tilewright_codegen.blueprint import derive
 from tilewright_codegen.compile import compile_source
 from tilewright_codegen.contract import Impossible, Request
@@ -92,11 +93,14 @@ def test_a_faster_patch_shows_its_own_time_and_still_follows_the_default(library
 def test_a_tuned_patch_is_not_followed_into_a_half_empty_wave(root, tmp_path):
     (tmp_path / "rival.yaml").write_text(RIVAL)
     specs = [root / "instance_specs/conv/direct3x3.yaml", tmp_path / "rival.yaml"]
-    shipped = tilewright.load(tilewright_codegen.generate(specs, tmp_path / "lib", targets="sm_90a"))
-    for direction in ("forward", "backward_data"):
+    folder = tilewright_codegen.generate(specs, tmp_path / "lib", targets="sm_90a")
+    patch = "direct3x3.f32.nchw.default.filters_per_wave=7.output_lines_per_wave=7.columns_per_lane=2.vector=2"
+    for direction, op in {"forward": "conv", "backward_data": "conv_backward_data"}.items():
         problems = [f"conv n=64 c=256 k=256 image={side}x{side} {WINDOW} direction={direction}" for side in (14, 16)]
         problems.append(problems[0].replace("n=64", "n=60"))
-        assert [shipped.select(each, "sm_90a").kernel for each in problems] == ["direct3x3", "block_mma", "direct3x3"]
+        append_record(tmp_path / "db", Record("an H100", parse_problem(problems[0]), f"sm_90a.{op}.{patch}"))
+        tuned = tilewright.load(folder, db=tmp_path / "db")
+        assert [tuned.select(each, "sm_90a").kernel for each in problems] == ["direct3x3", "block_mma", "direct3x3"]
 
 
 def test_the_environment_steers_it(emulated, monkeypatch):
