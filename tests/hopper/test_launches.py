@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright import UnservedError, parse_problem
+from tilewright.manifest.launches import FORMATS, ArgumentPacker, Arguments
 from tilewright.select.tuning import parse_records
 from tilewright_codegen.kernels.hopper.scheduler import reciprocal
 
@@ -210,3 +212,17 @@ def test_the_shipped_table_names_instances_and_parameters_that_apply(library, ro
         choice = library.choose(record.problem, "sm_90a")
         assert (choice.reason, choice.instance.name) == ("shipped", record.instance)
         assert choice.solution.parameters == record.parameters
+
+
+def test_packed_arguments_are_those_that_a_reader_sees(library):
+    problem = "conv n=2 c=3 k=64 image=9x9 filter=3 stride=2 dtype=f16 layout=nchw bias=1"
+    launches, addresses = library.choose(problem, "sm_90a").solution.launches, tuple(at << 32 for at in range(1, 6))
+    assert len(launches) > 1
+    for launch in launches:
+        content = ArgumentPacker(launch)(addresses)
+        for each in launch.arguments:
+            address = 0 if each.slot is None else addresses[each.slot] + each.byte_offset
+            wanted = {"pointer": address, "tensor_map": bytes(128)}.get(each.type, each.value)
+            assert struct.unpack_from(FORMATS[each.type], content, each.offset) == (wanted,), each
+        assert Arguments.of(*launch.arguments) == launch.arguments == tuple(launch.arguments)
+        assert Arguments.of(*launch.arguments[:-1]) != launch.arguments

@@ -3,9 +3,11 @@
 import ctypes
 import os
 import threading
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from ..caching import cached_property, remember
@@ -31,6 +33,8 @@ _ENTRY_SYMBOLS = {
     "encode_tiled": "cuTensorMapEncodeTiled",
     "encode_im2col": "cuTensorMapEncodeIm2col",
 }
+
+_ENUMERATED = itemgetter("data_type", "interleave", "swizzle", "l2_promotion", "oob_fill")
 
 _Attribute = driver.CUdevice_attribute
 
@@ -254,15 +258,17 @@ class _KernelLauncher:
         self._pack = ArgumentPacker(launch)
         #: Each tensor map that is used: its argument, its buffer's slot, and its encodings by address.
         self._maps: list[tuple[Argument, int, dict[int, bytes]]] = [
-            (each, each.slot, {}) for each in launch.arguments if each.type == "tensor_map" and each.slot is not None
+            (each, each.slot, {})
+            for each in launch.arguments.addresses
+            if each.type == "tensor_map" and each.slot is not None
         ]
         self._dependent = bool(launch.attributes.get("dependent_launch")) and dependent_launch()
         self._configs: dict[int, Any] = {}
         self._contents: dict[tuple[int, ...], bytes] = {}
         self._buffer = ctypes.create_string_buffer(self._pack.size)
         base = ctypes.addressof(self._buffer)
-        self._pointers = (ctypes.c_uint64 * len(launch.arguments))(*(base + each.offset for each in launch.arguments))
-        self._parameters = ctypes.addressof(self._pointers)
+        self._pointers = array("Q", [base + offset for offset in launch.arguments.signature.offsets])
+        self._parameters, _ = self._pointers.buffer_info()
         self._lock = threading.Lock()
 
     def __call__(self, addresses: tuple[int, ...], stream: int) -> None:
@@ -316,23 +322,29 @@ class _KernelLauncher:
         return remember(self._configs, stream, config, _KEPT_ARGUMENTS)
 
 
+@cache
+def _enumerators(data_type: int, interleave: int, swizzle: int, l2_promotion: int, oob_fill: int) -> tuple[Any, ...]:
+    return (
+        driver.CUtensorMapDataType(data_type),
+        driver.CUtensorMapInterleave(interleave),
+        driver.CUtensorMapSwizzle(swizzle),
+        driver.CUtensorMapL2promotion(l2_promotion),
+        driver.CUtensorMapFloatOOBfill(oob_fill),
+    )
+
+
 def _tensor_map(argument: Argument, address: int) -> bytes:
     inputs = argument.value
     wide, narrow = driver.cuuint64_t, driver.cuuint32_t
+    data_type, *modes = _enumerators(*_ENUMERATED(inputs))
     tensor = (
-        driver.CUtensorMapDataType(inputs["data_type"]),
+        data_type,
         inputs["rank"],
         address,
         [wide(size) for size in inputs["dims"]],
         [wide(stride) for stride in inputs["strides"]],
     )
-    access = (
-        [narrow(stride) for stride in inputs["element_strides"]],
-        driver.CUtensorMapInterleave(inputs["interleave"]),
-        driver.CUtensorMapSwizzle(inputs["swizzle"]),
-        driver.CUtensorMapL2promotion(inputs["l2_promotion"]),
-        driver.CUtensorMapFloatOOBfill(inputs["oob_fill"]),
-    )
+    access = [narrow(stride) for stride in inputs["element_strides"]], *modes
     if inputs["mode"] == "tiled":
         status, encoded = driver.cuTensorMapEncodeTiled(*tensor, [narrow(size) for size in inputs["box"]], *access)
     else:

@@ -2,14 +2,14 @@
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..caching import cached_property
 
 FORMATS = {"i32": "i", "u32": "I", "i64": "q", "f32": "f", "pointer": "Q", "tensor_map": "128s"}
+_ADDRESS_TYPES = ("pointer", "tensor_map")
 
 
 class Argument(NamedTuple):
@@ -26,9 +26,62 @@ class Argument(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         head = {"name": self.name, "offset": self.offset, "type": self.type}
-        if self.type not in ("pointer", "tensor_map"):
+        if self.type not in _ADDRESS_TYPES:
             return {**head, "value": self.value if math.isfinite(self.value) else str(self.value)}
         return {**head, "buffer": self.buffer, "byte_offset": self.byte_offset, **(self.value or {})}
+
+
+class Signature:
+    """The name, offset and type of each of a kernel's arguments, which all its launches share."""
+
+    def __init__(self, parameters: Iterable[tuple[str, int, str]]) -> None:
+        self.parameters = tuple(parameters)
+        self.offsets = tuple(offset for _, offset, _ in self.parameters)
+        self.address_places = [at for at, (_, _, kind) in enumerate(self.parameters) if kind in _ADDRESS_TYPES]
+        layout = "="
+        for _, offset, kind in self.parameters:
+            layout += f"{offset - struct.calcsize(layout)}x{FORMATS[kind]}"
+        self.packing = struct.Struct(layout)
+
+
+class Arguments(Sequence[Argument]):
+    """A launch's arguments, in order. `numbers` are the values of those that are no `addresses`.
+
+    A convolution has some seventy numbers. A record for each would take longer to make than to launch, and would slow
+    every collection of garbage while the call is cached. So those records are made only for a reader.
+    """
+
+    def __init__(self, signature: Signature, numbers: tuple[float, ...], addresses: tuple[Argument, ...]) -> None:
+        self.signature, self.numbers, self.addresses = signature, numbers, addresses
+
+    @classmethod
+    def of(cls, *arguments: Argument) -> "Arguments":
+        numbers = tuple(each.value for each in arguments if each.type not in _ADDRESS_TYPES)
+        addresses = tuple(each for each in arguments if each.type in _ADDRESS_TYPES)
+        return cls(Signature(each[:3] for each in arguments), numbers, addresses)
+
+    @cached_property
+    def _records(self) -> tuple[Argument, ...]:
+        numbers, addresses = iter(self.numbers), iter(self.addresses)
+        return tuple(
+            next(addresses) if kind in _ADDRESS_TYPES else Argument(name, offset, kind, next(numbers))
+            for name, offset, kind in self.signature.parameters
+        )
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._records[index]
+
+    def __len__(self) -> int:
+        return len(self.signature.parameters)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Arguments):
+            return self._records == other
+        own = self.signature.parameters, self.numbers, self.addresses
+        return own == (other.signature.parameters, other.numbers, other.addresses)
+
+    def __repr__(self) -> str:
+        return repr(self._records)
 
 
 @dataclass(frozen=True)
@@ -42,7 +95,7 @@ class Launch:
     cluster: tuple[int, ...]
     attributes: dict[str, int]
     shared_bytes: int
-    arguments: tuple[Argument, ...]
+    arguments: Arguments
 
     def to_json(self) -> dict[str, Any]:
         shapes = {key: list(getattr(self, key)) for key in ("grid", "block", "cluster")}
@@ -85,29 +138,17 @@ class ArgumentPacker:
     """Lays a launch's arguments out as bytes, for any addresses. Tensor maps are left as zeros."""
 
     def __init__(self, launch: Launch) -> None:
-        columns = [*zip(*launch.arguments, strict=True)] or [()] * len(Argument._fields)
-        _, offsets, kinds, values, _, byte_offsets, slots = columns
-        layout, pointers, maps = _layout(offsets, kinds)
-        self._values: list[Any] = [*values]
-        for index in pointers:
-            self._values[index] = 0
-        for index in maps:
-            self._values[index] = b""
-        self._pointers = [(index, slots[index], byte_offsets[index]) for index in pointers if slots[index] is not None]
-        self._pack, self.size = layout.pack, layout.size
+        arguments = launch.arguments
+        self._values: list[Any] = [*arguments.numbers]
+        self._pointers: list[tuple[int, int, int]] = []
+        for index, each in zip(arguments.signature.address_places, arguments.addresses, strict=True):
+            self._values.insert(index, 0 if each.type == "pointer" else b"")
+            if each.type == "pointer" and each.slot is not None:
+                self._pointers.append((index, each.slot, each.byte_offset))
+        self._pack, self.size = arguments.signature.packing.pack, arguments.signature.packing.size
 
     def __call__(self, addresses: tuple[int, ...]) -> bytes:
         values = self._values.copy()
         for index, slot, byte_offset in self._pointers:
             values[index] = addresses[slot] + byte_offset
         return self._pack(*values)
-
-
-@lru_cache(maxsize=1024)
-def _layout(offsets: tuple[int, ...], kinds: tuple[str, ...]) -> tuple[struct.Struct, list[int], list[int]]:
-    """How a kernel's arguments lie, and which are pointers and tensor maps."""
-    layout = "="
-    for offset, kind in zip(offsets, kinds, strict=True):
-        layout += f"{offset - struct.calcsize(layout)}x{FORMATS[kind]}"
-    pointers, maps = ([at for at, kind in enumerate(kinds) if kind == wanted] for wanted in ("pointer", "tensor_map"))
-    return struct.Struct(layout), pointers, maps

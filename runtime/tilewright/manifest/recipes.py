@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from itertools import compress, repeat
+from itertools import compress
 from typing import Any
 
 from ..caching import cached_property
@@ -12,7 +12,7 @@ from ..ops.buffers import OPERAND_PREFIX
 from ..problems import Problem
 from .bundles import Bundle
 from .expressions import Closure, Compiler, Scope
-from .launches import Argument, Launch, Solution
+from .launches import Argument, Arguments, Launch, Signature, Solution
 from .reader import Instance, Manifest
 
 #: What running the trees of a damaged manifest raises.
@@ -189,12 +189,12 @@ class _LaunchRecipe:
         return Bundle([*self._shape, *(entry["value"] for _, _, entry in self._narrow)], self._compiler)
 
     @cached_property
-    def _recording(self) -> tuple[Bundle, slice, slice, dict[str, int], "_Arguments"]:
+    def _recording(self) -> tuple[Bundle, slice, slice, dict[str, int], "_ArgumentsRecipe"]:
         """All of the launch's trees, and where each part stands among their values."""
         entry, trees = self._entry, self._shape.copy()
         names, cluster = _added(trees, entry["binary"], entry["symbol"]), _added(trees, *entry["cluster"])
         attributes = {name: _added(trees, tree).start for name, tree in entry["attributes"].items()}
-        arguments = _Arguments(entry["arguments"], trees)
+        arguments = _ArgumentsRecipe(entry["arguments"], trees)
         return Bundle(trees, self._compiler), names, cluster, attributes, arguments
 
 
@@ -209,24 +209,19 @@ def _added(trees: list[Any], *more: Any) -> slice:
     return slice(len(trees) - len(more), len(trees))
 
 
-class _Arguments:
+class _ArgumentsRecipe:
     """Adds the trees of a launch's arguments to `trees`, and makes the arguments from the values of those."""
 
     def __init__(self, entries: list[dict[str, Any]], trees: list[Any]) -> None:
         numbers = [each for each in entries if "value" in each]
         self._numbers = _added(trees, *(each["value"] for each in numbers))
-        self._heads = [[each[key] for each in numbers] for key in ("name", "offset", "type")]
+        self._signature = Signature((each["name"], each["offset"], each["type"]) for each in entries)
         self._types = [float if each["type"] == "f32" else int for each in numbers]
-        self._addresses = [(at, _address_maker(each, trees)) for at, each in enumerate(entries) if "value" not in each]
+        self._addresses = [_address_maker(each, trees) for each in entries if "value" not in each]
 
-    def __call__(self, values: list[Any], slots: _Slots) -> tuple[Argument, ...]:
-        # A convolution has some seventy numbers, so no Python runs for each.
-        numbers = map(operator.call, self._types, values[self._numbers])
-        members = zip(*self._heads, numbers, repeat(None), repeat(0), repeat(None), strict=False)
-        arguments = [*map(tuple.__new__, repeat(Argument), members)]
-        for place, address in self._addresses:
-            arguments.insert(place, address(values, slots))
-        return tuple(arguments)
+    def __call__(self, values: list[Any], slots: _Slots) -> Arguments:
+        numbers = tuple(map(operator.call, self._types, values[self._numbers]))
+        return Arguments(self._signature, numbers, tuple([address(values, slots) for address in self._addresses]))
 
 
 def _address_maker(entry: dict[str, Any], trees: list[Any]) -> Callable[[list[Any], _Slots], Argument]:

@@ -26,6 +26,11 @@ DIRECTIONS = tuple(BUFFERS)
 
 _LAYOUT_SPELLINGS = {"nchw": "ng?c(w|hw|dhw)", "nhwc": "n(w|hw|dhw)g?c|channels_last", "gnhwc": "gn(w|hw|dhw)c"}
 _AXES = {"x": "gnc", "w": "gkc", "y": "gnk"}
+#: Each key that has a value for each axis, the fields of those values, and the value on an axis that the image lacks.
+_AXIS_FIELDS = [
+    (key, [f"{key}_{axis}" for axis in "dhw"], 0 if key.startswith("pad") else 1)
+    for key in ("image", "filter", "output", "stride", "dilation", "pad", "pad_end")
+]
 #: A direction has two of the three inputs, and its output has the axes of the third.
 _BUFFERS = (
     *(Buffer(name, "dtype", (*_AXES[name[-1]], *"dhw"), optional=True) for name in ("x", "w", "dy")),
@@ -51,6 +56,11 @@ def axis_order(layout: str, tensor: str, rank: int) -> tuple[int, ...]:
     if tensor == "w":
         return (0, 1, 2, *spatial) if layout == "nchw" else (0, 1, *spatial, 2)
     return {"nchw": (1, 0, 2, *spatial), "nhwc": (1, *spatial, 0, 2), "gnhwc": (0, 1, *spatial, 2)}[layout]
+
+
+@cache
+def _stride_names(name: str, tensor: str) -> list[str]:
+    return [f"{name}_stride_{axis}" for axis in _AXES[tensor] + "dhw"]
 
 
 def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
@@ -229,9 +239,8 @@ class ConvProblem(Problem):
         x, y, missing = self.shapes["x"], self.shapes["y"], 3 - len(self.image)
         found: Fields = {"g": x[0], "n": x[1], "c": x[2], "k": y[2], "rank": 3 - missing, "transposed_epilogue": 0}
         axes = vars(self) | {"image": x[3:], "output": y[3:]}
-        for key in ("image", "filter", "output", "stride", "dilation", "pad", "pad_end"):
-            values = (0 if key.startswith("pad") else 1,) * missing + axes[key]
-            found.update(zip((f"{key}_d", f"{key}_h", f"{key}_w"), values, strict=True))
+        for key, (d, h, w), usual in _AXIS_FIELDS:
+            found[d], found[h], found[w] = (usual,) * missing + axes[key]
         for tensor, name in self.tensor_buffers.items():
             found |= self._stride_fields(tensor, self.operands[name].used_strides(), tensor)
             found[f"{tensor}_align"] = self.operands[name].align
@@ -239,8 +248,7 @@ class ConvProblem(Problem):
 
     def _stride_fields(self, name: str, strides: Sequence[int], tensor: str | None = None) -> Fields:
         padded = (*strides[:3], *[0] * (3 - len(self.image)), *strides[3:])
-        axes = _AXES[tensor or self.result] + "dhw"
-        return {f"{name}_stride_{axis}": stride for axis, stride in zip(axes, padded, strict=True)}
+        return dict(zip(_stride_names(name, tensor or self.result), padded, strict=True))
 
     def _dense_operand(self, kind: str) -> tuple[int, ...]:
         if kind == "full":
