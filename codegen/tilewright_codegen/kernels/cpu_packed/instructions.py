@@ -76,6 +76,12 @@ def _neon(dtype: str, name: str, feature: str, reach: Reach) -> MultiplyAdd:
     return _narrow(dtype, code, reach, feature, 16, **shape)
 
 
+def _pairs(register: str) -> str:
+    """A compiler would regroup and reorder the integer sums of an unrolled loop, and run out of registers."""
+    operands = f'"+{register}"(sum), "=&{register}"(product) : "{register}"(a), "{register}"(b)'
+    return f'Vector product;\nasm volatile("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0" : {operands});\nreturn sum;'
+
+
 def _fma(dtypes: tuple[str, ...], function: str) -> MultiplyAdd:
     return MultiplyAdd(
         dtypes,
@@ -97,20 +103,14 @@ _MULTIPLY_ADDS = (
     _neon("bf16", "bfdot", "bf16", Reach.DOTS),
     MultiplyAdd(
         ("i8",),
-        "return sum + __builtin_ia32_pmaddwd512((Pairs)a, (Pairs)b);",
+        _pairs("v"),
         k_pack=2,
         feature="avx512bw",
         vector_bytes=64,
         condition="defined(__AVX512BW__) && defined(__clang__)",
         portable="return sum + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);",
     ),
-    MultiplyAdd(
-        ("i8",),
-        "return sum + __builtin_ia32_pmaddwd256((Pairs)a, (Pairs)b);",
-        k_pack=2,
-        feature="avx2",
-        vector_bytes=32,
-    ),
+    MultiplyAdd(("i8",), _pairs("x"), k_pack=2, feature="avx2", vector_bytes=32),
     MultiplyAdd(("i8",), "return sum + a * b;"),
     _fma(("f32", "f16", "bf16"), "fmaf"),
     _fma(("f64",), "fma"),

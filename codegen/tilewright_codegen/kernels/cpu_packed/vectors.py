@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewright.caching import cached_property
 from tilewright.dtypes import DTYPES
+from tilewright.weights.codes import Code
 
 from ...targets import Target
 from .instructions import MultiplyAdd, Reach, multiply_add_for
@@ -76,6 +79,13 @@ class VectorUnit:
     def takes_weights_in_pairs(self) -> bool:
         """Whether quantised weights become pairs of bf16 for it. Only AVX-512's instructions make that pay."""
         return self.is_narrow and "avx512_bf16" in self.target.features
+
+    def float_code_table(self, code: Code) -> list[int] | None:
+        """Where one shuffle looks up a 4-bit float, the bits of its f32. Eight lanes hold only the positive ones."""
+        if code.is_integer or code.bits != 4 or "avx2" not in self.target.features:
+            return None
+        bits: list[int] = np.asarray(code.values, np.float32).view(np.uint32).tolist()
+        return bits if self.lanes == len(bits) else [each ^ index << 28 for index, each in enumerate(bits[:8])]
 
     @property
     def widens_to_pairs(self) -> bool:

@@ -21,6 +21,8 @@ _STREAMED_DEPTH = 4096
 _HEIGHTS = (1, 2, 3, 4, 6, 8)  # of register tiles. The last rows take the least that holds them
 #: Vector instructions to widen one vector, by whether the codes are integers.
 _WIDENING = {True: 2.1, False: 7}
+#: The same where a shuffle gives a float code, by the length of its table.
+_SHUFFLING = {8: 4, 16: 2}
 #: The same for a vector of pairs, which a table gives.
 _LOOKING_UP = {True: 2.75, False: 1.75}
 
@@ -52,6 +54,8 @@ class StreamedWeights(StreamedGemm):
         unit, code = self.unit, CODES[self.request.weight]
         vectors, passes = ceil_div(wide, unit.lanes) * (k / unit.k_pack), ceil_div(few, max(self.register_tiles))
         widening = (_LOOKING_UP if unit.is_narrow else _WIDENING)[code.is_integer]
+        if not unit.is_narrow and (table := unit.float_code_table(code)):
+            widening = _SHUFFLING[len(table)]
         spans, size = ceil_div(wide, self.wide), wide * k * code.bits / 8
         return unit.prices.cycles(
             row_multiply_add=(few + passes * widening) * vectors,
