@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tilewright import ConvProblem, parse_problem
+from tilewright.devices.cpu import CpuDevice
 from tilewright.problems import BUFFERS, DIRECTIONS
 from tilewright_codegen import on_demand
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
@@ -164,6 +165,8 @@ def test_windows_overlap_across_the_segments_of_a_long_row(instance_of, layout, 
         ("n=1 c=1 k=402 image=16240 filter=400 stride=160 direction=backward_data", "overlapped"),
         ("n=8 c=3 k=64 image=64x64 filter=4x4 stride=2 pad=1 direction=backward_data layout=nhwc", "overlapped"),
         ("n=1 c=128 k=128 image=28x28 filter=3x3 pad=1 direction=backward_data layout=nhwc", "packed"),
+        ("n=1 c=16 k=16 image=80x80 filter=3x3 pad=1 layout=nhwc", "packed"),
+        ("n=1 c=256 k=256 groups=32 image=28x28 filter=3x3 pad=1 layout=nhwc", "grouped"),
         ("n=32 c=1536 k=1536 groups=1536 image=3 filter=3", "depthwise"),
         ("n=2 c=144 k=144 groups=144 image=56x56 filter=3x3 pad=1", "planar"),
     ],
@@ -233,6 +236,51 @@ def test_random_problems_on_each_target(instance_of, device_for, plan_on, target
     for seed in range(8):
         problem = random_problem(instance, random)
         check(problem, plan_on(device, library, instance, problem), seed)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+@pytest.mark.parametrize(
+    ("target", "dtype"),
+    [
+        ("cpu", "f32"),
+        ("cpu", "f16"),
+        ("cpu", "i8>i32"),
+        ("cpu-avx512", "f32"),
+        ("cpu-avx512-bf16", "bf16"),
+        ("cpu-neon-dot", "bf16"),
+    ],
+)
+def test_windows_of_every_length_of_run(instance_of, device_for, plan_on, target, dtype, direction):
+    """Short runs are packed and long ones stay in the image. Odd ones end inside a word."""
+    device = CpuDevice() if target == "cpu" else device_for(target)
+    library, instance = instance_of(TILE, dtype, "nhwc", direction=direction, target=target)
+    kind = f"layout=nhwc direction={direction} dtype={instance.dtype} out_dtype={instance.out_dtype}"
+    for seed, sizes in enumerate(
+        [
+            "c=1 k=2 image=9x21 filter=7x7 pad=3",
+            "c=3 k=5 image=8x19 filter=3x3 pad=1 stride=2",
+            "c=4 k=4 image=5x17 filter=3x3 pad=1 dilation=2",
+            "c=34 k=38 image=4x15 filter=3x3 pad=1",
+            "c=33 k=35 image=3x2 filter=3x5 pad=2",
+            "c=24 k=12 groups=2 image=3x3x9 filter=2x2x2 pad=0x0x3 pad_end=1x0x0",
+        ]
+    ):
+        problem = parse_problem(f"conv n=2 {sizes} {kind}")
+        check(problem, plan_on(device, library, instance, problem), seed)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_windows_give_the_same_bits_in_place_and_gathered(instance_of, dtype):
+    library, _ = instance_of(TILE, f"{dtype}>f32", "nhwc", direction="forward")
+    random = np.random.default_rng(0)
+    x, w = (
+        torch.tensor(random.standard_normal(shape), dtype={"f32": torch.float32, "bf16": torch.bfloat16}[dtype])
+        for shape in ((2, 14, 9, 20), (40, 14, 3, 3))
+    )
+    gathered = library.conv(x, w, padding=1, out_dtype="f32")
+    in_place = library.conv(x.contiguous(memory_format=torch.channels_last), w, padding=1, out_dtype="f32")
+    assert torch.equal(in_place, gathered)
+    assert torch.allclose(gathered, torch.nn.functional.conv2d(x.float(), w.float(), padding=1), atol=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["nhwc", "nchw"])

@@ -30,6 +30,12 @@ class PackedConv(ExactDesign):
         is_aligned = vector > 1 and not self.view.channels_first and self.request.specialization != "odd_c"
         return dict.fromkeys("xwy", Need(vector) if is_aligned else anyhow) | {result_of(self.view.direction): anyhow}
 
+    @property
+    def packs_windows(self) -> bool:
+        """Whether the rows of A are windows of an image whose channels come last."""
+        view = self.view
+        return view.roles["a"] == "image" and self.panels.a_along_k and not (view.channels_first or view.pointwise)
+
     def solution(self, terms: ConvTerms) -> Solution:
         request, view = self.request, self.view
         gemm = view.implicit_gemm(terms)
@@ -38,7 +44,9 @@ class PackedConv(ExactDesign):
         each = self.panels.unit.prices.cycles(conv_product=1)
         sharing = share(self.panels, gemm.batch, gemm.m, gemm.n, gemm.k, gathers, each)
         arguments = [*sizes(m=gemm.m, n=gemm.n, batches=gemm.batch), *gemm.arguments]
-        main = packed_launch(request, self.panels, sharing, view.name, arguments, gemm.epilogue, gemm.k, conv=view)
+        main = packed_launch(
+            request, self.panels, sharing, view.name, arguments, gemm.epilogue, gemm.k, self.packs_windows, conv=view
+        )
         return Solution(gemm.rules, (main,))
 
     def _gather_cycles(self, terms: ConvTerms, tensor: Tensor, role: str) -> Value:
@@ -53,8 +61,9 @@ class PackedConv(ExactDesign):
             width = ceil_div(terms.image[-1], stride) if view.phased else terms.output[-1]
             run = Extent(width, run.stride * (stride if (role == "map") == view.phased else 1))
         is_halved = view.channels_first and role == "image" and run.stride == 2
+        runs = 1 / maximum(run.size, 1) if role == "image" else 0
         return self.panels.unit.prices.cycles(
-            gathered_run=1 / maximum(run.size, 1) if role == "image" else 0,
+            **{"window_run" if self.packs_windows else "gathered_run": runs},
             gathered_element=where((run.stride == 1) | (run.size == 1), 0, where(is_halved, 0.25, 1)),
         )
 

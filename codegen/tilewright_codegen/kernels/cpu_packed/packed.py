@@ -61,6 +61,7 @@ def packed_launch(
     arguments: list[Argument],
     epilogue: EpilogueTerms,
     k: Value,
+    packs_windows: bool = False,
     **context: object,
 ) -> Launch:
     shape = f"{panels.rows}x{panels.columns}x{panels.depth}_{panels.mr}x{panels.nr}_{panels.group_n}"
@@ -81,6 +82,7 @@ def packed_launch(
         cycles=sharing.cycles,
         panels=panels,
         sharing=sharing,
+        packs_windows=packs_windows,
         offset_function=offset_function,
         **context,
     )

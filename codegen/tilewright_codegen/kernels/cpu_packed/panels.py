@@ -77,7 +77,8 @@ class Panels:
 
     @property
     def b_start(self) -> int:
-        return int(round_up(self.a.span, LINE_WORDS))
+        """A short run is packed as a whole vector, so the last row of A needs its padding as the others do."""
+        return int(round_up(self.a.span + LINE_WORDS, LINE_WORDS))
 
     @property
     def sums_start(self) -> int:

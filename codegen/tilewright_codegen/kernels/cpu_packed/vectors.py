@@ -76,6 +76,12 @@ class VectorUnit:
         return self.multiply_add.reach > Reach.LANES
 
     @property
+    def multiplies_in_place(self) -> bool:
+        """Whether the microkernel can take A's words from the input, wherever each row lies."""
+        is_whole_words = self.is_narrow or self.element_bits == 8 * self.word_bytes
+        return is_whole_words and self.multiply_add.tile == "vectors" and not self.multiply_add.unsigned_b
+
+    @property
     def takes_weights_in_pairs(self) -> bool:
         """Whether quantised weights become pairs of bf16 for it. Only AVX-512's instructions make that pay."""
         return self.is_narrow and "avx512_bf16" in self.target.features

@@ -213,29 +213,32 @@ namespace {
 
     // The end of a line, padded with zeros, so that no load reaches past it.
     struct Tail {
-        In elements[LANES * K_PACK] = {};
+        static constexpr int SIZE = LANES * K_PACK;
+        In elements[SIZE] = {};
+        #if defined(__clang__) && __has_builtin(__builtin_masked_load)
+        TW_INLINE Tail(const In* from, int count) {
+            typedef i32 Element;
+            typedef Element Elements __attribute__((ext_vector_type(SIZE)));
+            typedef bool Mask __attribute__((ext_vector_type(SIZE)));
+            const Elements places = {0, 1, 2, 3, 4, 5, 6, 7};
+            const auto mask = __builtin_convertvector(places < (Element)(count < SIZE ? count : SIZE), Mask);
+            const Elements loaded = __builtin_masked_load(mask, (const Element*)from, Elements{});
+            __builtin_memcpy(elements, &loaded, sizeof elements);
+        }
+        #else
+        // In pieces of constant sizes, the largest first.
         __attribute__((noinline)) Tail(const In* from, int count) {
-            for (int i = 0; i < LANES * K_PACK; ++i) {
-                if (i < count) elements[i] = from[i];
+            #pragma GCC unroll 8
+            for (int piece = SIZE, at = 0; piece; piece /= 2) {
+                if (count - at >= piece && at + piece <= SIZE) __builtin_memcpy(elements + at, from + at, piece * sizeof(In)), at += piece;
             }
         }
+        #endif
     };
 
     // The same as `widen`, from a line that may have only `count` elements left.
     TW_INLINE Vector widen_first(const In* from, int count) {
-        #if defined(__clang__) && __has_builtin(__builtin_masked_load)
-        typedef u32 Elements __attribute__((ext_vector_type(LANES)));
-        typedef bool Mask __attribute__((ext_vector_type(LANES)));
-        const auto mask = __builtin_convertvector(Vector{0, 1, 2, 3, 4, 5, 6, 7} < broadcast(count), Mask);
-        const Elements loaded = __builtin_masked_load(mask, (const u32*)from, Elements{});
-        return widen((const In*)&loaded);
-        #endif
-        if (count >= LANES) return widen(from);
-        In elements[LANES] = {};
-        for (int i = 0; i < LANES; ++i) {
-            if (i < count) elements[i] = from[i];
-        }
-        return widen(elements);
+        return widen(Tail(from, count).elements);
     }
 
     // A vector of words from lines across k that have only `count` elements left.
@@ -263,7 +266,7 @@ namespace {
     constexpr In ZEROS[256] = {};
 
     // Where things lie in scratch memory, in words.
-    constexpr int B_START = 279056, SUMS_START = 328384;
+    constexpr int B_START = 279072, SUMS_START = 328400;
     TW_INLINE i64 a_offset(i64 row, i64 word, i64 panel) { return panel * 1632 + row * 272 + word; }
     TW_INLINE i64 b_offset(i64 col, i64 word, i64 panel) { return panel * 4112 + word * 16 + col; }
     TW_INLINE i64 sums_offset(i64 col, i64 row, i64 group) { return group * 196992 + row * 192 + col; }
@@ -469,7 +472,9 @@ namespace {
             Vector across[VECTORS];
             for (int i = 0; i < VECTORS; ++i) across[i] = load(b(i, 0));
             for (int row = 0; row < ROWS; ++row) {
-                const Vector down = broadcast(*a(row));
+                Word word;  // it may lie in the input, which has another type and alignment
+                __builtin_memcpy(&word, (const void*)a(row), sizeof word);
+                const Vector down = broadcast(word);
                 for (int i = 0; i < VECTORS; ++i) sums[row][i] = multiply_add(down, across[i], sums[row][i]);
             }
         }
@@ -481,8 +486,9 @@ namespace {
 
     // One panel of A times a group of B's.
     struct Strip {
-        const Word *a, *b;
+        const Word* a;
         int words;
+        const Word* b;
         const Sum* earlier;  // the sums over the k before, or null
         Sum* to;
         i64 to_stride;
@@ -491,7 +497,6 @@ namespace {
 
     // The microkernel. Every sum starts at zero and runs through k in order, in whichever tile it falls.
     template <int ROWS, int VECTORS> TW_INLINE void multiply_tile(const Strip& strip, int col) {
-        const Word *const a = strip.a, *const b = strip.b + col;
         const Sum* const earlier = strip.earlier;
         Sum* const to = strip.to + col;
         const i64 stride = strip.to_stride;
@@ -500,21 +505,26 @@ namespace {
             __builtin_prefetch(to + row * stride + VECTORS * LANES - 1, 1);
         };
         Tile<ROWS, VECTORS> tile([](int) { return Vector{}; });
-        const auto add = [&](u64 word) __attribute__((always_inline)) {
-            const Word *const a_step = a + a_offset(0, word, 0), *const b_step = b + b_offset(0, word, 0);
-            tile.add([&](int row) { return a_step + a_offset(row, 0, 0); }, [&](int i, int j) { return b_step + b_offset(i * LANES, j, 0); });
-        };
         for (int row = 0; row < ROWS; ++row) prefetch_row(row);
         constexpr int UNROLL = VECTORS > 1 && STEP_WORDS < 4 ? 4 : STEP_WORDS;
-        i64 word = 0;
-        #pragma clang loop unroll(disable)
-        for (; word + UNROLL <= strip.words; word += UNROLL) {
-            for (int i = 0; i < AHEAD; ++i) __builtin_prefetch((const Word*)strip.upcoming[i] + word, 0, 2);
-            #pragma clang loop unroll(full)
-            for (int i = 0; i < UNROLL; i += STEP_WORDS) add(word + i);
-        }
-        #pragma clang loop unroll(disable)
-        for (; UNROLL > STEP_WORDS && word < strip.words; word += STEP_WORDS) add(word);
+        // `a(row, word)` points into A, for so many words from `first`.
+        const auto add_words = [&](auto a, i64 first, i64 words) __attribute__((always_inline)) {
+            const Word* const b = strip.b + col + b_offset(0, first, 0);
+            const auto add = [&](u64 word) __attribute__((always_inline)) {
+                const Word* const b_step = b + b_offset(0, word, 0);
+                tile.add([&](int row) { return a(row, word); }, [&](int i, int j) { return b_step + b_offset(i * LANES, j, 0); });
+            };
+            i64 word = 0;
+            #pragma clang loop unroll(disable)
+            for (; word + UNROLL <= words; word += UNROLL) {
+                for (int i = 0; i < AHEAD; ++i) __builtin_prefetch((const Word*)strip.upcoming[i] + first + word, 0, 2);
+                #pragma clang loop unroll(full)
+                for (int i = 0; i < UNROLL; i += STEP_WORDS) add(word + i);
+            }
+            #pragma clang loop unroll(disable)
+            for (; UNROLL > STEP_WORDS && word < words; word += STEP_WORDS) add(word);
+        };
+        add_words([a = strip.a](int row, u64 word) { return a + a_offset(0, word, 0) + a_offset(row, 0, 0); }, 0, strip.words);
         tile.finish();
         const auto write = [&](auto total) __attribute__((always_inline)) {
             #pragma clang loop unroll(full)
@@ -614,7 +624,7 @@ namespace {
                     };
                     const void* const* upcoming = lookahead.list(rows - row, group_cols, line_of_a, a_panel);
                     Sum* const sums = scratch + SUMS_START + (view.k > DEPTH || HALVES > 1 ? sums_offset(0, row, group) : 0);
-                    Strip strip = {a_panel, b_panels, words_in(depth), k ? sums : nullptr, sums, sums_offset(0, 1, 0), upcoming};
+                    Strip strip = {a_panel, words_in(depth), b_panels, k ? sums : nullptr, sums, sums_offset(0, 1, 0), upcoming};
                     const bool goes_to_out = is_last && finisher.is_plain() && panel_rows == MR && group_cols % LANES == 0;
                     if (goes_to_out) {
                         strip.to = output.row(first_row + row);
