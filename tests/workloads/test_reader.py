@@ -48,6 +48,12 @@ DRIVER = "conv -n 2 -c 4 -k 6 -H 9 -W 9"
         ),
         ("- function: matmul\n  M: 4\n  N: 5\n  K: 6\n  transB: T", "gemm m=5 n=4 k=6 dtype=f16 layout=crr"),
         ("GemmTunableOp_BFloat16_NT,nt_4_5_6", "gemm m=5 n=4 k=6 dtype=bf16 layout=crr"),
+        ("GemmTunableOp_double_NT,nt_4_5_6", "gemm m=5 n=4 k=6 dtype=f64 layout=crr"),
+        ("rocblas-bench -f gemm -r d", "gemm m=128 n=128 k=128 dtype=f64"),
+        (
+            "aten::mm \"[[3, 4], [4, 5]]\" \"['double', 'double']\" \"[[4, 1], [5, 1]]\" \"['', '']\"",
+            "gemm m=3 n=5 k=4 dtype=f64",
+        ),
         (
             "GemmStridedBatchedTunableOp_float_TN,tn_4_5_6_B_2_ld_8_16_32,Default,inf",
             "gemm m=5 n=4 k=6 batch=2 layout=rcr lda=16 ldb=8 ldc=32",

@@ -10,7 +10,7 @@ from .calls import Call, MalformedError, Source, UnsupportedError
 
 OPERATOR = re.compile(r"\baten::(\w+)(?=\s+[\"'])")
 
-_TYPES = {"float": "f32", "c10::Half": "f16", "c10::BFloat16": "bf16"}
+_TYPES = {"double": "f64", "float": "f32", "c10::Half": "f16", "c10::BFloat16": "bf16"}
 
 
 def read_operator(operator: re.Match[str], arguments: str, _source: Source) -> list[Call]:

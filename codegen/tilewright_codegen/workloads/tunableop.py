@@ -22,6 +22,7 @@ _SIZES = re.compile(
 )
 _OPERATIONS = ("gemm", "gemmandbias", "gemmstridedbatched", "scaledgemm")
 _TYPES = {
+    "double": "f64",
     "float": "f32",
     "tf32": "f32",
     "half": "f16",
