@@ -116,6 +116,37 @@ tiles:
   - {m: 128, n: 128, k: 32}
   - {m: 64, n: 64, k: 64}
 ---
+# For images such as 14x14, whose pixels number a multiple of 4 but not of 8.
+name: conv_gpu_1x1_half_aligned
+targets: [amd, nvidia, not sm_90a]
+dtypes: [f16, bf16]
+layouts: [nchw]
+directions: [forward, backward_data]
+specializations: [filter1x1_stride1_pad0]
+tiles:
+  - {m: 128, n: 64, k: 32, vector: 4}
+---
+# With several images this gradient is no GEMM. These tiles, and the one above, are not measured.
+name: conv_gpu_1x1_weight_16bit
+targets: [amd, nvidia, not sm_90a]
+dtypes: [f16, bf16]
+layouts: [nchw]
+directions: [backward_weight]
+specializations: [filter1x1_pad0]
+tiles:
+  - {m: 128, n: 128, k: 32, vector: [4, 8], pixel_vectors: true}
+  - {m: 64, n: 64, k: 64, pixel_vectors: true}
+---
+name: conv_gpu_1x1_weight_f32
+targets: [amd, nvidia, not sm_90a]
+dtypes: [f32]
+layouts: [nchw]
+directions: [backward_weight]
+specializations: [filter1x1_pad0]
+tiles:
+  - {m: 128, n: 128, k: 16, pixel_vectors: true}
+  - {m: 64, n: 64, k: 16, pixel_vectors: true}
+---
 name: conv_nvidia_1x1_f32
 targets: [nvidia]
 dtypes: [f32]

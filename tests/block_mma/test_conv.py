@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from tilewright import UnservedError
 from tilewright.dtypes import numpy_dtype
 from tilewright.problems import DIRECTIONS
 
@@ -67,6 +68,45 @@ def test_random_convolutions(emulated, direction, target, dtype, layout, special
         }[direction]
         out = arrange(np.full(expected.shape, np.nan, np.float32))
         assert np.array_equal(call(*arguments, out=out, **options), expected), (x_shape, w_shape, options)
+
+
+def pixel_vector_library(emulated, target, dtype, vector):
+    kind = "nchw", "32x32x32", "filter1x1_pad0", False, "backward_weight"
+    return emulated(target, f"{dtype}>f32", *kind, vector=vector, pixel_vectors=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "vector"), [("gfx942", "f16", 8), ("gfx1100", "bf16", 4), ("sm_80", "f32", 4)]
+)
+def test_vectors_of_pixels_cross_rows_but_not_images(emulated, target, dtype, vector):
+    library, rng = pixel_vector_library(emulated, target, dtype, vector), np.random.default_rng(0)
+    for images, c, k, groups, image in [(3, 5, 35, 1, (6, 4)), (7, 33, 6, 3, (2, 2, 2)), (9, 3, 2, 1, (28, 6))]:
+        ones = [1] * len(image)
+        options = {"stride": ones, "padding": [(0, 0)] * len(image), "dilation": ones, "groups": groups}
+        x, w_shape = rng.integers(-2, 3, (images, c, *image)), (k, c // groups, *ones)
+        _, dy, _, dw = reference(x, np.zeros(w_shape), options)
+        spaced = np.full((images, 2 * c, *image), np.nan, numpy_dtype(dtype))
+        spaced[:, ::2] = x
+        out = np.full(w_shape, np.nan, np.float32)
+        library.conv_backward_weight(spaced[:, ::2], dy.astype(spaced.dtype), w_shape, out=out, **options)
+        assert np.array_equal(out, dw)
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ("image=7x7", "49 pixels, not a multiple"),
+        ("image=8x8 stride=2", "the stride is 1x2x2"),
+        ("image=8x8 align=8", "does not start at a multiple of 16 bytes"),
+        ("image=8x8 layout=nhwc", "columns have stride 4"),
+    ],
+)
+def test_vectors_of_pixels_refuse_what_they_cannot_read(emulated, keys, reason):
+    library = pixel_vector_library(emulated, "gfx942", "f16", 8)
+    with pytest.raises(UnservedError, match=reason):
+        library.select(
+            f"conv n=2 c=4 k=4 filter=1x1 dtype=f16 out_dtype=f32 direction=backward_weight {keys}", "gfx942"
+        )
 
 
 def test_i8_forward_with_bias_and_relu_saturates(emulated):

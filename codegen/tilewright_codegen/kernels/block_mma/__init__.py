@@ -48,6 +48,10 @@ class BlockMma:
             "description": "The main loop. On CDNA, `interleaved` spreads memory work among the MFMAs, and `direct` "
             "also loads straight to LDS.",
         },
+        "pixel_vectors": {
+            "type": "boolean",
+            "description": "In backward_weight with nchw and filter1x1_pad0, load vectors of pixels. The stride is 1.",
+        },
         "scales": SCALES_KEY,
         "widen": WIDEN_KEY,
     }

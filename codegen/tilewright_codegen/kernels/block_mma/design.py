@@ -20,6 +20,7 @@ from .implicit import ImplicitView
 from .indices import kernel_indices
 from .launches import Launcher
 from .pipeline_rules import check_request
+from .pixel_vectors import check_pixel_vectors, has_pixel_vectors
 from .product import BlockView
 from .scales import check_scaled_tile, tile_scales
 from .tiling import Tiling, default_vector, derive_tiling, is_pipelined
@@ -61,6 +62,7 @@ class BlockDesign:
             "index_bits": 64 if self.wide else 32,
             **({"pipeline": tiling.pipeline} if tiling.is_pipelined else {}),
             **({"scales": "block"} if tiling.scale_bytes else {}),
+            **({"pixel_vectors": True} if has_pixel_vectors(self.request) else {}),
             "vector_a": a.vector,
             "vector_b": b.vector,
             "vector_out": tiling.shuffle.vector,
@@ -192,6 +194,8 @@ def derive_design(request: Request) -> BlockDesign:
         raise Impossible("the family lacks the operation", f"block_mma takes {', '.join(_VIEWS)}, not {request.op}")
     vector = request.tile.get("vector", default_vector(request.dtype))
     wide = request.tile.get("index_bits", 64 if request.repack and not is_pipelined(request.tile) else 32) == 64
+    if has_pixel_vectors(request):
+        check_pixel_vectors(request)
     view = (weighted_view if request.weight else _VIEWS[request.op])(request, vector, wide)
     if wants_block_scales(request.tile):
         check_scaled_tile(request)

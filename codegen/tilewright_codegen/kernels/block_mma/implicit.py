@@ -14,6 +14,7 @@ from ...ops.conv.view import ConvView
 from ...recipe import Argument, Rule, all_of, minimum, round_up
 from ...source import Fragment
 from .operand import Access
+from .pixel_vectors import has_pixel_vectors, pixel_vector_rules
 from .product import EPILOGUE_ARGUMENTS, BlockProduct
 from .tiling import Tiling, is_pipelined, out_vector
 from .walk import ConvWalk
@@ -69,7 +70,8 @@ class ImplicitView:
         if self.walk:
             return Access(self.conv.along(operand) == "k", self.conv.vector, 1 + has_coordinates)
         registers = (4 if has_coordinates else 1) * (2 if self.wide else 1)
-        return Access(self.conv.along(operand) == "k", self.conv.vector, registers, decodes_depth=True)
+        vector = self.vector if has_pixel_vectors(self.request) else self.conv.vector
+        return Access(self.conv.along(operand) == "k", vector, registers, decodes_depth=True)
 
     def can_leave_scalars(self, argument: Argument) -> bool:
         if self.walk:  # its loop brings back what it needs
@@ -89,6 +91,8 @@ class ImplicitView:
         whole = (length % width == 0 for length in lengths)
         aligned = all_of(out.channel.stride == 1, out.align >= width * ITEMSIZE[out.dtype], *whole)
         rules = (*gemm.rules, *(map(_within_reach, tensors.values()) if self.addressing == "tensor" else ()))
+        if has_pixel_vectors(self.request):
+            rules += tuple(pixel_vector_rules(terms, self.vector))
         arguments = gemm.arguments
         if self.walk:
             summed_size = terms.n if self.conv.sums_pixels else self.conv.tensors(terms)["image"].channel.size
