@@ -93,6 +93,17 @@ def test_a_plain_product_is_taken_where_ours_is_the_faster(compiled, rows, is_ta
     assert bool(report.fused) == is_taken
 
 
+@pytest.mark.parametrize("allows_tf32", [True, False])
+def test_a_preview_for_a_gpu_follows_the_flags_for_tf32(compiled, monkeypatch, allows_tf32):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allows_tf32)
+    with torch.device("meta"):
+        model, x = nn.Sequential(nn.Conv2d(128, 128, 3), nn.ReLU()), torch.empty(64, 128, 28, 28)
+    fused, report = compiled(model, library=None, preview="sm_90a", fuse_all=False)
+    fused(x)
+    assert bool(report.fused) != allows_tf32
+    assert ("TF32" in str(report)) == allows_tf32
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
 def test_on_a_gpu_and_as_a_cuda_graph(compiled, mode):

@@ -1,9 +1,13 @@
 """The launches of the shipped instances, checked with no GPU against the driver's limits and a model of TMA."""
 
+import copy
 import itertools
+import json
 import math
+import pickle
 import random
 import struct
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -11,7 +15,7 @@ import pytest
 import tilewright
 import tilewright_codegen
 from tilewright import UnservedError, parse_problem
-from tilewright.manifest.launches import FORMATS, ArgumentPacker, Arguments
+from tilewright.manifest.launches import FORMATS, ArgumentPacker
 from tilewright.select.tuning import parse_records
 from tilewright_codegen.kernels.hopper.scheduler import reciprocal
 
@@ -224,5 +228,13 @@ def test_packed_arguments_are_those_that_a_reader_sees(library):
             address = 0 if each.slot is None else addresses[each.slot] + each.byte_offset
             wanted = {"pointer": address, "tensor_map": bytes(128)}.get(each.type, each.value)
             assert struct.unpack_from(FORMATS[each.type], content, each.offset) == (wanted,), each
-        assert Arguments.of(*launch.arguments) == launch.arguments == tuple(launch.arguments)
-        assert Arguments.of(*launch.arguments[:-1]) != launch.arguments
+        assert ArgumentPacker(replace(launch))(addresses) == content
+
+
+def test_a_launch_is_a_plain_record(library):
+    problem = "conv n=2 c=8 k=64 image=9x9 filter=3 dtype=f16 layout=nhwc"
+    for launch in library.choose(problem, "sm_90a").solution.launches:
+        assert pickle.loads(pickle.dumps(launch)) == copy.deepcopy(launch) == launch
+        assert type(launch.arguments) is tuple
+        assert replace(launch, arguments=launch.arguments[:-1]) != launch
+        assert list(json.loads(json.dumps(asdict(launch)))) == list(launch.to_json())

@@ -259,7 +259,7 @@ class _KernelLauncher:
         #: Each tensor map that is used: its argument, its buffer's slot, and its encodings by address.
         self._maps: list[tuple[Argument, int, dict[int, bytes]]] = [
             (each, each.slot, {})
-            for each in launch.arguments.addresses
+            for each in launch.compact.addresses
             if each.type == "tensor_map" and each.slot is not None
         ]
         self._dependent = bool(launch.attributes.get("dependent_launch")) and dependent_launch()
@@ -267,7 +267,7 @@ class _KernelLauncher:
         self._contents: dict[tuple[int, ...], bytes] = {}
         self._buffer = ctypes.create_string_buffer(self._pack.size)
         base = ctypes.addressof(self._buffer)
-        self._pointers = array("Q", [base + offset for offset in launch.arguments.signature.offsets])
+        self._pointers = array("Q", [base + offset for offset in launch.compact.signature.offsets])
         self._parameters, _ = self._pointers.buffer_info()
         self._lock = threading.Lock()
 

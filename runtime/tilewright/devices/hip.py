@@ -70,7 +70,7 @@ class HipDevice:
 
     def launcher(self, manifest: Manifest, target: str, launch: Launch) -> Launcher:
         function, pack = self._function(manifest, launch), ArgumentPacker(launch)
-        offsets = launch.arguments.signature.offsets
+        offsets = launch.compact.signature.offsets
         pointer_array = ctypes.c_uint64 * len(offsets)
         shape, doing = (*launch.grid, *launch.block, launch.shared_bytes), f"the launch of {launch.symbol}"
 

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from ..caching import cached_property
@@ -43,45 +43,33 @@ class Signature:
             layout += f"{offset - struct.calcsize(layout)}x{FORMATS[kind]}"
         self.packing = struct.Struct(layout)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, (self.parameters,)
 
-class Arguments(Sequence[Argument]):
-    """A launch's arguments, in order. `numbers` are the values of those that are no `addresses`.
+
+class CompactArguments(NamedTuple):
+    """A launch's arguments as launchers read them. `numbers` are the values of those that are no `addresses`.
 
     A convolution has some seventy numbers. A record for each would take longer to make than to launch, and would slow
     every collection of garbage while the call is cached. So those records are made only for a reader.
     """
 
-    def __init__(self, signature: Signature, numbers: tuple[float, ...], addresses: tuple[Argument, ...]) -> None:
-        self.signature, self.numbers, self.addresses = signature, numbers, addresses
+    signature: Signature
+    numbers: tuple[float, ...]
+    addresses: tuple[Argument, ...]
 
     @classmethod
-    def of(cls, *arguments: Argument) -> "Arguments":
+    def of(cls, arguments: Sequence[Argument]) -> "CompactArguments":
         numbers = tuple(each.value for each in arguments if each.type not in _ADDRESS_TYPES)
         addresses = tuple(each for each in arguments if each.type in _ADDRESS_TYPES)
         return cls(Signature(each[:3] for each in arguments), numbers, addresses)
 
-    @cached_property
-    def _records(self) -> tuple[Argument, ...]:
+    def records(self) -> tuple[Argument, ...]:
         numbers, addresses = iter(self.numbers), iter(self.addresses)
         return tuple(
             next(addresses) if kind in _ADDRESS_TYPES else Argument(name, offset, kind, next(numbers))
             for name, offset, kind in self.signature.parameters
         )
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._records[index]
-
-    def __len__(self) -> int:
-        return len(self.signature.parameters)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Arguments):
-            return self._records == other
-        own = self.signature.parameters, self.numbers, self.addresses
-        return own == (other.signature.parameters, other.numbers, other.addresses)
-
-    def __repr__(self) -> str:
-        return repr(self._records)
 
 
 @dataclass(frozen=True)
@@ -95,11 +83,27 @@ class Launch:
     cluster: tuple[int, ...]
     attributes: dict[str, int]
     shared_bytes: int
-    arguments: Arguments
+    arguments: tuple[Argument, ...]
+
+    @classmethod
+    def of_compact(cls, compact: CompactArguments, **others: object) -> "Launch":
+        """A launch whose `arguments` are made when they are first read."""
+        launch = object.__new__(cls)
+        vars(launch).update(others, compact=compact)
+        return launch
+
+    @cached_property  # type: ignore[no-redef]
+    def arguments(self) -> tuple[Argument, ...]:
+        return self.compact.records()
+
+    @cached_property
+    def compact(self) -> CompactArguments:
+        return CompactArguments.of(self.arguments)
 
     def to_json(self) -> dict[str, Any]:
-        shapes = {key: list(getattr(self, key)) for key in ("grid", "block", "cluster")}
-        return {**vars(self), **shapes, "arguments": [argument.to_json() for argument in self.arguments]}
+        plain = {each.name: getattr(self, each.name) for each in fields(self)}
+        shapes = {key: list(plain[key]) for key in ("grid", "block", "cluster")}
+        return {**plain, **shapes, "arguments": [argument.to_json() for argument in self.arguments]}
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,7 @@ class ArgumentPacker:
     """Lays a launch's arguments out as bytes, for any addresses. Tensor maps are left as zeros."""
 
     def __init__(self, launch: Launch) -> None:
-        arguments = launch.arguments
+        arguments = launch.compact
         self._values: list[Any] = [*arguments.numbers]
         self._pointers: list[tuple[int, int, int]] = []
         for index, each in zip(arguments.signature.address_places, arguments.addresses, strict=True):

@@ -12,7 +12,7 @@ from ..ops.buffers import OPERAND_PREFIX
 from ..problems import Problem
 from .bundles import Bundle
 from .expressions import Closure, Compiler, Scope
-from .launches import Argument, Arguments, Launch, Signature, Solution
+from .launches import Argument, CompactArguments, Launch, Signature, Solution
 from .reader import Instance, Manifest
 
 #: What running the trees of a damaged manifest raises.
@@ -173,15 +173,15 @@ class _LaunchRecipe:
         everything, names, cluster, attributes, arguments = self._recording
         values = everything(scope)
         (grid, block, shared_bytes), (binary, symbol) = _shape_of(values), values[names]
-        return Launch(
-            binary or None,
-            symbol,
-            grid,
-            block,
-            tuple(map(int, values[cluster])),
-            {name: int(values[place]) for name, place in attributes.items()},
-            shared_bytes,
+        return Launch.of_compact(
             arguments(values, slots),
+            binary=binary or None,
+            symbol=symbol,
+            grid=grid,
+            block=block,
+            cluster=tuple(map(int, values[cluster])),
+            attributes={name: int(values[place]) for name, place in attributes.items()},
+            shared_bytes=shared_bytes,
         )
 
     @cached_property
@@ -219,9 +219,11 @@ class _ArgumentsRecipe:
         self._types = [float if each["type"] == "f32" else int for each in numbers]
         self._addresses = [_address_maker(each, trees) for each in entries if "value" not in each]
 
-    def __call__(self, values: list[Any], slots: _Slots) -> Arguments:
+    def __call__(self, values: list[Any], slots: _Slots) -> CompactArguments:
         numbers = tuple(map(operator.call, self._types, values[self._numbers]))
-        return Arguments(self._signature, numbers, tuple([address(values, slots) for address in self._addresses]))
+        return CompactArguments(
+            self._signature, numbers, tuple([address(values, slots) for address in self._addresses])
+        )
 
 
 def _address_maker(entry: dict[str, Any], trees: list[Any]) -> Callable[[list[Any], _Slots], Argument]:

@@ -86,7 +86,8 @@ class BoundLaunches:
     def can_describe(executable: Executable) -> bool:
         launches = executable.choice.solution.launches
         return isinstance(executable.device, HasEntries) and all(
-            len(each.arguments) <= _MOST_ARGUMENTS and each.arguments.signature.packing.size <= _MOST_ARGUMENT_BYTES
+            len(each.compact.signature.offsets) <= _MOST_ARGUMENTS
+            and each.compact.signature.packing.size <= _MOST_ARGUMENT_BYTES
             for each in launches
         )
 
@@ -113,7 +114,8 @@ class BoundLaunches:
 
     def _launch(self, launch: Launch, entry: Entry, units: int) -> _Launch:
         content = ArgumentPacker(launch)((0,) * (self._tensor_count + 1))
-        waiting = [_address(each) for each in launch.arguments.addresses if each.slot is not None]
+        offsets = launch.compact.signature.offsets
+        waiting = [_address(each) for each in launch.compact.addresses if each.slot is not None]
         return _Launch(
             entry.function,
             entry.kernel,
@@ -122,10 +124,10 @@ class BoundLaunches:
             units,
             **entry.driver,
             arguments=content,
-            offsets=(c_int64 * len(launch.arguments))(*launch.arguments.signature.offsets),
+            offsets=(c_int64 * len(offsets))(*offsets),
             addresses=(_Address * len(waiting))(*waiting),
             argument_bytes=len(content),
-            argument_count=len(launch.arguments),
+            argument_count=len(offsets),
             address_count=len(waiting),
         )
 

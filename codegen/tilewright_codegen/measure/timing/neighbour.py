@@ -12,7 +12,7 @@ from typing import cast
 
 from tilewright.devices import Device
 from tilewright.manifest import Manifest
-from tilewright.manifest.launches import Argument, Arguments, Launch
+from tilewright.manifest.launches import Argument, Launch
 
 from ...compile import compile_source
 from .. import memory
@@ -51,7 +51,7 @@ def _load(device: Device) -> Callable[[int], None]:
     target = target_data(device)
     binary = _OneBinary(compile_source(neighbour_source(target.kind), target).data)
     one, counter = (1, 1, 1), Argument("count", 0, "pointer", buffer="count", slot=0)
-    launch = Launch(SYMBOL, SYMBOL, one, one, one, {}, 0, Arguments.of(counter))
+    launch = Launch(SYMBOL, SYMBOL, one, one, one, {}, 0, (counter,))
     launcher = device.launcher(cast(Manifest, binary), target.name, launch)
     enqueue = functools.partial(launcher, (device.allocate(4, memory.STREAM),))
     enqueue(memory.STREAM)

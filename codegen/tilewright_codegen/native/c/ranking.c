@@ -3,7 +3,7 @@
 static double power(double base, double exponent) {
     if (base == 2 && exponent >= 0 && exponent < 63 && exponent == floor(exponent))
         return (double)((int64_t)1 << (int)exponent);
-    return exponent == 0.25 && base >= 0 ? sqrt(sqrt(base)) : pow(base, exponent);
+    return exponent == 0.25 ? sqrt(sqrt(base)) : pow(base, exponent);
 }
 
 static double real_gcd(double a, double b) {

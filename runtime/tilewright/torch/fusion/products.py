@@ -65,10 +65,15 @@ def read_product(node: Node) -> Product:
         raise Declined("its tensors are not dense ones on a CPU or GPU")
     if not (hint(x.numel()) and hint(out.numel())):
         raise Declined("it is empty")
-    precision = for_convolutions if product.window else for_products
-    if not product.is_ours and x.is_cuda and x.dtype == torch.float32 and precision() == TF32:
-        raise Declined("PyTorch may use TF32 for it, which is faster than f32")
     return product
+
+
+def check_precision(product: Product, preview_kind: str | None) -> None:
+    """In a preview, the kind of its target stands in for the tensors' device."""
+    x, precision = fake(product.x), for_convolutions if product.window else for_products
+    is_on_gpu = preview_kind != "cpu" if preview_kind else x.is_cuda
+    if not product.is_ours and is_on_gpu and x.dtype == torch.float32 and precision() == TF32:
+        raise Declined("PyTorch may use TF32 for it, which is faster than f32")
 
 
 def layer_name(node: Node) -> str:

@@ -19,7 +19,7 @@ from .experts import expert_layer, second_product
 from .formulas import Speller
 from .graphs import Survey, fake, identity, is_same
 from .layers import Proposer
-from .products import Product, is_grouped_product, is_product, layer_name, read_product
+from .products import Product, check_precision, is_grouped_product, is_product, layer_name, read_product
 from .report import Decision
 
 #: A gate's up is looked for among this many of the later products that share its input.
@@ -37,6 +37,7 @@ class Rewriter:
     def __init__(self, graph: Graph, library: Library, *, target: str | None = None, fuse_all: bool = False) -> None:
         self._proposer = Proposer(Survey(graph), Speller(library), handle_of(library), rounds_as_eager=fuse_all)
         self._costs, self._fuse_all = CostModel(library, target), fuse_all
+        self._preview_kind = library.manifest.targets[library.sites.target(target)].kind if target else None
         self._waiting = dict.fromkeys(products_of(graph))
         #: For each product, why its most promising fusion was not made.
         self._reasons: dict[Node, str] = {}
@@ -64,6 +65,7 @@ class Rewriter:
         for node in filter(is_product, self._waiting):
             try:
                 product = read_product(node)
+                check_precision(product, self._preview_kind)
             except Declined as declined:
                 self._reasons[node] = str(declined)
                 continue
