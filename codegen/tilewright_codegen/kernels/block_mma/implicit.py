@@ -87,9 +87,8 @@ class ImplicitView:
         gemm, width = self.conv.implicit_gemm(terms), tiling.shuffle.vector
         tensors = {"x": terms.x, "w": terms.w, "y": terms.y}
         out = tensors.pop(result_of(terms.direction))
-        lengths = (out.channel.size, *(extent.stride for extent in (out.group, out.outer, *out.spatial)))
-        whole = (length % width == 0 for length in lengths)
-        aligned = all_of(out.channel.stride == 1, out.align >= width * ITEMSIZE[out.dtype], *whole)
+        lines_are_aligned = out.is_aligned(width, out.group, out.outer, *out.spatial)
+        aligned = all_of(out.channel.stride == 1, out.channel.size % width == 0, lines_are_aligned)
         rules = (*gemm.rules, *(map(_within_reach, tensors.values()) if self.addressing == "tensor" else ()))
         if has_pixel_vectors(self.request):
             rules += tuple(pixel_vector_rules(terms, self.vector))

@@ -36,6 +36,7 @@ def pixel_vector_rules(terms: ConvTerms, vector: int) -> Iterator[Rule]:
         )
         sentence = "an image has {pixels} pixels, not a multiple of the vector width {vector}"
         yield Rule(pixels.size % vector == 0, sentence, pixels=pixels.size, vector=vector)
-        whole = (extent.stride % vector == 0 for extent in (tensor.group, tensor.outer, tensor.channel))
         sentence = "an image of {name} does not start at a multiple of {size} bytes"
-        yield Rule(all_of(tensor.align >= size, *whole), sentence, name=name, size=size)
+        yield Rule(
+            tensor.is_aligned(vector, tensor.group, tensor.outer, tensor.channel), sentence, name=name, size=size
+        )

@@ -32,9 +32,8 @@ class PackedConv(ExactDesign):
 
     @property
     def packs_windows(self) -> bool:
-        """Whether the rows of A are windows of an image whose channels come last."""
-        view = self.view
-        return view.roles["a"] == "image" and self.panels.a_along_k and not (view.channels_first or view.pointwise)
+        """Whether the rows of A are windows. A is the image only where channels come last."""
+        return self.view.roles["a"] == "image" and not self.view.pointwise
 
     def solution(self, terms: ConvTerms) -> Solution:
         request, view = self.request, self.view

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilewright.dtypes import ITEMSIZE
 from tilewright.ops.buffers import OPERAND_PREFIX
 from tilewright.problems import BUFFERS
 
@@ -54,6 +55,10 @@ class Tensor:
         sizes = rows.size, columns.size
         return Matrix(self.name, self.pointer, self.dtype, *sizes, *strides, self.align, limb_bytes=self.limb_bytes)
 
+    def is_aligned(self, vector: int, *outer: Extent) -> Condition:
+        """Whether its address, and every step along these axes, is a whole number of vectors."""
+        return all_of(self.align >= vector * ITEMSIZE[self.dtype], *(each.stride % vector == 0 for each in outer))
+
     @property
     def elements(self) -> Value:
         return math.prod(extent.size for extent in self.extents)
@@ -88,8 +93,8 @@ class ConvTerms:
     operands: tuple[Tensor, ...] = ()
 
     def with_tensor(self, name: str, tensor: Tensor) -> "ConvTerms":
-        tensors = {"x": self.x, "w": self.w, "y": self.y, name: tensor}
-        return replace(self, x=tensors["x"], w=tensors["w"], y=tensors["y"])
+        changed: dict[str, Any] = {name: tensor}
+        return replace(self, **changed)
 
 
 def result_of(direction: str) -> str:
