@@ -1,5 +1,6 @@
 import re
-
+import subprocess
+import sys
 import pytest
 
 from tilewright_codegen.compile import Cache, CompileError, Toolchain, compile_source
@@ -22,6 +23,18 @@ def test_a_product_and_a_sum_are_not_fused(target):
     assembly = compile_source(kernel(target), target).assembly
     assert re.search(r"^\s*(vmulss|fmul|v_mul_f32|mul\.rn\.f32)", assembly, re.M)
     assert not re.search(r"^\s*(vfmadd|fmadd|v_fma|fma\.)", assembly, re.M)
+
+
+def test_threads_may_make_a_process_s_first_compilations_together(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path))
+    program = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from tilewright_codegen.compile import compile_source
+print(sum(bool(each.data) for each in ThreadPoolExecutor(4).map(compile_source, sys.argv[1:], ["sm_80"] * 4)))
+"""
+    sources = [kernel("sm_80", f"out[{index}] = scale;") for index in range(4)]
+    assert subprocess.check_output([sys.executable, "-c", program, *sources]).strip() == b"4"
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -2,8 +2,10 @@
 
 import functools
 import io
+import os
 import re
 import struct
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,10 @@ _FIRST_WITH_CACHE = (12, 9)
 _SIZED_RECORD = 4  # the kind of .nv.info record whose header gives the length of a body
 _PARAMETER_ATTRIBUTE = 0x17
 
+# NVRTC is loaded before its built-ins. A second thread that found it loaded meanwhile would compile without them.
+_loading = threading.Lock()
+os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
+
 
 @functools.cache
 def _nvrtc() -> tuple[tuple[int, int], Path]:
@@ -25,8 +31,9 @@ def _nvrtc() -> tuple[tuple[int, int], Path]:
         from cuda.bindings import nvrtc
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
-        _, major, minor = nvrtc.nvrtcVersion()
+        with _loading:
+            library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
+            _, major, minor = nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
         raise CompileError('NVIDIA targets need NVRTC: install the extra `cuda` (pip install ".[cuda]")') from error
     if (major, minor) < _LEAST_VERSION:
