@@ -6,6 +6,7 @@ inputs. `--compile-times` times each side's first call in a new process: with em
 
 python benchmarks/compiled_models.py --compile-times              # the models that have a goal
 python benchmarks/compiled_models.py bert vit --report
+python benchmarks/compiled_models.py mixture-4096 --keep-masks    # our fusions alone, with attention as Inductor has it
 python benchmarks/compiled_models.py --preview sm_90a             # what would be fused there; needs no GPU
 python benchmarks/compiled_models.py --small --rounds 1           # a dry run
 """
@@ -69,21 +70,24 @@ class Bench:
             model = case.build(self.setting).to(self.options.device)
             return model, quantised(model, library or self.library()) if case.is_quantised else model
 
+    def compiled(self, model: Model, library: tilewright.Library, **options: object) -> Callable[[Tensor], Tensor]:
+        options |= {"library": library, "attention": not self.options.keep_masks}
+        return torch.compile(model, backend=backend, options=options)
+
     def draw(self, model: Model) -> Tensor:
         return model.draw().to(self.options.device)
 
     def preview(self, case: Case) -> None:
         library, report = self.library(), tilewright.torch.Report()
         model = self.models(case, library)[1]
-        options = {"library": library, "report": report, "preview": self.options.preview}
-        torch.compile(model, backend=backend, options=options)(self.draw(model))
+        self.compiled(model, library, report=report, preview=self.options.preview)(self.draw(model))
         print(report)
 
     def compare(self, name: str, case: Case) -> None:
         library, report = self.library(), tilewright.torch.Report()
         plain, own = self.models(case, library)
         theirs = torch.compile(plain)
-        ours = torch.compile(own, backend=backend, options={"library": library, "report": report})
+        ours = self.compiled(own, library, report=report)
         inputs = [self.draw(plain) for _ in range(TOKEN_DRAWS if isinstance(plain, Decoder) else DRAWS)]
 
         wide = plain.in_f32()
@@ -168,7 +172,7 @@ class Bench:
         if side == "inductor":
             torch.compile(plain)(x)
         else:
-            torch.compile(own, backend=backend, options={"library": self.library()})(x)
+            self.compiled(own, self.library())(x)
         self.synchronize()
         print(self.seconds_so_far() - start)
 
@@ -190,6 +194,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="shrinks the models")
     parser.add_argument("--report", action="store_true", help="prints each fusion, and why the rest was left")
     parser.add_argument("--preview", metavar="TARGET", help="prints only that, for this target, and runs nothing")
+    parser.add_argument("--keep-masks", action="store_true", help="turns the backend's rewriting of attention off")
     parser.add_argument("--compile-times", action="store_true")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--first-call", help=argparse.SUPPRESS)

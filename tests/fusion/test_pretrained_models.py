@@ -34,3 +34,4 @@ def test_smollm2(compiled):
     fused, report = compiled(model, inductor=True, fuse_all=False)
     assert distance(fused(tokens, use_cache=False).logits, model(tokens).logits) < 1e-5
     assert report.fused == {"gate": 30, "join": 30, "epilogue": 60}
+    assert not [each for each in report.decisions if each.kind == "mask"]  # transformers may or may not write one out

@@ -25,6 +25,7 @@ from ...library import Library
 from ...settings import selection_settings, user_path
 from ..libraries import handle_of
 from ..precision import for_convolutions, for_products
+from .attention import simplify_attention
 from .report import Decision, Report
 from .rewriter import Rewriter, left, products_of
 
@@ -44,6 +45,7 @@ class Options:
     library: Library
     report: Report | None = None
     fuse_all: bool = False
+    attention: bool = True
     inductor: bool = True
     preview: str | None = None
     mode: str | None = None
@@ -53,7 +55,9 @@ class Options:
             return [left(node, "a gradient is wanted; only inference is fused") for node in products_of(graph)]
         # Inductor runs a pass outside the mode of its fake tensors, where each new tensor would be real.
         with detect_fake_mode([node.meta.get("val") for node in graph.nodes]), torch.no_grad():
-            return Rewriter(graph, self.library, target=self.preview, fuse_all=self.fuse_all).rewrite()
+            decisions = Rewriter(graph, self.library, target=self.preview, fuse_all=self.fuse_all).rewrite()
+            # Attention comes last, since a join changes how its keys and values lie.
+            return decisions + (simplify_attention(graph) if self.attention else [])
 
 
 def compile_graph(
@@ -136,7 +140,8 @@ class _Rewriting(CustomGraphPass):  # type: ignore[misc]
         tuning = library.db or (settings.tuning_file and user_path(settings.tuning_file))
         records = tuning.read_bytes() if tuning and tuning.is_file() else b""
         content = getattr(library.manifest, "fingerprint", None) or library.manifest.document  # an older wheel has none
-        parts = _own_source(), handle_of(library), content, records, settings, self._options.fuse_all
+        switches = self._options.fuse_all, self._options.attention
+        parts = _own_source(), handle_of(library), content, records, settings, switches
         return hashlib.sha256(
             repr((*parts, for_products(), for_convolutions(), __name__, earlier)).encode()
         ).hexdigest()

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 
 class Decision(NamedTuple):
-    """One call of the library, or one product that was left."""
+    """One call of the library, one product that was left, or one call of attention that had a mask."""
 
-    #: One of epilogue, gate, join, experts, product and left.
+    #: One of epilogue, gate, join, experts, product and left; attention for a mask that was dropped, and mask for one
+    #: that was kept.
     kind: str
     #: The modules whose products it covers.
     layers: tuple[str, ...]
-    #: The problem's line; for a product that was left, PyTorch's operator and its shapes.
+    #: The problem's line; for what stays with PyTorch, its operator and its shapes.
     problem: str
-    #: Why it was left, or what the fusion is estimated to gain.
+    #: Why it was left, what the fusion is estimated to gain, or what became of the mask.
     reason: str
     instance: str | None = None
 
@@ -31,16 +32,23 @@ class Report:
 
     @property
     def left(self) -> list[Decision]:
-        return [each for each in self.decisions if not each.instance]
+        return [each for each in self.decisions if each.kind == "left"]
+
+    @property
+    def attention(self) -> list[Decision]:
+        """The calls of attention whose masks were dropped."""
+        return [each for each in self.decisions if each.kind == "attention"]
 
     def __repr__(self) -> str:
-        return f"Report(fused={dict(self.fused)}, left={len(self.left)})"
+        attention = f", attention={len(self.attention)}" * bool(self.attention)
+        return f"Report(fused={dict(self.fused)}, left={len(self.left)}{attention})"
 
     def __str__(self) -> str:
         alike = defaultdict(list)
         for each in sorted(self.decisions, key=lambda each: not each.instance):
             alike[each._replace(layers=())].append(" + ".join(each.layers))
-        lines = [f"fused {self.fused.total()}, left {len(self.left)}"]
+        attention = f", attention {len(self.attention)}" * bool(self.attention)
+        lines = [f"fused {self.fused.total()}, left {len(self.left)}{attention}"]
         for (kind, _, problem, reason, instance), (layers, *others) in alike.items():
             lines.append(f"{kind}: {layers}" + f", and {len(others)} more" * bool(others))
             lines += [f"    {text}" for text in (problem, instance, reason) if text]
