@@ -81,6 +81,11 @@ def uses_c_calls() -> bool:
     return bool(_variable(b"TILEWRIGHT_C_CALLS") != b"0")
 
 
+def uses_cpp_calls() -> bool:
+    """False under `TILEWRIGHT_CPP_CALLS=0`. Read when PyTorch's kernels are replaced."""
+    return bool(_variable(b"TILEWRIGHT_CPP_CALLS") != b"0")
+
+
 log_setting = partial(_variable, LOG_VARIABLE)
 
 

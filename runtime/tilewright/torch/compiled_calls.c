@@ -1,5 +1,5 @@
 // A repeated call under `enable`, from PyTorch's dispatcher to its launches. Python takes every other call.
-// compiled_calls.py loads this, and compiled_launches.py fills in its structs.
+// compiled_calls.py loads this, compiled_launches.py fills in its structs, and boxed_kernels.cpp calls `serve`.
 //
 // It needs no headers of Python's, PyTorch's or CUDA's. It restates the parts of Python's stable ABI, of DLPack and
 // of cuda.h that it uses. All of it runs under the interpreter's lock, except `make_launch`.
@@ -81,6 +81,7 @@ static uintptr_t address_of(const DLTensor* tensor) { return (uintptr_t)tensor->
 
 enum { MOST_KEY_WORDS = 256 };
 typedef struct {
+    bool may_have_names;  // whether a tensor must be asked
     size_t length;
     uint64_t words[MOST_KEY_WORDS];
 } Key;
@@ -103,7 +104,7 @@ static bool add_word(Key* key, uint64_t word) {
 static bool add_head(Key* key, char kind, uint64_t length) { return add_word(key, length << 8 | (uint64_t)kind); }
 
 static bool add_tensor(Key* key, Object* value) {
-    if (!is_none(given.has_names)) {
+    if (key->may_have_names) {
         Object* answer = PyObject_CallFunctionObjArgs(given.has_names, value, NULL);
         Py_DecRef(answer);
         if (!answer || answer == given.yes) return false;
@@ -325,7 +326,7 @@ static Object* run_into(Object* state, Object* arguments, Object* keywords) {
 
 // The members of a `DirectRunner`, and of a `KernelParts`.
 enum { STATE, PLACES, ALLOCATE };
-enum { NAME, IDENTITY, SETTINGS, PRECISION, PROCESS_ROUTES, OWN_LEASES, OWN_ROUTE, RUN, ORIGINAL, IN_PYTHON };
+enum { NAME, IDENTITY, SETTINGS, PRECISION, PROCESS_ROUTES, OWN_LEASES, OWN_ROUTE, RUN, ORIGINAL, SERVE_IN_PYTHON };
 
 // Gives NULL with no exception for a call that is Python's to make.
 static Object* run_directly(Object* runner, Object* arguments, Object* keywords) {
@@ -341,8 +342,9 @@ static Object* run_directly(Object* runner, Object* arguments, Object* keywords)
 }
 
 // Gives None for a call that only Python can describe.
-static Object* key_of(Object* parts, Object* arguments, Object* keywords) {
+static Object* key_of(Object* parts, Object* arguments, Object* keywords, bool may_have_names) {
     Key key;
+    key.may_have_names = may_have_names;
     key.length = 0;
     bool fits = add_word(&key, (uintptr_t)PyTuple_GetItem(parts, IDENTITY)) && add_value(&key, arguments);
     for (int i = 0; fits && i < 3; ++i) {
@@ -370,10 +372,11 @@ static Object* find_runner(Object* parts, Object* shortcuts, Object* key) {
 }
 
 // Gives the operator's result or, as a string, the reason why the call stays with PyTorch.
-static Object* run_on_library(Object* parts, Object* library, Object* arguments, Object* keywords) {
+static Object* run_on_library(Object* parts, Object* library, Object* arguments, Object* keywords,
+                              bool may_have_names) {
     Object *run = PyTuple_GetItem(parts, RUN), *result = NULL;
     if (run->type == &PyUnicode_Type) return held(run);
-    Object* key = key_of(parts, arguments, keywords);
+    Object* key = key_of(parts, arguments, keywords, may_have_names);
     Object* shortcuts = key ? PyObject_GetAttr(library, given.shortcuts) : NULL;
     Object* runner = shortcuts ? held(find_runner(parts, shortcuts, key)) : NULL;  // another thread may empty them
     if (runner && runner->type == &PyUnicode_Type) result = held(runner);
@@ -397,23 +400,34 @@ static bool count_call(Object* report, Object* name, Object* reason) {
     return Py_DecRef(reasons), Py_DecRef(counter), Py_DecRef(counts), !PyErr_Occurred();
 }
 
-// The kernel in PyTorch's dispatcher. It follows `dispatch._kernel`, to which it leaves all but the process's route.
-static Object* kernel(Object* parts, Object* arguments, Object* keywords) {
-    Object *routes = PyTuple_GetItem(parts, PROCESS_ROUTES), *original = PyTuple_GetItem(parts, ORIGINAL);
+// Makes and counts a call, or gives None for one that PyTorch's own kernel is to make. `keywords` may be NULL.
+// It follows `serve` in dispatch.py, to which it leaves all but the process's route.
+EXPORTED Object* serve(Object* parts, Object* arguments, Object* keywords, bool may_have_names) {
     if (PySet_Size(PyTuple_GetItem(parts, OWN_LEASES))) {
         Object* own = PyObject_CallNoArgs(PyTuple_GetItem(parts, OWN_ROUTE));
         Py_DecRef(own);
-        if (!is_none(own)) return own ? PyObject_Call(PyTuple_GetItem(parts, IN_PYTHON), arguments, keywords) : NULL;
+        if (!own) return NULL;
+        if (!is_none(own))
+            return PyObject_CallFunctionObjArgs(PyTuple_GetItem(parts, SERVE_IN_PYTHON), arguments, keywords, NULL);
     }
-    if (!PyList_Size(routes)) return PyObject_Call(original, arguments, keywords);
+    Object* routes = PyTuple_GetItem(parts, PROCESS_ROUTES);
+    if (!PyList_Size(routes)) return held(&_Py_NoneStruct);
     Object* route = held(PyList_GetItem(routes, PyList_Size(routes) - 1));
-    Object* result = run_on_library(parts, PyTuple_GetItem(route, 0), arguments, keywords);
+    Object* result = run_on_library(parts, PyTuple_GetItem(route, 0), arguments, keywords, may_have_names);
     Object* reason = result && result->type == &PyUnicode_Type ? result : NULL;
     const bool is_counted = result && count_call(PyTuple_GetItem(route, 1), PyTuple_GetItem(parts, NAME), reason);
     Py_DecRef(route);
     if (is_counted && !reason) return result;
     Py_DecRef(result);
-    return is_counted ? PyObject_Call(original, arguments, keywords) : NULL;
+    return is_counted ? held(&_Py_NoneStruct) : NULL;
+}
+
+// The Python kernel in PyTorch's dispatcher.
+static Object* kernel(Object* parts, Object* arguments, Object* keywords) {
+    Object* result = serve(parts, arguments, keywords, !is_none(given.has_names));
+    if (!is_none(result)) return result;
+    Py_DecRef(result);
+    return PyObject_Call(PyTuple_GetItem(parts, ORIGINAL), arguments, keywords);
 }
 
 // Gives one of the three as a function of Python's.

@@ -57,7 +57,8 @@ class KernelParts(NamedTuple):
     #: Takes the library, C's key or None, the arguments and any keywords. Or it is the reason why every call is left.
     run: Callable[..., object] | str
     original: Callable[..., object]
-    in_python: Callable[..., object]
+    #: Takes the arguments and any keywords of a call that has a route of its own.
+    serve_in_python: Callable[..., object]
 
 
 class CompiledCalls:
@@ -70,6 +71,8 @@ class CompiledCalls:
         ctypes.pointer(_Given.in_dll(code, "given"))[0] = self._given
         self._function: Callable[[int, object], Callable[..., None]]
         self._function = ctypes.PYFUNCTYPE(py_object, c_int, py_object)(("new_function", code))
+        #: The address of the C function of this name.
+        self.serve = ctypes.addressof(ctypes.c_char.in_dll(code, "serve"))
 
     def kernel(self, parts: KernelParts) -> Callable[..., object]:
         return self._function(_KERNEL, parts)
@@ -90,7 +93,7 @@ def _load() -> CompiledCalls | None:
         return None
     try:
         source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")  # a packed wheel has none
-        # The runtime's only use of the toolchain, which it can do without.
+        # The runtime can do without the toolchain, so it does not import it outright.
         code = importlib.import_module("tilewright_codegen.native.compiling").compile_for_this_process(source)
         return CompiledCalls(load_shared_object(code), view_tensor)
     except (OSError, ImportError, Error):

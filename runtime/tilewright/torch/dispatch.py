@@ -10,6 +10,7 @@ import warnings
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, ClassVar
@@ -18,8 +19,9 @@ import torch
 from torch._C._dynamo import eval_frame
 
 from ..library import Library
-from . import compiled_calls, runners
+from . import boxed_kernels, compiled_calls, runners
 from .aten import OUT_OF_REACH, REPLACEMENTS
+from .compiled_calls import KernelParts
 from .compiled_launches import CALLED_FROM_C
 
 _running_node = torch._C._current_autograd_node
@@ -60,7 +62,7 @@ class Lease:
 
     _lock = threading.RLock()
     _count = 0
-    _registry: Any = None
+    _registered: ExitStack | None = None
     #: A thread may be waiting for the interpreter inside a kernel that is being removed, which would free it.
     _kept_alive: deque[list[Any]] = deque(maxlen=64)  # noqa: RUF012
     #: The numbers of the leases under which a thread or a node may have a route of its own.
@@ -73,8 +75,8 @@ class Lease:
             self.release = weakref.finalize(self, Lease._release, number := next(Lease._numbers))
             if not for_process:
                 Lease.for_own_routes.add(number)
-            if Lease._registry is None:
-                Lease._registry, kernels = _register()
+            if Lease._registered is None:
+                Lease._registered, kernels = _register()
                 Lease._kept_alive.append(kernels)
 
     @staticmethod
@@ -82,21 +84,30 @@ class Lease:
         with Lease._lock:
             Lease.for_own_routes.discard(number)
             Lease._count -= 1
-            if not Lease._count and Lease._registry is not None:
-                Lease._registry._destroy()
-                Lease._registry = None
+            if not Lease._count and Lease._registered is not None:
+                Lease._registered.close()
+                Lease._registered = None
 
 
-def _register() -> tuple[Any, list[Any]]:
+def _register() -> tuple[ExitStack, list[Any]]:
+    """Gives what removes the kernels, and the kernels."""
+    compiled, boxed = compiled_calls.load(), boxed_kernels.load()
     registry, kernels = torch.library.Library("aten", "IMPL"), []
-    with warnings.catch_warnings():
+    with ExitStack() as registered, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for operator in (*REPLACEMENTS, *OUT_OF_REACH):
-            for backend in _BACKENDS:
-                if _has_kernel(f"aten::{operator}", backend):
-                    registry.impl(operator, _kernel(operator, backend), backend, allow_override=True)
-                    kernels.append(torch.library.get_kernel(f"aten::{operator}", backend))
-    return registry, kernels
+        registered.callback(registry._destroy)
+        for operator, backend in itertools.product((*REPLACEMENTS, *OUT_OF_REACH), _BACKENDS):
+            if not _has_kernel(f"aten::{operator}", backend):
+                continue
+            parts = _parts(operator, backend)
+            kernel = compiled.kernel(parts) if compiled else _python_kernel(parts)
+            register = partial(registry.impl, operator, kernel, backend, allow_override=True)
+            if not boxed:
+                register()
+            elif remove := boxed.install(operator, backend, parts, register):
+                registered.callback(remove)
+            kernels.append(torch.library.get_kernel(f"aten::{operator}", backend))
+        return registered.pop_all(), kernels
 
 
 def _has_kernel(operator: str, backend: str) -> bool:
@@ -104,26 +115,27 @@ def _has_kernel(operator: str, backend: str) -> bool:
     return bool(exists and torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator, backend))
 
 
-def _kernel(operator: str, backend: str) -> Callable[..., Any]:
+def _parts(operator: str, backend: str) -> KernelParts:
     keys = torch.DispatchKeySet(getattr(torch.DispatchKey, backend))
     original = partial(torch.library.get_kernel(f"aten::{operator}", backend).call_boxed, keys)
     replacement, reason = REPLACEMENTS.get(operator), OUT_OF_REACH.get(operator)
     name = replacement.name if replacement else operator.partition(".")[0]
     run = runners.run
 
-    def kernel(*arguments: Any, **keywords: Any) -> Any:
+    def serve(arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> object:
+        """Makes and counts a call, or gives None for one that PyTorch's own kernel is to make."""
         route = _own_route()
         is_enabled = route is None  # only `enable` takes f64, and follows PyTorch's flags for TF32
         if is_enabled and PROCESS_ROUTES:
             route = PROCESS_ROUTES[-1]
         if route is not None:
             library, report = route
-            result = run(library, replacement, arguments, keywords, is_enabled) if replacement else reason
+            result = run(library, replacement, arguments, keywords or {}, is_enabled) if replacement else reason
             if type(result) is not str:
                 report(name, None)
                 return result
             report(name, result)
-        return original(*arguments, **keywords)
+        return None
 
     def run_for_c(
         library: Library, key: bytes | None, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None
@@ -131,14 +143,23 @@ def _kernel(operator: str, backend: str) -> Callable[..., Any]:
         return run(library, REPLACEMENTS[operator], arguments, keywords or {}, True, key)
 
     precision = replacement.precision if replacement else None
-    hidden: list[Callable[..., Any] | None] = [kernel, run_for_c, _own_route, precision, *CALLED_FROM_C]
+    hidden: list[Callable[..., Any] | None] = [serve, run_for_c, _own_route, precision, *CALLED_FROM_C]
     for function in filter(None, hidden):
         hide_from_compiler(function)
-    if not (compiled := compiled_calls.load()):
-        return kernel
     head = name, replacement, replacement.settings if replacement else (), precision
     routes = PROCESS_ROUTES, Lease.for_own_routes, _own_route
-    return compiled.kernel(compiled_calls.KernelParts(*head, *routes, reason or run_for_c, original, kernel))
+    return KernelParts(*head, *routes, reason or run_for_c, original, serve)
+
+
+def _python_kernel(parts: KernelParts) -> Callable[..., object]:
+    serve, original = parts.serve_in_python, parts.original
+
+    def kernel(*arguments: Any, **keywords: Any) -> object:
+        result = serve(arguments, keywords)
+        return original(*arguments, **keywords) if result is None else result
+
+    hide_from_compiler(kernel)
+    return kernel
 
 
 def _own_route() -> Route | None:
