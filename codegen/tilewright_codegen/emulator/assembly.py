@@ -13,7 +13,7 @@ Fields = Sequence[Sequence[str]]  # the instruction's operands as C++; one in br
 
 # In a replacement, {0} is the first operand.
 _REPLACEMENTS = {
-    r"|s_wait_dscnt|s_nop|s_setprio|griddepcontrol\.\w+": "void()",
+    r"|s_wait_dscnt|s_nop|s_setprio|griddepcontrol\.\w+|prefetch\.global\.L2": "void()",
     r"s_barrier|bar\.sync": "tw_emulator_block_barrier()",
     r"cp\.async\.commit_group": "tw_emulator_commit_copies()",
     r"cp\.async\.wait_group": "tw_emulator_wait_for_copies({0})",

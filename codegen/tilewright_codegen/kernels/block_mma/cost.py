@@ -69,7 +69,7 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
     return CostModel(
         step_busy=busy,
         step_alone=max(alone + rates.barrier, rates.load_latency / in_flight),
-        finish_busy=sums * rates.finish_sum,
+        finish_busy=sums * rates.finish_sum * max(ITEMSIZE[request.out_dtype] / 2, 1),
         finish_alone=rates.start + sums / (tiling.threads * tiling.shuffle.vector) * rates.finish_turn,
         resident=max(1, tiling.resident_blocks),
         per_byte=1e6 / (rates.bandwidth_share * target.bandwidth),

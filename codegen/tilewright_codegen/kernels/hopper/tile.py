@@ -57,7 +57,7 @@ class Tile:
 
     max_stages = MAX_STAGES
     early_steps = 2  # Asked of L2 before anything else is ready.
-    patience_cycles = 400  # A producer that has not started by then is waiting for the previous kernel.
+    patience_cycles = 800  # A producer that has not started by then is waiting for the previous kernel.
 
     @property
     def m(self) -> int:
@@ -250,6 +250,11 @@ class Tile:
         return self.n // math.gcd(self.n, SCALE_BLOCK)
 
     @property
+    def scale_steps(self) -> int:
+        """The steps whose scales of A are copied together: one for each of the lanes that share a row of sums."""
+        return 1 if self.swap else 4
+
+    @property
     def scales_offset(self) -> int:
         return self.a.bytes + self.b.bytes
 
@@ -263,7 +268,8 @@ class Tile:
         if self.code:
             each = (1 if self.code.has_byte_scales else SUM_BYTES) + self.code.is_integer
             return self.scales_offset + aligned(self.spans * self.n * each)
-        return self.scales_offset + aligned((self.m + self.scale_columns) * SUM_BYTES) * self.has_block_scales
+        scales = self.m * self.scale_steps + self.scale_columns
+        return self.scales_offset + aligned(scales * SUM_BYTES) * self.has_block_scales
 
     @property
     def b_offset(self) -> int:
