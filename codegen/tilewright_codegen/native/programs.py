@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.select.ranking import Program
+from tilewright.select.program import Program
 
 from .tables import NODE_OPERATIONS
 

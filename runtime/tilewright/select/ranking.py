@@ -7,17 +7,24 @@ ranking follows the depth of the trees, far more than the number of instances or
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ..caching import without_collection
 from ..manifest import Instance
 from ..manifest.expressions import Compiler, Scope
 from .array_operators import AS_ARITHMETIC, Step, steps_of
+from .program import Program
+from .scalar_program import NO_ANSWER, as_function, is_narrow
+
+#: A narrow program becomes a function on floats at this use. That takes as long as some 300 rankings, and few models of
+#: fixed sizes have so many shapes.
+USES_AS_VECTOR = 64
 
 
 @dataclass(eq=False, slots=True)
@@ -31,17 +38,6 @@ class _Node:
     height: int = 0
     waiting: int = 0  # for so many operands
     users: list["_Node"] = field(default_factory=list)
-
-
-class Program(NamedTuple):
-    """A ranking as data. Its vector holds the `fields`, the `known` numbers, and then each step's results."""
-
-    size: int
-    fields: Sequence[str]
-    known: "np.ndarray[Any, Any]"
-    #: Each has an operator, and a row of places for each operand.
-    steps: Sequence[tuple[str, "np.ndarray[Any, Any]"]]
-    results: "np.ndarray[Any, Any]"
 
 
 def _truth(node: _Node) -> bool | None:
@@ -75,23 +71,38 @@ class Ranking:
         places = [np.broadcast_to(root.places, len(run[1])) for root, run in zip(roots, runs, strict=True)]
         self._results = np.concatenate([np.empty(0, int), *places])
         self._idle: list[tuple[Any, list[Step]]] = []
+        self._function: Callable[..., list[float]] | None = None
+        self._uses = 0
 
     def __call__(self, scope: Scope) -> "np.ndarray[Any, Any]":
+        fields = [float(scope[name]) for name in self._fields]
+        self._uses += 1
+        if self._uses == USES_AS_VECTOR and is_narrow(program := self.program()):
+            with without_collection():
+                self._function = as_function(program)
         try:
-            vector, program = self._idle.pop()
-        except IndexError:  # The first call, or other threads hold them all.
-            vector, program = self._workbench()
-        vector[: len(self._fields)] = [scope[name] for name in self._fields]
-        with np.errstate(all="ignore"):
-            for step in program:
-                step()
-        estimates: np.ndarray[Any, Any] = np.fmin(vector[self._results], math.inf)
-        self._idle.append((vector, program))
+            results = self._function(*fields) if self._function else self._on_vector(fields)
+        except NO_ANSWER:
+            results = self._on_vector(fields)
+        estimates: np.ndarray[Any, Any] = np.fmin(results, math.inf)
         return estimates
 
     def program(self) -> Program:
         steps = [(operator, operands) for steps in self._rounds for operator, operands, _ in steps]
         return Program(self._size, self._fields, self._known, steps, self._results)
+
+    def _on_vector(self, fields: list[float]) -> Any:
+        try:
+            vector, program = self._idle.pop()
+        except IndexError:  # The first call, or other threads hold them all.
+            vector, program = self._workbench()
+        vector[: len(fields)] = fields
+        with np.errstate(all="ignore"):
+            for step in program:
+                step()
+        results = vector[self._results]
+        self._idle.append((vector, program))
+        return results
 
     def _workbench(self) -> tuple[Any, list[Step]]:
         """A vector, and the calls on it. The steps of a round need none of each other, so they share one gather."""
