@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tilewright.manifest.bundles import USES_AS_CLOSURES, Bundle, as_function
+from tilewright.manifest.bundles import USES_AS_CLOSURES, Bundle, Guarded, as_function
 from tilewright.manifest.expressions import OPERATORS, Compiler
 
 ARITIES = (
@@ -38,6 +38,22 @@ def test_random_trees(seed):
 def test_a_branch_that_is_not_taken_cannot_fail_or_hang(unread):
     bundle = Bundle([["if", ["lt", "m", 9], "@0", 5]], Compiler([unread]))
     assert [bundle({"m": 2**40}) for _ in range(USES_AS_CLOSURES + 2)] == [[5]] * (USES_AS_CLOSURES + 2)
+
+
+@pytest.mark.parametrize(
+    ("scope", "expected"),
+    [
+        ({"m": 0}, [None, [0], None]),
+        ({"m": 5}, [[10, None], [10], [10, 2]]),
+        ({"m": 5, "%split": 7}, [[10, [7]], [10], [10, 7]]),
+    ],
+)
+def test_guards_and_defaults(scope, expected):
+    trees = [Guarded("m", ["@0", Guarded(["lt", 2, "%split"], ["%split"])]), Guarded(["le", 0, "m"], ["@0"])]
+    trees.append(Guarded("%split", ["@0", "%split"]))
+    compiler, defaults = Compiler([["mul", "m", 2]]), {"%split": ["div", "m", 2]}
+    assert Bundle(trees, compiler, defaults)(scope.copy()) == expected
+    assert as_function(trees, compiler, defaults)(scope.copy()) == expected
 
 
 def test_a_manifests_text_stays_text():

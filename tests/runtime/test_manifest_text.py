@@ -39,12 +39,12 @@ def test_a_manifests_recipes_and_shared_trees_are_lists(lib):
 
 
 @pytest.mark.parametrize(("tree", "result"), [("cost", "estimate_us"), ("workspace_bytes", "workspace_bytes")])
-def test_damage_in_a_tree_that_is_evaluated_late_is_a_library_error(lib, tmp_path, tree, result):
+def test_damage_in_a_tree_that_no_rule_reads_is_a_library_error(lib, tmp_path, tree, result):
     problem = "gemm m=8 n=8 k=8"
     document = json.loads(lib.manifest.path.read_bytes())
     for recipe in document["recipes"]:
         recipe[tree] = ["add", "no_such_field", 1]
     (tmp_path / "manifest.json").write_bytes(manifest_bytes(document))
-    choice = tilewright.load(tmp_path).choose(problem, instance=lib.select(problem).name)
+    damaged, instance = tilewright.load(tmp_path), lib.select(problem).name
     with pytest.raises(tilewright.LibraryError, match=r"is damaged .*no_such_field"):
-        getattr(choice.solution, result)
+        getattr(damaged.choose(problem, instance=instance).solution, result)

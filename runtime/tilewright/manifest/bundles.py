@@ -4,10 +4,11 @@ The function takes a fifth of the closures' time, but making it takes as long as
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
-from .expressions import OPERATORS, Compiler, Scope
+from .expressions import OPERATORS, Closure, Compiler, Scope
 
 #: A bundle becomes a function at this use.
 USES_AS_CLOSURES = 6
@@ -29,14 +30,26 @@ _SPELLINGS = {
 _QUOTIENTS = {"div": "{0} / {1}", "floor_div": "{0} // {1}", "ceil_div": "-(-{0} // {1})", "mod": "{0} % {1}"}
 _EXTREMES = {"min": "<", "max": ">"}
 _LARGEST_EXPONENT = 1024
+_NO_DEFAULTS: Mapping[str, Any] = {}
+
+
+class Guarded(NamedTuple):
+    """It stands among a bundle's trees. Its value is the list of its own trees' values, or None unless `when` holds."""
+
+    when: Any
+    trees: Sequence[Any]
 
 
 class Bundle:
-    """Gives the values of its trees for a scope."""
+    """Gives the values of its trees for a scope.
 
-    def __init__(self, trees: Sequence[Any], compiler: Compiler) -> None:
-        self._trees, self._compiler = trees, compiler
-        self._closures = [compiler(tree) for tree in trees]
+    `defaults` has a tree for each name that the scope may lack. These are set there first, in order, as whole numbers.
+    """
+
+    def __init__(self, trees: Sequence[Any], compiler: Compiler, defaults: Mapping[str, Any] = _NO_DEFAULTS) -> None:
+        self._trees, self._compiler, self._defaults = trees, compiler, defaults
+        self._default_closures = [(name, compiler(tree)) for name, tree in defaults.items()]
+        self._closure = _closure_of(Guarded(1, trees), compiler)
         self._function: Callable[[Scope], list[Any]] | None = None
         self._uses = 0
 
@@ -46,19 +59,35 @@ class Bundle:
                 return self._function(scope)
             self._uses += 1
             if self._uses == USES_AS_CLOSURES:
-                self._function = as_function(self._trees, self._compiler)
+                self._function = as_function(self._trees, self._compiler, self._defaults)
         except Exception:  # the function also works out shared subtrees that no branch reads, and those may fail
             pass
-        return [closure(scope) for closure in self._closures]
+        for name, default in self._default_closures:
+            if name not in scope:
+                scope[name] = int(default(scope))
+        values: list[Any] = self._closure(scope)
+        return values
 
 
-def as_function(trees: Sequence[Any], compiler: Compiler) -> Callable[[Scope], list[Any]]:
+def _closure_of(tree: Any, compiler: Compiler) -> Closure:
+    """What a guard holds is compiled when it first opens."""
+    if not isinstance(tree, Guarded):
+        return compiler(tree)
+    when, closures = compiler(tree.when), cache(lambda: [_closure_of(each, compiler) for each in tree.trees])
+    return lambda scope: [closure(scope) for closure in closures()] if when(scope) else None
+
+
+def as_function(
+    trees: Sequence[Any], compiler: Compiler, defaults: Mapping[str, Any] = _NO_DEFAULTS
+) -> Callable[[Scope], list[Any]]:
     """A manifest's names and values enter the source only as literals, so none of its text is run."""
     printer = _Printer(compiler)
-    results = ", ".join(map(printer.expression, trees))
+    for name, tree in defaults.items():
+        printer.default(name, tree)
+    results = printer.listed(trees)
     names: dict[str, Any] = {f"call_{name}": function for name, function in OPERATORS.items()}
-    names |= {"call_pow": _power, "inf": math.inf, "nan": math.nan, "__builtins__": {}}
-    exec("\n ".join(["def values(scope):", *printer.statements, f"return [{results}]"]), names)
+    names |= {"call_pow": _power, "int": int, "inf": math.inf, "nan": math.nan, "__builtins__": {}}
+    exec("\n ".join(["def values(scope):", *printer.statements, f"return {results}"]), names)
     function: Callable[[Scope], list[Any]] = names.pop("values")
     return function
 
@@ -76,7 +105,19 @@ class _Printer:
         self.statements: list[str] = []
         self._compiler = compiler
         self._variables: dict[str, str] = {}
-        self._temporaries = 0
+        self._count = 0
+
+    def default(self, name: str, tree: Any) -> None:
+        value = self.expression(tree)
+        self.statements.append(f"if {name!r} not in scope: scope[{name!r}] = int({value})")
+
+    def listed(self, trees: Sequence[Any]) -> str:
+        """Guarded trees come last, and those whose guard is a number first of them, so that they share the most."""
+        texts = {at: self.expression(tree) for at, tree in enumerate(trees) if not isinstance(tree, Guarded)}
+        guarded = [at for at in range(len(trees)) if at not in texts]
+        for at in sorted(guarded, key=lambda at: not isinstance(trees[at].when, int)):
+            texts[at] = self._guarded(*trees[at])
+        return f"[{', '.join(texts[at] for at in range(len(trees)))}]"
 
     def expression(self, tree: Any) -> str:
         if isinstance(tree, str):
@@ -87,6 +128,8 @@ class _Printer:
             return repr(tree[1])
         name, operands = tree[0], [self.expression(each) for each in tree[1:]]
         if name in _QUOTIENTS:
+            if isinstance(tree[2], int | float) and tree[2]:
+                return f"({_QUOTIENTS[name].format(*operands)})"
             first, divisor = self._read_twice(operands[1])
             return f"({_QUOTIENTS[name].format(operands[0], divisor)} if {first} else 0)"
         if name in _EXTREMES:
@@ -98,9 +141,24 @@ class _Printer:
             raise KeyError(name)
         return f"call_{name}({', '.join(operands)})"
 
+    def _guarded(self, when: Any, trees: Sequence[Any]) -> str:
+        if isinstance(when, int):
+            return self.listed(trees) if when else "None"
+        condition, outer, variables = self.expression(when), self.statements, self._variables.copy()
+        self.statements, result = [], self._fresh()
+        values = self.listed(trees)
+        inner = [*self.statements, f"{result} = {values}"]
+        self.statements = [*outer, f"{result} = None", f"if {condition}:", *(f" {each}" for each in inner)]
+        self._variables = variables  # those of the block may not have been set
+        return result
+
+    def _fresh(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
     def _define(self, name: str) -> str:
         value = self.expression(self._compiler.shared(name)) if name[0] == "@" else f"scope[{name!r}]"
-        variable = self._variables[name] = f"v{len(self._variables)}"
+        variable = self._variables[name] = self._fresh()
         self.statements.append(f"{variable} = {value}")
         return variable
 
@@ -108,5 +166,5 @@ class _Printer:
         """How to read it the first time, and the second."""
         if not expression.endswith(")"):
             return expression, expression
-        self._temporaries += 1
-        return f"(t{self._temporaries} := {expression})", f"t{self._temporaries}"
+        variable = self._fresh()
+        return f"({variable} := {expression})", variable

@@ -92,9 +92,8 @@ class Catalog:
             for name, field in self.fields_lacked[instance.op]:
                 if query.fields[name] != field.usual:
                     raise Refusal(f"it was built by a tilewright that could not serve {field.feature}; build it again")
-            recipe = self.recipes[instance.recipe]
-            scope = recipe.accept(instance, self._scope(query), parameters)
-            return recipe.solution(scope, query.problem, self.manifest.targets[instance.target].kind)
+            kind = self.manifest.targets[instance.target].kind
+            return self.recipes[instance.recipe].solve(instance, self._scope(query), parameters, query.problem, kind)
         except SIGNS_OF_DAMAGE as error:
             raise self.manifest.damaged(error) from None
 
