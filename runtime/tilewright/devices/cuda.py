@@ -2,18 +2,17 @@
 
 import ctypes
 import os
-import threading
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any
 
-from ..caching import cached_property, remember
+from ..caching import CACHE_SIZE, cached_property, remember
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
-from ..manifest.launches import Argument, ArgumentPacker, Launch
+from ..manifest.launches import Argument, ArgumentPacker, Launch, Signature
 from ..settings import dependent_launch
 from .base import KEPT_BYTES, Entry, Launcher, Location, function_address
 
@@ -34,7 +33,9 @@ _ENTRY_SYMBOLS = {
     "encode_im2col": "cuTensorMapEncodeIm2col",
 }
 
-_ENUMERATED = itemgetter("data_type", "interleave", "swizzle", "l2_promotion", "oob_fill")
+_MODES = itemgetter("interleave", "swizzle", "l2_promotion", "oob_fill")
+#: A tensor map is aligned to its size, so this has room for one.
+_TensorMapRoom = ctypes.c_char * (2 * _TENSOR_MAP_BYTES)
 
 _Attribute = driver.CUdevice_attribute
 
@@ -247,6 +248,21 @@ def _load_module(content: bytes, launch: Launch) -> Any:
     raise error
 
 
+class _Parameters:
+    """Room for a launch's arguments, and the `table` of their addresses that the driver reads."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.buffer = ctypes.create_string_buffer(signature.packing.size)
+        self._pointers = array("Q", [ctypes.addressof(self.buffer) + offset for offset in signature.offsets])
+        self.table, _ = self._pointers.buffer_info()
+
+
+@lru_cache(maxsize=CACHE_SIZE)
+def _idle_parameters(signature: Signature) -> list[_Parameters]:
+    """The driver copies the arguments, so the launches of all shapes share these. A thread takes one for a launch."""
+    return []
+
+
 class _KernelLauncher:
     """One launch, with its arguments kept ready for the addresses that it saw last."""
 
@@ -265,11 +281,7 @@ class _KernelLauncher:
         self._dependent = bool(launch.attributes.get("dependent_launch")) and dependent_launch()
         self._configs: dict[int, Any] = {}
         self._contents: dict[tuple[int, ...], bytes] = {}
-        self._buffer = ctypes.create_string_buffer(self._pack.size)
-        base = ctypes.addressof(self._buffer)
-        self._pointers = array("Q", [base + offset for offset in launch.compact.signature.offsets])
-        self._parameters, _ = self._pointers.buffer_info()
-        self._lock = threading.Lock()
+        self._idle = _idle_parameters(launch.compact.signature)
 
     def __call__(self, addresses: tuple[int, ...], stream: int) -> None:
         if int(driver.cuCtxGetCurrent()[1] or 0) != self._context:
@@ -277,9 +289,13 @@ class _KernelLauncher:
                 return self(addresses, stream)
         content = self._contents.get(addresses) or self._content(addresses)
         config = self._configs.get(stream) or self._config(stream)
-        with self._lock:
-            self._buffer.raw = content
-            (status,) = driver.cuLaunchKernelEx(config, self._function, self._parameters, 0)
+        try:
+            parameters = self._idle.pop()
+        except IndexError:
+            parameters = _Parameters(self._launch.compact.signature)
+        parameters.buffer.raw = content
+        (status,) = driver.cuLaunchKernelEx(config, self._function, parameters.table, 0)
+        self._idle.append(parameters)
         if status:
             raise self._failure(status)
         return None
@@ -305,52 +321,48 @@ class _KernelLauncher:
         return remember(self._contents, addresses, bytes(content), _KEPT_ARGUMENTS)
 
     def _config(self, stream: int) -> Any:
-        launch, config, attributes = self._launch, driver.CUlaunchConfig(), []
+        launch, config = self._launch, driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
         config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
         config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
-        if launch.cluster != (1, 1, 1):
-            attributes.append(driver.CUlaunchAttribute())
-            attributes[-1].id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-            cluster = attributes[-1].value.clusterDim
-            cluster.x, cluster.y, cluster.z = launch.cluster
-        if self._dependent:
-            attributes.append(driver.CUlaunchAttribute())
-            attributes[-1].id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            attributes[-1].value.programmaticStreamSerializationAllowed = 1
+        attributes = _launch_attributes(launch.cluster, self._dependent)
         config.attrs, config.numAttrs = attributes, len(attributes)
         return remember(self._configs, stream, config, _KEPT_ARGUMENTS)
 
 
 @cache
-def _enumerators(data_type: int, interleave: int, swizzle: int, l2_promotion: int, oob_fill: int) -> tuple[Any, ...]:
-    return (
-        driver.CUtensorMapDataType(data_type),
-        driver.CUtensorMapInterleave(interleave),
-        driver.CUtensorMapSwizzle(swizzle),
-        driver.CUtensorMapL2promotion(l2_promotion),
-        driver.CUtensorMapFloatOOBfill(oob_fill),
-    )
+def _launch_attributes(cluster: tuple[int, ...], is_dependent: bool) -> list[Any]:
+    """They take longer to make than the rest of a configuration, which copies them."""
+    attributes = []
+    if cluster != (1, 1, 1):
+        attributes.append(driver.CUlaunchAttribute())
+        attributes[-1].id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        sizes = attributes[-1].value.clusterDim
+        sizes.x, sizes.y, sizes.z = cluster
+    if is_dependent:
+        attributes.append(driver.CUlaunchAttribute())
+        attributes[-1].id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        attributes[-1].value.programmaticStreamSerializationAllowed = 1
+    return attributes
 
 
 def _tensor_map(argument: Argument, address: int) -> bytes:
-    inputs = argument.value
-    wide, narrow = driver.cuuint64_t, driver.cuuint32_t
-    data_type, *modes = _enumerators(*_ENUMERATED(inputs))
-    tensor = (
-        data_type,
-        inputs["rank"],
-        address,
-        [wide(size) for size in inputs["dims"]],
-        [wide(stride) for stride in inputs["strides"]],
-    )
-    access = [narrow(stride) for stride in inputs["element_strides"]], *modes
+    """Calls the driver itself, since cuda-bindings wants an object for each size and stride."""
+    inputs, room, library = argument.value, _TensorMapRoom(), _driver_library()
+    start = -ctypes.addressof(room) % _TENSOR_MAP_BYTES
+    tensor = ctypes.byref(room, start), int(inputs["data_type"]), inputs["rank"], ctypes.c_void_p(address)
+    sizes = _c_array("Q", inputs["dims"]), _c_array("Q", inputs["strides"])
+    access = _c_array("I", inputs["element_strides"]), *map(int, _MODES(inputs))
     if inputs["mode"] == "tiled":
-        status, encoded = driver.cuTensorMapEncodeTiled(*tensor, [narrow(size) for size in inputs["box"]], *access)
+        status = library.cuTensorMapEncodeTiled(*tensor, *sizes, _c_array("I", inputs["box"]), *access)
     else:
-        corners = list(inputs["lower_corner"]), list(inputs["upper_corner"])
-        column = inputs["channels_per_pixel"], inputs["pixels_per_column"]
-        status, encoded = driver.cuTensorMapEncodeIm2col(*tensor, *corners, *column, *access)
+        corners = _c_array("i", inputs["lower_corner"]), _c_array("i", inputs["upper_corner"])
+        column = int(inputs["channels_per_pixel"]), int(inputs["pixels_per_column"])
+        status = library.cuTensorMapEncodeIm2col(*tensor, *sizes, *corners, *column, *access)
     if status:
-        raise _failure(f"encoding the tensor map {argument.name} from {inputs}", status)
-    return ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
+        raise _failure(f"encoding the tensor map {argument.name} from {inputs}", driver.CUresult(status))
+    return room.raw[start : start + _TENSOR_MAP_BYTES]
+
+
+def _c_array(code: str, values: Sequence[int]) -> bytes:
+    return array(code, values).tobytes()

@@ -10,7 +10,7 @@
 #include <string.h>
 
 int pushed, relaxed, allocated, launch_result;
-int is_python; /* it aligns no tensor map, and relaxes capture where it pushes the context */
+int is_python; /* it relaxes capture where it pushes the context */
 static const CUcontext PRIMARY = (CUcontext)0x1230;
 static const CUmemoryPool POOL = (CUmemoryPool)0x4560;
 static int maps;
@@ -80,7 +80,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
         printf("]");                                                                                    \
     }
 #define START_MAP(mode)                                                                                           \
-    assert(pushed && (is_python || (size_t)map % 64 == 0));                                                       \
+    assert(pushed && (size_t)map % 64 == 0);                                                                      \
     *(int*)map = ++maps;                                                                                          \
     printf(                                                                                                       \
         "{\"map\": %d, \"mode\": \"%s\", \"address\": %zu, \"data_type\": %d, \"rank\": %u, \"interleave\": %d, " \
