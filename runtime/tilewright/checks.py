@@ -12,6 +12,8 @@ F32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 
 def whole_number(name: str, value: Any, least: int = -MOST_ELEMENTS) -> int:
+    if type(value) is int and least <= value <= MOST_ELEMENTS:
+        return value
     try:
         number = operator.index(value)
     except TypeError:

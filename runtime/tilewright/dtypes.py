@@ -80,6 +80,8 @@ SPELLINGS = {
 
 def dtype_name(dtype: object) -> str:
     """The canonical name of a type given as text, or as a NumPy, PyTorch or CuPy type."""
+    if type(dtype) is str and dtype in DTYPES:
+        return dtype
     text = np.dtype(dtype).name if isinstance(dtype, type) else str(getattr(dtype, "name", dtype))
     name = SPELLINGS.get(text.lower().removeprefix("torch.").replace("_", ""))
     if name is None:

@@ -1,6 +1,7 @@
 """How an array lies in memory, apart from any framework."""
 
 from collections.abc import Sequence
+from operator import mul
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ class Operand(NamedTuple):
         if 0 in self.shape:
             return 0, 0
         low, high, size = 0, 1, ITEMSIZE[self.dtype]
+        if self.strides and min(self.strides) >= 0:
+            return 0, size * (sum(map(mul, self.shape, self.strides)) - sum(self.strides) + 1)
         for extent, stride in zip(self.shape, self.strides, strict=True):
             if stride < 0:
                 low += (extent - 1) * stride

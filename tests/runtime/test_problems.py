@@ -85,3 +85,9 @@ def test_overlap_agrees_with_listing_every_element():
             set(offsets(first)) & {gap + at for at in offsets(second)}
         )
         assert first.span() == (min(offsets(first)), max(offsets(first)) + 1)
+
+
+@pytest.mark.parametrize("keys", [{"m": 1, "n": 1}, {"m": 1, "n": 1, "k": 1, "depth": 1}, {"m": 1, "n": 1, "depth": 1}])
+def test_a_missing_or_unknown_keyword_is_named(keys):
+    with pytest.raises(TypeError, match=r"'k'|'depth'"):
+        GemmProblem(**keys)

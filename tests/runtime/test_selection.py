@@ -9,7 +9,7 @@ import tilewright
 import tilewright_codegen
 from tilewright import parse_problem
 from tilewright.caching import CACHE_SIZE
-from tilewright.select.tuning import Record, append_record, parse_records
+from tilewright.select.tuning import Record, Table, append_record, parse_records
 
 SPEC = """
 version: 1
@@ -107,6 +107,17 @@ def test_a_tuned_result_informs_nearby_shapes_only(folder, loser, tmp_path):
     near = lib.choose(PROBLEM.replace(m=4090))
     assert (near.instance, near.near) == (loser, PROBLEM)
     assert lib.choose(PROBLEM.replace(m=40960)).near is None
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "nearest"),
+    [(64, 128, "wide"), (70, 70, "square"), (128, 128, "wide"), (32, 64, "square"), (31, 64, None), (512, 16, None)],
+)
+def test_the_nearest_record_is_within_a_factor_of_two_and_the_first_of_equals(m, n, nearest):
+    sizes = {"wide": (64, 128), "square": (64, 64), "tall": (128, 64), "large": (128, 256)}
+    table = Table(Record("MI300X", PROBLEM.replace(m=m, n=n), name) for name, (m, n) in sizes.items())
+    found = table.nearest(PROBLEM.replace(m=m, n=n))
+    assert (found and found.instance) == nearest
 
 
 def test_bad_lines_are_skipped_with_one_warning(folder, loser, tmp_path):

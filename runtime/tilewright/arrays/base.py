@@ -1,5 +1,6 @@
 """What the runtime needs of an array framework."""
 
+import math
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
@@ -90,8 +91,11 @@ def byte_strided(name: str, array: Any, address: int, place: Location, *, writab
     """Describes a NumPy or CuPy array, whose strides count bytes."""
     dtype = element_type(name, array.dtype)
     size, align = ITEMSIZE[dtype], address_alignment(address)
-    whole = all(stride % size == 0 or extent <= 1 for extent, stride in zip(array.shape, array.strides, strict=True))
-    operand = Operand(array.shape, tuple(stride // size for stride in array.strides), dtype, align)
+    shape, strides = array.shape, array.strides
+    whole = not math.gcd(*strides) % size or all(
+        stride % size == 0 or extent <= 1 for extent, stride in zip(shape, strides, strict=True)
+    )
+    operand = Operand(shape, tuple([stride // size for stride in strides]), dtype, align)
     return Description(operand, place, writable, array.dtype.isnative and whole and align >= size)
 
 

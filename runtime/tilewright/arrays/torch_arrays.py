@@ -18,7 +18,7 @@ _is_grad_enabled = torch.is_grad_enabled
 
 
 def location_of(tensor: Any) -> Location:
-    return Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
+    return Location("hip" if torch.version.hip else "cuda", tensor.get_device()) if tensor.is_cuda else HOST
 
 
 class TorchArrays(Framework):
@@ -43,14 +43,14 @@ class TorchArrays(Framework):
     def describe(self, name: str, array: Any) -> Description:
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentTypeError(f"{name} is a sparse or nested tensor; pass a dense one")
-        if array.device.type not in ("cpu", "cuda"):
+        if not (array.is_cuda or array.is_cpu):
             raise ArgumentTypeError(f"{name} is a {array.device.type} tensor, which has no memory that kernels can use")
         if array.requires_grad and _is_grad_enabled():
             raise ArgumentError(
                 f"{name} requires grad, and this call records no gradient; use tilewright.torch, or torch.no_grad()"
             )
-        dtype, address = element_type(name, array.dtype), self.probe(array)[1]
-        if array.numel() and not address:
+        dtype, address = element_type(name, array.dtype), self.address(array)
+        if not address and array.numel():
             raise ArgumentTypeError(
                 f"{name} is a {type(array).__name__} without memory of its own, as masked tensors are"
             )

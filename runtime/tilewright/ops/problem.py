@@ -246,7 +246,8 @@ class Problem:
         values["bias"] = bool(self.bias)
         values["bias_dtype"] = self._checked_type("bias", self.bias_dtype if self.bias else None)
         values["activation"] = one_of("activation", self.activation, ACTIVATIONS)
-        operands = {each.name: each for each in formula_operands(self.formula_operands)}
+        given = self.formula_operands
+        operands = {} if given == () else {each.name: each for each in formula_operands(given)}
         if self.epilogue in ("", None):
             values["epilogue"], values["formula_operands"] = "", ()
             if operands:
@@ -341,16 +342,23 @@ class Problem:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def problem_record(kind: Kind) -> Kind:
     """Makes a frozen dataclass whose keywords are the keys of its line."""
-    initialise: Any = dataclasses.dataclass(frozen=True, kw_only=True)(kind).__init__
+    record: Any = dataclasses.dataclass(frozen=True, kw_only=True)(kind)
+    initialise = record.__init__
+    defaults = {field.name: field.default for field in dataclasses.fields(record)}
+    required = {name for name, default in defaults.items() if default is dataclasses.MISSING}
 
     @functools.wraps(initialise)
-    def with_keys(self: Problem, **values: Any) -> None:
+    def with_keys(self: Any, **values: Any) -> None:
         for key, attribute in kind.attributes.items():
             if key in values:
                 values[attribute] = values.pop(key)
-        initialise(self, **values)
+        # A frozen class's own constructor makes a call for each field, so it only words the errors.
+        if len(filled := defaults | values) > len(defaults) or not values.keys() >= required:
+            initialise(self, **values)
+        vars(self).update(filled)
+        self.__post_init__()
 
-    kind.__init__ = with_keys  # type: ignore[assignment]
+    record.__init__ = with_keys
     return kind
 
 

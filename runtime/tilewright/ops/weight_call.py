@@ -92,7 +92,8 @@ def _matrices(problem_type: type[Problem]) -> set[str]:
 
 
 def has_weights(options: CallOptions, arrays: Mapping[str, Any]) -> bool:
-    return any(type(arrays.get(name)) is Weight for name in _matrices(options.problem_type))
+    held = [name for name, array in arrays.items() if type(array) is Weight]
+    return bool(held) and not _matrices(options.problem_type).isdisjoint(held)
 
 
 def weight_call(dense: CallOptions, arrays: Mapping[str, Any]) -> tuple[WeightOptions, tuple[Any, ...]]:

@@ -3,13 +3,12 @@
 import json
 import math
 import os
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ..errors import ArgumentError, Error
 from ..ops.buffers import OPERAND_PREFIX
@@ -126,13 +125,13 @@ class Table:
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._exact = {problem_key(record.problem): record for record in records}
-        alike = defaultdict(list)
-        for record in self._exact.values():
-            alike[_neighbourhood(record.problem)].append(record)
-        self._nearby = {
-            key: (members, np.array([_position(member.problem) for member in members]))
-            for key, members in alike.items()
-        }
+        #: For each neighbourhood, its records by the sum of their position. Their number settles ties.
+        self._nearby: dict[tuple[Any, ...], list[tuple[float, int, list[float], Record]]] = defaultdict(list)
+        for number, record in enumerate(self._exact.values()):
+            position = _position(record.problem)
+            self._nearby[_neighbourhood(record.problem)].append((sum(position), number, position, record))
+        for members in self._nearby.values():
+            members.sort()
 
     @property
     def records(self) -> list[Record]:
@@ -142,13 +141,19 @@ class Table:
         return self._exact.get(problem_key(problem, fields)) if self._exact else None
 
     def nearest(self, problem: Problem) -> Record | None:
-        found = self._nearby and self._nearby.get(_neighbourhood(problem))
-        if not found:
+        members = self._nearby and self._nearby.get(_neighbourhood(problem))
+        if not members:
             return None
-        members, positions = found
-        distances = np.abs(positions - _position(problem)).sum(axis=1)
-        closest = int(distances.argmin())
-        return members[closest] if distances[closest] <= math.log2(NEARBY_FACTOR) else None
+        batch, m, n, k = position = _position(problem)
+        # Sums differ by no more than the distance, but for rounding.
+        total, reach = sum(position), math.log2(NEARBY_FACTOR)
+        first, end = bisect(members, (total - reach - 1e-6,)), bisect(members, (total + reach + 1e-6,))
+        near = [
+            (distance, number, record)
+            for _, number, (its_batch, its_m, its_n, its_k), record in members[first:end]
+            if (distance := abs(its_batch - batch) + abs(its_m - m) + abs(its_n - n) + abs(its_k - k)) <= reach
+        ]
+        return min(near)[2] if near else None
 
 
 def _neighbourhood(problem: Problem) -> tuple[Any, ...]:

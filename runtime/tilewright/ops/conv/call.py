@@ -10,7 +10,7 @@ from ...errors import ArgumentError
 from ...operand import Operand, dense_strides
 from ..binding import Binding, PlannedCall, check_shape, element_types
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
-from .problem import BUFFERS, CONV_LAYOUTS, ConvProblem, axis_order, conv_layout
+from .problem import BUFFERS, CONV_LAYOUTS, ConvProblem, conv_layout
 from .transposed import ConvTransposeProblem
 
 #: In a call's options, this stands in the place of a direction.
@@ -23,7 +23,7 @@ _INPUTS = {direction: tuple(buffers.values())[:2] for direction, buffers in _BUF
 def hashable(value: Any) -> Any:
     """Nested sequences of numbers as tuples."""
     if isinstance(value, list | tuple):
-        return tuple([hashable(each) for each in value])
+        return tuple([each if type(each) is int else hashable(each) for each in value])
     return hashable(value.tolist()) if hasattr(value, "tolist") else value
 
 
@@ -91,23 +91,24 @@ class ConvOptions(NamedTuple):
             out_dtype=out_dtype, layout=axes if axes != "nchw" else self._memory_format(grouped, given),
             bias=bias is not None, bias_dtype=bias.dtype if bias else "", activation=self.activation or "none",
         )  # fmt: skip
-        dense = {tensor: ungrouped(tensor, problem.operands[name], axes) for tensor, name in buffers.items()}
-        check_shape("dy", arrays.get("y"), dense["y"].shape)
-        check_shape("out", out, dense[result].shape)
+        dense = ungrouped(result, problem.operands["out"], axes)
+        if "y" in arrays and grouped["y"].shape != problem.shapes["y"]:
+            check_shape("dy", arrays["y"], ungrouped("y", problem.operands[buffers["y"]], axes).shape)
+        check_shape("out", out, dense.shape)
         if bias and not (axes == "gnhwc" and bias.shape == (groups, k)):
             check_shape("bias", bias, (problem.k,))
-        grouped[result] = _grouped("out", result, out or dense[result], axes, groups)
+        grouped[result] = _grouped("out", result, out or dense, axes, groups)
         if not self.formula.text and all(_lie_alike(grouped[key], problem.operands[buffers[key]]) for key in grouped):
-            return Binding(problem, out or dense[result])
+            return Binding(problem, out or dense)
         strides = {problem.stride_keys[tensor]: each.strides for tensor, each in grouped.items()}
         lying = [
-            _formula_operand(name, operands[buffer], dense[result].shape, axes, groups)
+            _formula_operand(name, operands[buffer], dense.shape, axes, groups)
             for name, buffer in zip(self.formula.names, self.formula.buffers, strict=True)
         ]
         problem = problem.replace(
             **strides, align=min(each.align for each in grouped.values()), **self.formula.keys(lying)
         )
-        return Binding(problem, out or dense[result])
+        return Binding(problem, out or dense)
 
     def _groups(self, axes: str, first: Operand) -> int:
         groups = 1 if self.groups is None else whole_number("groups", self.groups, 1)
@@ -199,31 +200,38 @@ def _padding(padding: Any) -> tuple[Any, Any]:
 
 def _grouped(name: str, tensor: str, operand: Operand, axes: str, groups: int) -> Operand:
     """An array of the caller's with the axes (group, outer, channel, *spatial)."""
-    listed = list(zip(operand.shape, operand.strides, strict=True))
-    if not 1 <= len(listed) - (3 if axes == "gnhwc" else 2) <= 3:
-        raise ArgumentError(f"{name} has shape {operand.shape}, which is no {axes} array of 1 to 3 spatial axes")
+    shape, strides, dtype, align = operand
+    if not 1 <= len(shape) - (3 if axes == "gnhwc" else 2) <= 3:
+        raise ArgumentError(f"{name} has shape {shape}, which is no {axes} array of 1 to 3 spatial axes")
     if axes == "gnhwc":
-        group, outer, *spatial, channel = listed
-        if group[0] != groups or not groups:
-            raise ArgumentError(f"{name} has {group[0]} groups on its first axis, where {groups or 'some'} are needed")
-    else:
-        outer, channel, *spatial = listed if axes == "nchw" else (listed[0], listed[-1], *listed[1:-1])
-        length, stride = outer if tensor == "w" else channel
-        if length % groups:
-            raise ArgumentError(f"groups={groups} must divide the channels, and {name} has {length}")
-        group, part = (groups, length // groups * stride), (length // groups, stride)
-        outer, channel = (part, channel) if tensor == "w" else (outer, part)
-    shape, strides = zip(group, outer, channel, *spatial, strict=True)
-    return Operand(shape, strides, operand.dtype, operand.align)
+        if shape[0] != groups or not groups:
+            raise ArgumentError(f"{name} has {shape[0]} groups on its first axis, where {groups or 'some'} are needed")
+        return Operand(_last_to(2, shape), _last_to(2, strides), dtype, align)
+    if axes == "nhwc":
+        shape, strides = _last_to(1, shape), _last_to(1, strides)
+    divided = 0 if tensor == "w" else 1
+    part, rest = divmod(shape[divided], groups)
+    if rest:
+        raise ArgumentError(f"groups={groups} must divide the channels, and {name} has {shape[divided]}")
+    shape = groups, *shape[:divided], part, *shape[divided + 1 :]
+    return Operand(shape, (part * strides[divided], *strides), dtype, align)
 
 
 def ungrouped(tensor: str, operand: Operand, axes: str) -> Operand:
     """A dense grouped operand with the axes that the caller uses."""
-    listed = list(zip(operand.shape, operand.strides, strict=True))
-    order = axis_order(axes, tensor, len(listed) - 3)
-    if axes != "gnhwc":
-        merged = 1 if tensor == "w" else 2
-        listed[merged] = listed[0][0] * listed[merged][0], listed[merged][1]
-        order = tuple(axis for axis in order if axis)
-    shape, strides = zip(*[listed[axis] for axis in order], strict=True)
-    return Operand(shape, strides, operand.dtype, operand.align)
+    shape, strides, dtype, align = operand
+    if axes == "gnhwc":
+        return Operand(_to_last(2, shape), _to_last(2, strides), dtype, align)
+    merged = 1 if tensor == "w" else 2
+    shape, strides = (*shape[1:merged], shape[0] * shape[merged], *shape[merged + 1 :]), strides[1:]
+    if axes == "nhwc":
+        shape, strides = _to_last(1, shape), _to_last(1, strides)
+    return Operand(shape, strides, dtype, align)
+
+
+def _last_to(axis: int, values: tuple[int, ...]) -> tuple[int, ...]:
+    return *values[:axis], values[-1], *values[axis:-1]
+
+
+def _to_last(axis: int, values: tuple[int, ...]) -> tuple[int, ...]:
+    return *values[:axis], *values[axis + 1 :], values[axis]

@@ -26,11 +26,14 @@ DIRECTIONS = tuple(BUFFERS)
 
 _LAYOUT_SPELLINGS = {"nchw": "ng?c(w|hw|dhw)", "nhwc": "n(w|hw|dhw)g?c|channels_last", "gnhwc": "gn(w|hw|dhw)c"}
 _AXES = {"x": "gnc", "w": "gkc", "y": "gnk"}
-#: Each key that has a value for each axis, the fields of those values, and the value on an axis that the image lacks.
-_AXIS_FIELDS = [
-    (key, [f"{key}_{axis}" for axis in "dhw"], 0 if key.startswith("pad") else 1)
-    for key in ("image", "filter", "output", "stride", "dilation", "pad", "pad_end")
-]
+_SIZE_FIELDS = (
+    *("g", "n", "c", "k", "rank", "transposed_epilogue"),
+    *(
+        f"{key}_{axis}"
+        for key in ("image", "filter", "output", "stride", "dilation", "pad", "pad_end")
+        for axis in "dhw"
+    ),
+)
 #: A direction has two of the three inputs, and its output has the axes of the third.
 _BUFFERS = (
     *(Buffer(name, "dtype", (*_AXES[name[-1]], *"dhw"), optional=True) for name in ("x", "w", "dy")),
@@ -63,11 +66,17 @@ def _stride_names(name: str, tensor: str) -> list[str]:
     return [f"{name}_stride_{axis}" for axis in _AXES[tensor] + "dhw"]
 
 
+@cache
+def _field_names(*tensors: str) -> list[str]:
+    return [*_SIZE_FIELDS, *(name for each in tensors for name in (*_stride_names(each, each), f"{each}_align"))]
+
+
 def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
-    values = value if isinstance(value, (tuple, list)) else (value,)
-    if len(values) not in (1, rank):
-        raise ArgumentError(f"{name} has {len(values)} values for an image of {rank} axes")
-    return tuple([whole_number(name, each, least) for each in values]) * (rank // len(values))
+    if not isinstance(value, (tuple, list)):
+        return (whole_number(name, value, least),) * rank
+    if len(value) not in (1, rank):
+        raise ArgumentError(f"{name} has {len(value)} values for an image of {rank} axes")
+    return tuple([whole_number(name, each, least) for each in value]) * (rank // len(value))
 
 
 @problem_record
@@ -117,6 +126,7 @@ class ConvProblem(Problem):
         values["direction"] = one_of("direction", self.direction, DIRECTIONS)
         values["dtype"], values["out_dtype"] = type_pair(self.dtype, self.out_dtype)
         values["layout"] = conv_layout(self.layout)
+        strided = []
         for tensor, shape in self.shapes.items():
             key, dense = self.stride_keys[tensor], self._dense_strides(tensor)
             given = dense if values[key] is None or 0 in shape else values[key]
@@ -125,6 +135,7 @@ class ConvProblem(Problem):
                 continue
             if not isinstance(given, tuple | list) or len(given) != len(shape):
                 raise ArgumentError(f"{key} needs {len(shape)} values: for the group, then for each axis of {key[0]}")
+            strided.append(tensor)
             steps = zip(shape, given, dense, strict=True)
             values[key] = tuple(whole_number(key, step) if extent > 1 else usual for extent, step, usual in steps)
         values["align"] = alignment("align", self.align, self.dtype)
@@ -139,7 +150,7 @@ class ConvProblem(Problem):
         if self.formula and self.formula.is_gated:
             raise ArgumentError("a convolution takes no gate: its formula uses acc")
         self._settle_operands()
-        if self.operands["out"].overlaps_itself():
+        if self.result in strided and self.operands["out"].overlaps_itself():
             raise ArgumentError("out shares bytes with itself")
 
     def _settle_sizes(self) -> None:
@@ -158,16 +169,14 @@ class ConvProblem(Problem):
         self._settle_output()
 
     def _settle_output(self) -> None:
-        for axis, (padded, reach) in enumerate(self._padded_and_reach()):
-            if reach > padded:
+        for axis, size in enumerate(self.output):
+            if size < 1:
+                padded = self.pad[axis] + self.image[axis] + self.pad_end[axis]
                 raise ArgumentError(
                     f"the filter is larger than the padded image along axis {axis}: {self.filter[axis]} at dilation "
-                    f"{self.dilation[axis]} spans {reach}, and an image of {self.image[axis]} is padded to {padded}"
+                    f"{self.dilation[axis]} spans {self.reaches[axis]}, and an image of {self.image[axis]} is padded "
+                    f"to {padded}"
                 )
-
-    def _padded_and_reach(self) -> list[tuple[int, int]]:
-        axes = zip(self.image, self.pad, self.pad_end, self.reaches, strict=True)
-        return [(begin + size + end, reach) for size, begin, end, reach in axes]
 
     def _dense_strides(self, tensor: str) -> tuple[int, ...]:
         return dense_strides(self.shapes[tensor], axis_order(self.layout, tensor, len(self.image)))
@@ -180,8 +189,8 @@ class ConvProblem(Problem):
     @cached_property
     def output(self) -> tuple[int, ...]:
         """The spatial sizes of y."""
-        axes = zip(self._padded_and_reach(), self.stride, strict=True)
-        return tuple((padded - reach) // stride + 1 for (padded, reach), stride in axes)
+        axes = zip(self.image, self.pad, self.pad_end, self.reaches, self.stride, strict=True)
+        return tuple([(begin + size + end - reach) // stride + 1 for size, begin, end, reach, stride in axes])
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -236,19 +245,18 @@ class ConvProblem(Problem):
 
     def _own_fields(self) -> Fields:
         """Always three axes d, h and w, with `c` and `k` counted in one group."""
-        x, y, missing = self.shapes["x"], self.shapes["y"], 3 - len(self.image)
-        found: Fields = {"g": x[0], "n": x[1], "c": x[2], "k": y[2], "rank": 3 - missing, "transposed_epilogue": 0}
-        axes = vars(self) | {"image": x[3:], "output": y[3:]}
-        for key, (d, h, w), usual in _AXIS_FIELDS:
-            found[d], found[h], found[w] = (usual,) * missing + axes[key]
-        for tensor, name in self.tensor_buffers.items():
-            found |= self._stride_fields(tensor, self.operands[name].used_strides(), tensor)
-            found[f"{tensor}_align"] = self.operands[name].align
-        return found
+        x, y, rank = self.shapes["x"], self.shapes["y"], len(self.image)
+        ones, zeros = (1,) * (3 - rank), (0,) * (3 - rank)
+        values = [*x[:3], y[2], rank, 0, *ones, *x[3:], *ones, *self.filter, *ones, *y[3:]]
+        values += *ones, *self.stride, *ones, *self.dilation, *zeros, *self.pad, *zeros, *self.pad_end
+        for name in self.tensor_buffers.values():
+            strides = (operand := self.operands[name]).used_strides()
+            values += *strides[:3], *zeros, *strides[3:], operand.align
+        return dict(zip(_field_names(*self.tensor_buffers), values, strict=True))
 
-    def _stride_fields(self, name: str, strides: Sequence[int], tensor: str | None = None) -> Fields:
+    def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
         padded = (*strides[:3], *[0] * (3 - len(self.image)), *strides[3:])
-        return dict(zip(_stride_names(name, tensor or self.result), padded, strict=True))
+        return dict(zip(_stride_names(name, self.result), padded, strict=True))
 
     def _dense_operand(self, kind: str) -> tuple[int, ...]:
         if kind == "full":
