@@ -124,6 +124,7 @@ def cuda():
         seen |= {each["mode"] for each in maps.values()}
     assert seen == {"cluster", "tiled", "im2col"}
     counts[:] = [0] * 16
+    check_capture(driver, lambda: gemm("h100", 61, 67, 71, 1 << 40, 2 << 40, 3 << 40, STREAM))
     with printed():
         for result.value, status in ((0, 0), (719, DEVICE_ERROR)):
             assert gemm("h100", 61, 67, 71, 1 << 40, 2 << 40, 3 << 40, STREAM) == status
@@ -194,13 +195,29 @@ def enable():
                     seen |= {"cluster"} if made["cluster"] != [1, 1, 1] else set()
                 seen |= {each["mode"] for each in maps.values()} | ({"workspace"} if workspaces else set())
         assert seen == {"cluster", "tiled", "im2col", "workspace"} and routing.taken.total() == 20
-        result.value, counts[:], by_python[:] = 719, [0] * 16, []
+        counts[:], tensors = [0] * 16, matrices((61, 71), (71, 67))
+        for pushed.value, is_pythons in ((0, True), (1, False)):
+            ctypes.c_int.in_dll(driver, "is_python").value, by_python[:] = is_pythons, []
+            check_capture(driver, lambda: torch.mm(*tensors))
+            assert bool(by_python) == is_pythons
+        result.value = 719
         with (
             printed(),
             pytest.raises(tilewright.DeviceError, match=r"launch of \w+ failed with CUDA_ERROR_LAUNCH_FAILED"),
         ):
-            function(*tensors)
+            torch.mm(*tensors)
         assert not by_python
+
+
+def check_capture(driver, call):
+    """In a graph, a launch is dependent only if it follows one of ours. The call has several launches."""
+    capturing, last_node = ctypes.c_int.in_dll(driver, "capturing"), ctypes.c_size_t.in_dll(driver, "last_node")
+    for capturing.value, foreign_kernels, is_dependent in ((1, 1, 0), (1, 0, 1), (1, 1, 0), (0, 1, 1)):
+        last_node.value += foreign_kernels
+        with printed() as calls:
+            call()
+        first, *others = (each["dependent"] for each in calls if "symbol" in each)
+        assert first == is_dependent and set(others) == {1}
 
 
 def check_launch(wanted, made, maps, addresses):

@@ -33,6 +33,8 @@ _ENTRY_SYMBOLS = {
     "encode_im2col": "cuTensorMapEncodeIm2col",
 }
 
+_CAPTURE_INFO = "cuStreamGetCaptureInfo_v2"  # the form that every driver has
+
 _MODES = itemgetter("interleave", "swizzle", "l2_promotion", "oob_fill")
 #: A tensor map is aligned to its size, so this has room for one.
 _TensorMapRoom = ctypes.c_char * (2 * _TENSOR_MAP_BYTES)
@@ -132,6 +134,8 @@ class CudaDevice:
         minor = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
         self.targets = _ARCHITECTURES.get((major, minor), (f"sm_{major}{minor}",))
         self._functions: dict[tuple[str, str], Any] = {}
+        #: The graph node that our latest dependent launch became, in a capture.
+        self.own_node = ctypes.c_void_p()
 
     def _attribute(self, attribute: Any) -> int:
         return int(_call(driver.cuDeviceGetAttribute, attribute, self._device))
@@ -248,6 +252,14 @@ def _load_module(content: bytes, launch: Launch) -> Any:
     raise error
 
 
+def _last_node(stream: int) -> int | None:
+    """The node that a capturing stream's next one will follow, if there is just one."""
+    status, nodes, count = ctypes.c_int(), ctypes.POINTER(ctypes.c_void_p)(), ctypes.c_size_t()
+    wanted = ctypes.byref(status), None, None, ctypes.byref(nodes), ctypes.byref(count)
+    failed = _driver_library()[_CAPTURE_INFO](ctypes.c_void_p(stream), *wanted)
+    return nodes[0] if not failed and count.value == 1 else None
+
+
 class _Parameters:
     """Room for a launch's arguments, and the `table` of their addresses that the driver reads."""
 
@@ -288,7 +300,12 @@ class _KernelLauncher:
             with self._device.current():
                 return self(addresses, stream)
         content = self._contents.get(addresses) or self._content(addresses)
-        config = self._configs.get(stream) or self._config(stream)
+        config = self._configs.get(stream) or remember(
+            self._configs, stream, self._config(stream, self._dependent), _KEPT_ARGUMENTS
+        )
+        is_captured = stream and self._dependent and driver.cuStreamIsCapturing(stream)[1]
+        if is_captured and (_last_node(stream) or 0) != self._device.own_node.value:
+            config = self._config(stream, False)  # in a graph, it gains only after a kernel that lets it start early
         try:
             parameters = self._idle.pop()
         except IndexError:
@@ -298,12 +315,18 @@ class _KernelLauncher:
         self._idle.append(parameters)
         if status:
             raise self._failure(status)
+        if is_captured:
+            self._device.own_node.value = _last_node(stream)
         return None
 
     def entry(self) -> Entry:
         library = _driver_library()
         others = {name: function_address(library[symbol]) for name, symbol in _ENTRY_SYMBOLS.items()}
-        others |= {"config": self._config(0).getPtr(), "context": self._context}
+        config = self._configs.setdefault(0, self._config(0, self._dependent))
+        others |= {"config": config.getPtr(), "context": self._context}
+        if self._dependent:
+            own_node = ctypes.addressof(self._device.own_node)
+            others |= {"capture_info": function_address(library[_CAPTURE_INFO]), "own_node": own_node}
         return Entry(function_address(library.cuLaunchKernelEx), int(self._function), self._failure, others)
 
     def _failure(self, status: int) -> DeviceError:
@@ -320,14 +343,14 @@ class _KernelLauncher:
                 content[argument.offset : argument.offset + _TENSOR_MAP_BYTES] = tensor_map
         return remember(self._contents, addresses, bytes(content), _KEPT_ARGUMENTS)
 
-    def _config(self, stream: int) -> Any:
+    def _config(self, stream: int, is_dependent: bool) -> Any:
         launch, config = self._launch, driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
         config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
         config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
-        attributes = _launch_attributes(launch.cluster, self._dependent)
+        attributes = _launch_attributes(launch.cluster, is_dependent)
         config.attrs, config.numAttrs = attributes, len(attributes)
-        return remember(self._configs, stream, config, _KEPT_ARGUMENTS)
+        return config
 
 
 @cache

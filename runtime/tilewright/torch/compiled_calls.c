@@ -182,6 +182,9 @@ typedef struct {
                         int, int, int, int);
     int (*encode_im2col)(void*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const int*, const int*,
                          uint32_t, uint32_t, const uint32_t*, int, int, int, int);
+    // Only a dependent launch has these two. That is then the last of its attributes.
+    int (*capture_info)(void*, int*, uint64_t*, void**, void* const**, size_t*);
+    void** own_node;
     const char* arguments;
     const int64_t* offsets;
     const Address* addresses;
@@ -210,6 +213,17 @@ static int encode(const Launch* launch, const TensorMap* map, void* address, cha
     return status;
 }
 
+// Whether the stream is being captured. If its next node will follow just one, `last` gets that.
+static bool is_captured(const Launch* launch, void* stream, void** last) {
+    int status = 0;
+    void* const* nodes;
+    size_t count = 0;
+    if (!stream || !launch->capture_info || launch->capture_info(stream, &status, NULL, NULL, &nodes, &count))
+        return false;
+    *last = status && count == 1 ? *nodes : NULL;
+    return status;
+}
+
 static int make_launch(const Launch* launch, const uintptr_t* addresses, void* stream) {
     _Alignas(128) char arguments[MOST_ARGUMENT_BYTES];
     memcpy(arguments, launch->arguments, (size_t)launch->argument_bytes);
@@ -229,7 +243,12 @@ static int make_launch(const Launch* launch, const uintptr_t* addresses, void* s
     config.stream = stream;
     void* pointers[MOST_ARGUMENTS];
     for (int64_t i = 0; i < launch->argument_count; ++i) pointers[i] = arguments + launch->offsets[i];
-    return launch_kernel(&config, launch->kernel, pointers, NULL);
+    void* last;
+    if (!is_captured(launch, stream, &last)) return launch_kernel(&config, launch->kernel, pointers, NULL);
+    config.attribute_count -= !last || last != *launch->own_node;
+    const int status = launch_kernel(&config, launch->kernel, pointers, NULL);
+    if (!status) is_captured(launch, stream, launch->own_node);
+    return status;
 }
 
 // The workspace's address follows the tensors'. Gives false for an exception.

@@ -45,6 +45,7 @@ class _Launch(ctypes.Structure):
         *((name, c_void_p) for name in ("entry", "kernel")),
         *((name, c_int64) for name in ("blocks", "scratch_bytes", "threads")),
         *((name, c_void_p) for name in ("config", "context", "current_context", "encode_tiled", "encode_im2col")),
+        *((name, c_void_p) for name in ("capture_info", "own_node")),
         ("arguments", c_char_p),
         ("offsets", POINTER(c_int64)),
         ("addresses", POINTER(_Address)),

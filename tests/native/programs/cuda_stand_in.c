@@ -107,6 +107,18 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuu
         0;
 }
 
+/* While a test sets `capturing`, each launch becomes the next node. It counts a foreign kernel's node itself. */
+int capturing;
+size_t last_node;
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) { return *status = capturing, 0; }
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                   const CUgraphNode** nodes, size_t* count) {
+    if (capturing) *nodes = (CUgraphNode*)&last_node, *count = last_node > 0;
+    return *status = capturing, 0;
+}
+
 /* The test lists how many parameters each launch has, as a driver knows from the binary. */
 int parameter_counts[16], launches;
 
@@ -129,7 +141,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
         sprintf(key, "%d", at);
         LIST(key, (unsigned char*)parameters[at], 8)
     }
-    ++launches;
+    ++launches, last_node += capturing;
     return puts("}"), fflush(stdout), launch_result;
 }
 

@@ -52,6 +52,7 @@ static struct {
     int (*push_context)(void*);
     int (*pop_context)(void**);
     int (*exchange_capture_mode)(int*);
+    int (*capture_info)(void*, int*, uint64_t*, void**, void* const**, size_t*);
     int (*load_module)(void**, const void*);
     int (*unload_module)(void*);
     int (*function)(void**, void*, const char*);
@@ -110,6 +111,7 @@ static tw_status open_cuda(const Backend* backend) {
         {"cuCtxPushCurrent_v2", &cu.push_context},
         {"cuCtxPopCurrent_v2", &cu.pop_context},
         {"cuThreadExchangeStreamCaptureMode", &cu.exchange_capture_mode},
+        {"cuStreamGetCaptureInfo_v2", &cu.capture_info},
         {"cuModuleLoadData", &cu.load_module},
         {"cuModuleUnload", &cu.unload_module},
         {"cuModuleGetFunction", &cu.function},
@@ -215,6 +217,16 @@ static tw_status encode_cuda_map(const TensorMap* map, void* address, unsigned c
     return cuda_status(result, "encoding", "a tensor map");
 }
 
+// Whether the stream is being captured. If its next node will follow just one, `last` gets that.
+static bool is_captured_on_cuda(void* stream, void** last) {
+    int status = 0;
+    void* const* nodes;
+    size_t count = 0;
+    if (!stream || cu.capture_info(stream, &status, NULL, NULL, &nodes, &count)) return false;
+    *last = status && count == 1 ? *nodes : NULL;
+    return status;
+}
+
 static tw_status launch_on_cuda(const tw_library* library, const Launch* launch, void* function,
                                 unsigned char* arguments, int threads, void* stream) {
     (void)threads;
@@ -231,14 +243,20 @@ static tw_status launch_on_cuda(const tw_library* library, const Launch* launch,
         cluster->id = CU_CLUSTER_DIMENSION;
         for (int axis = 0; axis < 3; ++axis) cluster->value.numbers[axis] = (unsigned)launch->cluster[axis];
     }
-    if (launch->is_dependent) {
+    // In a graph, dependent launch gains only after a kernel that lets it start early.
+    static _Thread_local void* own_node;
+    void* last = NULL;
+    const bool is_captured = launch->is_dependent && is_captured_on_cuda(stream, &last);
+    if (is_captured ? last && last == own_node : launch->is_dependent) {
         CuLaunchAttribute* dependent = &attributes[config.attribute_count++];
         dependent->id = CU_PROGRAMMATIC_SERIALIZATION;
         dependent->value.numbers[0] = 1;
     }
     void* pointers[MOST_ARGUMENTS];
     point_to_arguments(library, launch, arguments, pointers);
-    return cuda_status(cu.launch(&config, function, pointers, NULL), "the launch of", text_of(library, launch->symbol));
+    const int result = cu.launch(&config, function, pointers, NULL);
+    if (is_captured && !result) is_captured_on_cuda(stream, &own_node);
+    return cuda_status(result, "the launch of", text_of(library, launch->symbol));
 }
 
 static int find_cuda_pool(Device* device, void** pool) {
