@@ -56,3 +56,10 @@ repack: true
 tiles:
   - {m: 128, n: 128, k: 16, index_bits: 32}
   - {m: 32, n: 64, k: 32, index_bits: 32}
+---
+# Few rows of a wide, unaligned B, as in a batch of 1x1 convolutions on odd images.
+name: gemm_nvidia_f32_unaligned_flat
+targets: [nvidia]
+layouts: [rrr]
+tiles:
+  - {m: 48, n: 128, k: 8, vector: 1, threads: 128}

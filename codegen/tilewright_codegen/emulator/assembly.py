@@ -97,6 +97,15 @@ def _load_matrices(opcode: str, fields: Fields) -> str:
     return _assign(results, f"emulator::Registers<unsigned, {len(results)}> result_; {call}")
 
 
+def _load_words(opcode: str, fields: Fields) -> str:
+    results, (address,) = fields
+    words = f"emulator::Registers<unsigned, {len(results)}>"
+    return _assign(
+        results,
+        f"struct alignas({4 * len(results)}) Words_ : {words} {{}}; const Words_ result_ = *(const Words_*){address}",
+    )
+
+
 def _multiply(opcode: str, fields: Fields) -> str:
     results, a, b, c = fields
     sum_type = {"s32": "int", "f32": "float", "f64": "double"}[opcode[-3:]]
@@ -116,6 +125,7 @@ def _assign(results: Sequence[str], computation: str) -> str:
 _TRANSLATORS: dict[str, Callable[[str, Fields], str]] = {
     r"cp\.async\.c[ag]\.shared\.global(\.L2::\d+B)?": _copy_async,
     r"ldmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?\.shared\.b16": _load_matrices,
+    r"ld\.global\.cs(\.v[24])?\.u32": _load_words,
     r"s_waitcnt": _wait_for_loads,
     r"mma\.sync\.[\w.]+": _multiply,
 }

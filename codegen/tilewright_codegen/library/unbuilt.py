@@ -12,6 +12,8 @@ from tilewright.manifest.reader import without_epilogue
 
 from ..blueprint import Blueprint
 from ..compile import Toolchain
+from ..compile.cache import digest
+from ..targets import find_target
 from .compiling import compile_kernels
 from .contents import Contents, promised_path
 from .draft import Draft
@@ -20,10 +22,15 @@ from .tables import shipped_tables
 
 
 class UnbuiltManifest(Manifest):
-    """`outline` holds the manifest and tables as `files`, and as `owners` an instance that launches each binary."""
+    """`outline` holds the manifest and tables as `files`, and as `owners` an instance that launches each binary.
 
-    def __init__(self, outline: dict[str, Any], blueprint: Callable[[str], Blueprint], toolchain: Toolchain) -> None:
-        self._outline, self.blueprint, self.toolchain = outline, blueprint, toolchain
+    A `key` is a digest of all that decides the sources.
+    """
+
+    def __init__(
+        self, outline: dict[str, Any], blueprint: Callable[[str], Blueprint], toolchain: Toolchain, key: str = ""
+    ) -> None:
+        self._outline, self.blueprint, self.toolchain, self._key = outline, blueprint, toolchain, key
         super().__init__(toolchain.cache.folder)
 
     @classmethod
@@ -41,7 +48,7 @@ class UnbuiltManifest(Manifest):
         if outline is None:
             outline = json.dumps(_outline(instances(), shipped_tables(instances()))).encode()
             toolchain.cache.put(key, outline)
-        return cls(json.loads(outline), lambda name: instances()[name], toolchain)
+        return cls(json.loads(outline), lambda name: instances()[name], toolchain, key)
 
     def may_have(self, instance: str) -> bool:
         """Instances with a formula, a weight, block scales or an fp8 output are made as needed, in other manifests."""
@@ -63,6 +70,16 @@ class UnbuiltManifest(Manifest):
         if relative in self.tables:
             return self._text(relative).encode()
         owner = self._outline["owners"][relative]
+        if not self._key:
+            return self._compiled(owner, relative)
+        # The compiler's cache goes by source, and deriving and rendering that would be most of a warm start.
+        compiler = self.toolchain.compiler(find_target(self.by_name[owner].target))
+        key = digest(self._key, str(relative), compiler.identity)
+        if (binary := self.toolchain.cache.get(key)) is None:
+            self.toolchain.cache.put(key, binary := self._compiled(owner, relative))
+        return binary
+
+    def _compiled(self, owner: str, relative: str | None) -> bytes:
         kernels = Draft({owner: self.blueprint(owner)}).kernels
         (key,) = (key for key in kernels if promised_path(key) == relative)
         return compile_kernels([kernels[key]], self.toolchain)[0][key].data

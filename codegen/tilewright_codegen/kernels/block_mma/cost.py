@@ -23,6 +23,7 @@ class CostModel:
     step_alone: float  # how long it takes a block that has the unit to itself
     finish_busy: float
     finish_alone: float
+    reading_out: float  # what a beta adds to that
     resident: int
     per_byte: float
     out_bytes: int
@@ -35,7 +36,8 @@ class CostModel:
         on_a_unit, outputs = ceil_div(blocks, UNITS), product.m * product.n * product.batch
         steps = steps * product.mean_depth
         busy = on_a_unit * (steps * self.step_busy + self.finish_busy) + rates.start
-        waiting = ceil_div(on_a_unit, self.resident) * (steps * self.step_alone + self.finish_alone)
+        finish = self.finish_alone + where(product.epilogue.beta != 0, self.reading_out, 0)
+        waiting = ceil_div(on_a_unit, self.resident) * (steps * self.step_alone + finish)
         memory = (product.input_bytes + outputs * self.out_bytes) * self.per_byte
         if self.breaks_ties:  # of the tiles that wait on memory alike, the least busy is the likeliest to keep up
             memory += busy * 1e-3
@@ -66,11 +68,13 @@ def cost_model(request: Request, view: BlockView, tiling: Tiling, wide: bool) ->
         busy = maximum(multiply, move) + rates.unhidden * minimum(multiply, move) + waves * (issue + decode)
         busy *= (rates.wide if wide else 1) * (rates.over_pixels if request.direction == "backward_weight" else 1)
         alone, in_flight = busy * (1 + rates.lone_wave / waves), tiling.ahead if a.is_async and b.is_async else 1
+    turns = sums / (tiling.threads * tiling.shuffle.vector)
     return CostModel(
         step_busy=busy,
         step_alone=max(alone + rates.barrier, rates.load_latency / in_flight),
         finish_busy=sums * rates.finish_sum * max(ITEMSIZE[request.out_dtype] / 2, 1),
-        finish_alone=rates.start + sums / (tiling.threads * tiling.shuffle.vector) * rates.finish_turn,
+        finish_alone=rates.start + turns * rates.finish_turn,
+        reading_out=turns * rates.old_out_turn,
         resident=max(1, tiling.resident_blocks),
         per_byte=1e6 / (rates.bandwidth_share * target.bandwidth),
         out_bytes=ITEMSIZE[request.out_dtype],

@@ -34,13 +34,15 @@ def sharing_parameters(
 ) -> tuple[Parameter, Parameter]:
     """`cluster_m` and `cluster_n`, for a grid of rows, columns and batches of tiles.
 
-    Sharing spares L2, but rounds the grid up and can leave multiprocessors idle, which may cost a wave.
+    Sharing spares L2, but rounds the grid up and can leave multiprocessors idle, which may cost a wave. And a cluster
+    loses what neighbours gain by asking for the same lines, so L2's own rate may bound it.
     """
     rows, columns, batches = grid
     rates = cluster_rates(tile)
     busy = tile.step_cycles * tile.resident + rates.step_cycles
     start_cycles = {1: 0, 2: rates.start_cycles_2, 4: rates.start_cycles_4}
     a, b = _load_cycles(product.a, tile.a, rates) * split, _load_cycles(product.b, tile.b, rates) * split
+    unmerged = where(split > 1, 0, rates.unmerged_line_cycles)  # blocks that split k are a cluster already
 
     def cycles(along_m: int, along_n: int) -> Value:
         size = _times(along_m * along_n, split)
@@ -49,7 +51,10 @@ def sharing_parameters(
         possible = can_share(along_m, tile.b, tile) and can_share(along_n, tile.a, tile)
         start = (start_cycles[along_m * along_n] if possible else _NEVER) * (split / product.steps)
         loads = clusters * (_times(along_m, a) + _times(along_n, b))
-        total: Value = waves * busy + (loads + where(size <= MAX_CLUSTER, start, _NEVER))
+        step = waves * busy + loads
+        if along_m * along_n > 1 and not product.has_windows:
+            step = maximum(step, clusters * ((along_m * _lines(tile.a) + along_n * _lines(tile.b)) * unmerged))
+        total: Value = step + where(size <= MAX_CLUSTER, start, _NEVER)
         return total
 
     alone, wide, widest, tall, square, tallest = (
@@ -73,7 +78,11 @@ def _groups(tiles: Value, blocks: int) -> Value:
     return tiles if blocks == 1 else ceil_div(tiles, blocks)
 
 
+def _lines(operand: Operand) -> int:
+    return operand.panels.lines * operand.panels.count * operand.limbs
+
+
 def _load_cycles(source: Source, operand: Operand, rates: SimpleNamespace) -> Value:
-    lines = rates.line_cycles * operand.panels.lines * operand.panels.count * operand.limbs
+    lines = rates.line_cycles * _lines(operand)
     usual = 1 + rates.gathered * source.windows
     return where(source.straddles(operand.panels), lines * (usual + rates.straddling), lines * usual)

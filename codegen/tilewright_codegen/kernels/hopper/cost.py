@@ -51,11 +51,16 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
     if tile.converts:
         multiplying = _converting_us(tile)
 
+    in_cluster = schedule.cluster_m * schedule.cluster_n * schedule.split > 1
+    unmerged = 0 if product.has_windows else where(in_cluster, rates.cluster_load, 0)
+
     def requested(source: Source, operand: Operand, sharers: Value) -> Value:
         panels, size = operand.panels, operand.panels.bytes * operand.limbs
         usual = 1 + rates.short_line_load * (LINE_BYTES / panels.line_bytes - 1) + rates.im2col_load * source.windows
         misaligned = rates.straddling_load + where(source.pitch % _SECTOR_BYTES == 0, 0, rates.off_sector_load)
-        each: Value = (usual + where(source.straddles(panels), misaligned, 0)) * (size / rates.l2_bytes_a_us) / sharers
+        each: Value = (
+            (usual + where(source.straddles(panels), misaligned, 0) + unmerged) * (size / rates.l2_bytes_a_us) / sharers
+        )
         return each
 
     a = requested(product.a, tile.a, schedule.cluster_n)

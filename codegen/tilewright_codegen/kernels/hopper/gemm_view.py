@@ -13,6 +13,10 @@ from .panels import Operand
 from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, matrix_source, strides_rule, used_if
 from .tile import Tile
 
+_STREAMING_ROWS = 128
+# The upper halves of L2's policies, as `createpolicy` gives them.
+_EVICT_NORMAL, _EVICT_FIRST = 0x10000000, 0x12F00000
+
 
 @dataclass(frozen=True)
 class GemmView:
@@ -66,9 +70,17 @@ class GemmView:
             terms.out,
             takes_tma_stores(terms.out),
             terms.epilogue,
-            arguments=(Argument("k_origin", "u32", where(empty, tile.k, 0)), batched_argument("a", terms.a)),
+            arguments=(
+                Argument("k_origin", "u32", where(empty, tile.k, 0)),
+                batched_argument("a", terms.a),
+                Argument("b_policy", "u32", where(self._streams_b(terms, tile), _EVICT_FIRST, _EVICT_NORMAL)),
+            ),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
         )
+
+    def _streams_b(self, terms: GemmTerms, tile: Tile) -> Condition:
+        """Whether B is read about once. It would then only push what is wanted again out of L2, such as code."""
+        return all_of(terms.m <= min(2 * tile.m, _STREAMING_ROWS), (terms.batch == 1) | (terms.b.batch_stride != 0))
 
     def _with_one_b(self, product: TiledProduct, terms: GemmTerms, tile: Tile) -> TiledProduct:
         return replace(product, arguments=(*product.arguments, batched_argument("b", terms.b)))

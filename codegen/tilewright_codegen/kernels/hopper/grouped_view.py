@@ -8,7 +8,7 @@ from tilewright.dtypes import ITEMSIZE
 from ...contract import Impossible, Matrix, Need, Request
 from ...layout import Index, Position, symbol
 from ...ops.grouped_gemm.terms import GroupedTerms
-from ...recipe import Argument, Rule, TensorMap, Value, ceil_div, either, maximum, where
+from ...recipe import Argument, Condition, Rule, TensorMap, Value, ceil_div, either, maximum, where
 from ...support.block_scales import wants_block_scales
 from .gemm_view import GemmView, source_of, takes_tma_stores
 from .panels import CORE_LINES, Operand, Panels
@@ -123,6 +123,10 @@ class GroupedView(GemmView):
         )
 
     _with_parts = GemmView._with_one_b
+
+    def _streams_b(self, terms: GroupedTerms, tile: Tile) -> Condition:  # type: ignore[override]
+        """Few groups then need a second strip."""
+        return 2 * terms.m <= terms.groups.active * tile.m
 
     def _by_weights(self, terms: GroupedTerms, tile: Tile) -> TiledProduct:
         def source(matrix: Matrix, order: str, operand: Operand) -> Source:

@@ -80,6 +80,10 @@ class TiledProduct:
     own_maps: Mapping[str, TensorMap] = field(default_factory=dict)  # In place of the usual ones, or of a feed's.
     scheduler: Scheduler | None = None  # A grouped product's. Its blocks work alone, and `steps` may be an estimate.
 
+    @property
+    def has_windows(self) -> bool:
+        return self.a.windows or self.b.windows
+
 
 class OperationView(Protocol):
     """An operation's half of a kernel. `template` has the macros that the shared pipeline calls."""
