@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+
 import pytest
 
 from tilewright_codegen.compile import Cache, CompileError, Toolchain, compile_source

@@ -201,6 +201,22 @@ def test_an_im2col_map_visits_each_window_once(library, size, stride, dilation, 
     assert visited.tolist() == windows
 
 
+@pytest.mark.parametrize(
+    ("sizes", "is_streamed"),
+    [("m=64", True), ("m=64 batch=3", True), ("m=64 batch=3 stride_b=0", False), ("m=136", False)],
+)
+def test_l2_gives_up_first_only_a_b_that_is_read_about_once(library, sizes, is_streamed):
+    name = "sm_90a.gemm.hopper.f16.rrr.mnk_padding.64x128x64.repack"
+    _, arguments = main_launch(library.choose(f"gemm {sizes} n=4096 k=512 dtype=f16", instance=name))
+    assert arguments["b_policy"].value == (0x12F00000 if is_streamed else 0x10000000)
+
+
+def test_small_tiles_on_aligned_rows_load_alone(library):
+    name = "sm_90a.gemm.hopper.bf16.rcr.mnk_padding.128x144x64.repack"
+    launch, _ = main_launch(library.choose("gemm m=1568 n=1416 k=10560 dtype=bf16 layout=rcr", instance=name))
+    assert launch.cluster == (1, 1, 1)
+
+
 def test_default_slices_run_in_one_wave(library):
     name = "sm_90a.gemm.hopper.f16.rrr.mnk_padding.128x256x64.sliced=true"
     launch, arguments = main_launch(library.choose("gemm m=512 n=1024 k=65536 dtype=f16", instance=name))

@@ -36,6 +36,13 @@ def test_only_what_a_call_needs_is_compiled_and_only_once(spec, tmp_path, monkey
         assert len(compiled) == 2  # the kernel and the thread pool
 
 
+def test_with_a_warm_cache_no_spec_is_expanded(spec, monkeypatch):
+    a, b = integers(33, 20), integers(20, 17)
+    on_demand(spec).gemm(a, b)
+    monkeypatch.delattr("tilewright_codegen.library.order.expand")
+    np.testing.assert_array_equal(on_demand(spec).gemm(a, b), a @ b)
+
+
 def test_it_chooses_as_a_built_library_does_on_any_target(spec, tmp_path):
     problem = "gemm m=128 n=128 k=4096 dtype=f16"
     built = tilewright.load(build(spec, tmp_path / "lib", targets="gfx942")).choose(problem)

@@ -60,6 +60,7 @@ def test_a_call_that_is_left_reaches_pytorch_directly(lib, device, monkeypatch):
     with enabled(lib) as routing:
         torch.testing.assert_close([calls(), calls()], [expected] * 2)
     assert sorted(routing.left.values()) == [2, 4] and not routing.taken and [*routing.reasons] == [*routing.left]
+    reset()
     assert "tilewright" not in torch._C._dispatch_dump("aten::mm")
 
 

@@ -18,7 +18,7 @@ _is_grad_enabled = torch.is_grad_enabled
 
 
 def location_of(tensor: Any) -> Location:
-    return Location("hip" if torch.version.hip else "cuda", tensor.get_device()) if tensor.is_cuda else HOST
+    return Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
 
 
 class TorchArrays(Framework):

@@ -190,7 +190,9 @@ TW_INLINE bool elect_one() {
     return elected;
 }
 TW_INLINE void named_sync(u32 name, u32 threads) { asm volatile("bar.sync %0, %1;" :: "r"(name), "r"(threads) : "memory"); }
-TW_INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory"); }
+TW_INLINE void named_arrive(u32 name, u32 threads) { asm volatile("bar.arrive %0, %1;" :: "r"(name), "r"(threads) : "memory"); }
+TW_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+TW_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 // The same place in the shared memory of another block of the cluster.
 TW_INLINE u32 in_block(u32 address, u32 rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -447,6 +449,17 @@ struct alignas(16) Factors {
     }
 };
 
+// The same, with the upper half of a policy that tells L2 how long to keep the lines.
+TW_INLINE void tma_load(u32 to, const TensorMap& map, u32 barrier, u32 blocks, i32 x, i32 y, i32 z, u32 policy) {
+    if (blocks == ALONE) {
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%4, %5, %6}], [%2], %7;"
+            :: "r"(to), "l"(&map), "r"(barrier), "h"((u16)blocks), "r"(x), "r"(y), "r"(z), "l"((u64)policy << 32) : "memory");
+    } else if (blocks != 0) {
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint [%0], [%1, {%4, %5, %6}], [%2], %3, %7;"
+            :: "r"(to), "l"(&map), "r"(barrier), "h"((u16)blocks), "r"(x), "r"(y), "r"(z), "l"((u64)policy << 32) : "memory");
+    }
+}
+
 extern __shared__ __align__(1024) u8 shared[];
 
 // The kernel's arguments, and the roles that share them.
@@ -458,9 +471,10 @@ struct Block {
     unsigned stages; unsigned cluster_m; unsigned landing_bytes; unsigned tiles;
     unsigned tiles_m; unsigned tiles_n; unsigned band; long long batch_reciprocal;
     long long band_reciprocal; long long height_reciprocal; long long last_height_reciprocal; unsigned k_origin;
-    int a_batched; int b_batched; int b_second_col; int b_third_col;
-    float alpha; float beta; int activation; int bias_is_f32;
-    const void* bias; long long bias_stride_batch; int bias_stride_row; int bias_stride_col;
+    int a_batched; unsigned b_policy; int b_batched; int b_second_col;
+    int b_third_col; float alpha; float beta; int activation;
+    int bias_is_f32; const void* bias; long long bias_stride_batch; int bias_stride_row;
+    int bias_stride_col;
     const u32 base = (u32)__cvta_generic_to_shared(shared);
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
     const Cluster cluster = {cluster_m};
@@ -472,11 +486,9 @@ struct Block {
     TW_INLINE u32 steps_of(Tile) const { return steps; }
     // Steps beyond the end of k load zeros, and so does the only step of an empty k.
     TW_INLINE i32 k_at(Tile tile, u32 step) const { return k_origin + (split * steps + step) * TILE_K; }
-    // The roles part before they meet here, so that each fetches its code and finds its tile while the barriers are set up.
-    TW_INLINE void await_barriers() const {
-        if (peers * splits > 1) cluster_sync();
-        else named_sync(0, 384);
-    }
+    // The first warp sets the barriers up. The loading warps wait for it alone, and not for the other consumers.
+    enum : u32 { SET_UP = 5, SET_UP_THREADS = 192 };
+    const bool is_clustered = peers * splits > 1;
 
     // Each block loads its share of the lines of every box, for all the peers that need them.
     const u32 a_lines = 128 >> cluster.shift_n, a_line = cluster.place_n * a_lines;
@@ -485,8 +497,10 @@ struct Block {
     const u32 b_blocks = cluster.m == 1 ? ALONE : ((1 << cluster.m) - 1) << (cluster.first_peer + cluster.place_n * cluster.m);
 
     TW_INLINE void produce() const {
+        if (is_clustered) cluster_arrive();
         Tile tile = scheduler.tile_at(scheduler.first);
-        await_barriers();
+        named_sync(SET_UP, SET_UP_THREADS);
+        if (peers > 1) cluster_wait();  // only shared loads reach the others' barriers
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (warp == 4 * CONSUMERS && elect_one()) {
             Cursor cursor = {0, 1};
@@ -512,7 +526,7 @@ struct Block {
                     barrier_expect(full, a_inside * 128 + b_inside * 128);
                     const i32 k = k_at(tile, step);
                     tma_load(stage_a, a_source, full, a_inside > a_line ? a_blocks : 0, k, tile.row + a_line, tile.batch * a_batched);
-                    tma_load(stage_b, b_source, full, b_inside > b_line ? b_blocks : 0, k, b_part_col + b_line, tile.batch * (b_batched >> b_part & 1));
+                    tma_load(stage_b, b_source, full, b_inside > b_line ? b_blocks : 0, k, b_part_col + b_line, tile.batch * (b_batched >> b_part & 1), b_policy);
                 }
             }
             // A peer that hands back a stage faults if this block has gone.
@@ -561,12 +575,17 @@ struct Block {
             fence_for_tma();
             asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
         }
-        if (warp == 1 && elect_one()) prefetch(0, min(steps, 2));
         __syncwarp();
-        await_barriers();
-        // More would only get in the producer's way, unless that is held up by the kernel before this one.
-        if (warp == 1 && elect_one() && !barrier_passes_within(base + STARTED, 0, 400)) prefetch(2, prefetch_steps);
+        if (warp == 0) named_arrive(SET_UP, SET_UP_THREADS);
+        if (is_clustered) cluster_arrive();
+        // The first steps are asked for at once. More would only get in the producer's way, unless the kernel before holds that up.
+        const bool is_early = warp == 1, is_late = warp == 2;
+        if (is_late) named_sync(SET_UP, SET_UP_THREADS);
+        if ((is_early || is_late) && elect_one() && (is_early || !barrier_passes_within(base + STARTED, 0, 800)))
+            prefetch(is_early ? 0 : 2, is_early ? min(steps, 2) : prefetch_steps);
         __syncwarp();
+        named_sync(0, 128 * CONSUMERS);
+        if (is_clustered) cluster_wait();
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     }
 
@@ -747,11 +766,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
     unsigned landing_bytes, unsigned tiles, unsigned tiles_m,
     unsigned tiles_n, unsigned band, long long batch_reciprocal,
     long long band_reciprocal, long long height_reciprocal, long long last_height_reciprocal,
-    unsigned k_origin, int a_batched, int b_batched,
-    int b_second_col, int b_third_col, float alpha,
-    float beta, int activation, int bias_is_f32,
-    const void* bias, long long bias_stride_batch, int bias_stride_row,
-    int bias_stride_col
+    unsigned k_origin, int a_batched, unsigned b_policy,
+    int b_batched, int b_second_col, int b_third_col,
+    float alpha, float beta, int activation,
+    int bias_is_f32, const void* bias, long long bias_stride_batch,
+    int bias_stride_row, int bias_stride_col
 ) {
     if (threadIdx.x == 128 * CONSUMERS) {
         prefetch_map(a_map);
@@ -764,8 +783,9 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
         a_map, a_edge_map, b_map, b_edge_map, b_second_map, b_third_map, out_map, out,
         out_stride_batch, out_stride_row, out_stride_col, m, n, tma_out, steps, prefetch_steps,
         stages, cluster_m, landing_bytes, tiles, tiles_m, tiles_n, band, batch_reciprocal,
-        band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin, a_batched, b_batched, b_second_col, b_third_col,
-        alpha, beta, activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
+        band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin, a_batched, b_policy, b_batched, b_second_col,
+        b_third_col, alpha, beta, activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row,
+        bias_stride_col,
     };
     if (block.warp >= 4 * CONSUMERS) block.produce();
     else block.consume();

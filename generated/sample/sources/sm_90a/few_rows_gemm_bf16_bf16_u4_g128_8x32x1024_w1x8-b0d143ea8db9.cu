@@ -157,6 +157,17 @@ template <int N> TW_INLINE Bits<N> load_bits(const void* from) {
     else return bit_cast<Bits<N>>(value);
 }
 
+// Loads what is read only once from global memory. The caches give it up first, and so keep what is wanted again.
+template <int N> TW_INLINE Bits<N> stream_bits(const void* from) {
+    Bits<N> bits;
+    u32* const word = bits.word;
+    if constexpr (N == 16) asm volatile("ld.global.cs.v4.u32 { %0, %1, %2, %3 }, [%4];" : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "l"(from));
+    else if constexpr (N == 8) asm volatile("ld.global.cs.v2.u32 { %0, %1 }, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(from));
+    else if constexpr (N == 4) asm volatile("ld.global.cs.u32 %0, [%1];" : "=r"(word[0]) : "l"(from));
+    else bits = load_bits<N>(from);
+    return bits;
+}
+
 template <typename T, int N> TW_INLINE void load_array(T (&values)[N], const void* from) {
     const auto whole = *(const typename Access<sizeof(T) * N>::Type*)from;
     memcpy(values, &whole, sizeof(whole));
@@ -436,7 +447,7 @@ struct Columns {
                 #pragma unroll
                 for (int strand = 0; strand < STRANDS; ++strand) {
                     const i64 stride = 4 * PANEL;
-                    step.loaded[slice][strand][i] = load_bits<16>(starts[strand] + own * stride + at * stride);
+                    step.loaded[slice][strand][i] = stream_bits<16>(starts[strand] + own * stride + at * stride);
                 }
             }
         }
@@ -445,8 +456,8 @@ struct Columns {
             const i64 group = bounded(ragged, first + seat.wave_k * WAVE_K + span * (WAVE_K / SPANS), last) >> group_shift;
             #pragma unroll
             for (int strand = 0; strand < STRANDS; ++strand) {
-                step.scales[span][strand] = load_bits<WIDTH * sizeof(StoredScale)>(scales[strand] + group * PANEL);
-                step.zeros[span][strand] = load_bits<WIDTH>(zeros[strand] + group * PANEL);
+                step.scales[span][strand] = stream_bits<WIDTH * sizeof(StoredScale)>(scales[strand] + group * PANEL);
+                step.zeros[span][strand] = stream_bits<WIDTH>(zeros[strand] + group * PANEL);
             }
         }
     }
