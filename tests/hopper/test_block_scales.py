@@ -28,7 +28,7 @@ LINES = [
     "gemm m=40 n=400 k=272 batch=5",
     "gemm m=3000 n=3200 k=144",
     "gemm m=3000 n=3200 k=752",  # each block's next tile starts inside a run of four steps
-    "gemm m=70 n=144 k=4752 scale_a_strides=0,1,72",  # so does each split of k
+    "gemm m=70 n=144 k=4752 scale_a_strides=0x1x72",  # so does each split of k
     "grouped_gemm m=333 n=272 k=400 groups=5",
 ]
 
