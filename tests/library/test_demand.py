@@ -43,6 +43,13 @@ def test_with_a_warm_cache_no_spec_is_expanded(spec, monkeypatch):
     np.testing.assert_array_equal(on_demand(spec).gemm(a, b), a @ b)
 
 
+def test_what_is_made_after_an_edit_of_the_toolchain_is_not_kept_under_its_digest(spec, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("tilewright_codegen.library.order._IMPORTED_AT", 0)
+    on_demand(spec).gemm(integers(33, 20), integers(20, 17))
+    assert len([*(tmp_path / "cache").rglob("*.entry")]) == 2  # by their sources: the kernel and the thread pool
+
+
 def test_it_chooses_as_a_built_library_does_on_any_target(spec, tmp_path):
     problem = "gemm m=128 n=128 k=4096 dtype=f16"
     built = tilewright.load(build(spec, tmp_path / "lib", targets="gfx942")).choose(problem)

@@ -1,6 +1,7 @@
 """What a caller asks to have built: specs, read and checked, and the targets wanted of them."""
 
 import functools
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from ..spec.reader import SpecPaths, read_specs, spec_paths
 from ..spec.target_names import TargetNames, resolve_targets, target_names
 from ..targets import Target
 from .tables import table_paths
+
+_IMPORTED_AT = time.time()
 
 
 class Order:
@@ -61,6 +64,15 @@ class Order:
 @functools.cache
 def _code_digest() -> str:
     """Of both packages' own files: a version number would miss an edited template."""
+    return digest(*(path.read_bytes() for path in _code_paths()))
+
+
+def runs_the_code_on_disk() -> bool:
+    """False after an edit or an upgrade under this process, which may then mix old modules with new templates."""
+    return all(path.stat().st_ctime < _IMPORTED_AT for path in _code_paths())
+
+
+def _code_paths() -> list[Path]:
     folders = Path(tilewright.__file__).parent, Path(__file__).parents[1]
     paths = (path for folder in folders for path in sorted(folder.rglob("*.*")))
-    return digest(*(path.read_bytes() for path in paths if "__pycache__" not in path.parts and path.is_file()))
+    return [path for path in paths if "__pycache__" not in path.parts and path.is_file()]

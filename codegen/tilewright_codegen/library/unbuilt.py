@@ -17,7 +17,7 @@ from ..targets import find_target
 from .compiling import compile_kernels
 from .contents import Contents, promised_path
 from .draft import Draft
-from .order import Order
+from .order import Order, runs_the_code_on_disk
 from .tables import shipped_tables
 
 
@@ -44,10 +44,8 @@ class UnbuiltManifest(Manifest):
     @classmethod
     def cached(cls, key: str, derive: Callable[[], Mapping[str, Blueprint]], toolchain: Toolchain) -> "UnbuiltManifest":
         """Drafting hundreds of instances takes seconds, so the outline is kept in the cache."""
-        instances, outline = functools.cache(derive), toolchain.cache.get(key)
-        if outline is None:
-            outline = json.dumps(_outline(instances(), shipped_tables(instances()))).encode()
-            toolchain.cache.put(key, outline)
+        instances = functools.cache(derive)
+        outline = _kept(toolchain, key, lambda: json.dumps(_outline(instances(), shipped_tables(instances()))).encode())
         return cls(json.loads(outline), lambda name: instances()[name], toolchain, key)
 
     def may_have(self, instance: str) -> bool:
@@ -75,14 +73,21 @@ class UnbuiltManifest(Manifest):
         # The compiler's cache goes by source, and deriving and rendering that would be most of a warm start.
         compiler = self.toolchain.compiler(find_target(self.by_name[owner].target))
         key = digest(self._key, str(relative), compiler.identity)
-        if (binary := self.toolchain.cache.get(key)) is None:
-            self.toolchain.cache.put(key, binary := self._compiled(owner, relative))
-        return binary
+        return _kept(self.toolchain, key, lambda: self._compiled(owner, relative))
 
     def _compiled(self, owner: str, relative: str | None) -> bytes:
         kernels = Draft({owner: self.blueprint(owner)}).kernels
         (key,) = (key for key in kernels if promised_path(key) == relative)
         return compile_kernels([kernels[key]], self.toolchain)[0][key].data
+
+
+def _kept(toolchain: Toolchain, key: str, make: Callable[[], bytes]) -> bytes:
+    """For a key that stands for the toolchain's code, and not for what that code made."""
+    if (content := toolchain.cache.get(key)) is None:
+        content = make()
+        if runs_the_code_on_disk():
+            toolchain.cache.put(key, content)
+    return content
 
 
 @without_collection()

@@ -322,12 +322,16 @@ class _KernelLauncher:
     def entry(self) -> Entry:
         library = _driver_library()
         others = {name: function_address(library[symbol]) for name, symbol in _ENTRY_SYMBOLS.items()}
-        config = self._configs.setdefault(0, self._config(0, self._dependent))
-        others |= {"config": config.getPtr(), "context": self._context}
+        others |= {"config": self._entry_config.getPtr(), "context": self._context}
         if self._dependent:
             own_node = ctypes.addressof(self._device.own_node)
             others |= {"capture_info": function_address(library[_CAPTURE_INFO]), "own_node": own_node}
         return Entry(function_address(library.cuLaunchKernelEx), int(self._function), self._failure, others)
+
+    @cached_property
+    def _entry_config(self) -> Any:
+        """C holds its address, so it stays out of the cache, which may be cleared."""
+        return self._config(0, self._dependent)
 
     def _failure(self, status: int) -> DeviceError:
         return _failure(f"the launch of {self._launch.symbol}", driver.CUresult(status))

@@ -5,6 +5,7 @@ The toolchain compiles it with g++, for the PyTorch that is installed. Where it 
 
 import ctypes
 import importlib
+import logging
 from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_bool, c_char_p, c_void_p, py_object
 from functools import cache, partial
@@ -53,7 +54,8 @@ def load() -> BoxedKernels | None:
 def _load(serve: int) -> BoxedKernels | None:
     try:
         return BoxedKernels(load_shared_object(_compile()), serve)
-    except (OSError, ImportError, RuntimeError, Error):
+    except (OSError, ImportError, RuntimeError, Error) as error:
+        logging.getLogger("tilewright.torch").info("calls do without the kernels in C++: %s", error)
         return None
 
 

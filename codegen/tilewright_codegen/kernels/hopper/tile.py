@@ -50,6 +50,7 @@ class Tile:
     in_strips: bool = False  # Whether a tile's rows may end with their group. Then the view loads A itself.
     gathers: bool = False  # Whether the producer's whole warpgroup copies rows of A through an index.
     has_block_scales: bool = False
+    scale_steps: int = 1  # The steps whose scales of A are copied together.
     code: Code | None = None  # Of a quantised B, whose operand then counts words.
     group: int = LEAST_GROUP  # The least that it takes.
     stages: int = 0
@@ -248,11 +249,6 @@ class Tile:
     def scale_columns(self) -> int:
         """How many scales of B a step takes. Wherever the tile starts, each stands for columns of one block."""
         return self.n // math.gcd(self.n, SCALE_BLOCK)
-
-    @property
-    def scale_steps(self) -> int:
-        """The steps whose scales of A are copied together: one for each of the lanes that share a row of sums."""
-        return 1 if self.swap else 4
 
     @property
     def scales_offset(self) -> int:

@@ -21,6 +21,7 @@ _MAX_SUMS = 192  # Of a thread's 232 registers.
 _PROMOTION_DEPTH = 128
 _LIMB_DEPTH = 64
 _WORD_BYTES = 4
+_ROW_LANES = 4  # that share a row of sums, and can each hold one step's scale
 
 
 def derive_tile(
@@ -124,6 +125,9 @@ def _default_stages(tile: Tile, budget: int) -> int:
 def _fill_shared_memory(tile: Tile, stages: int | None) -> Tile:
     """Gives the pipeline its stages, and the output what is left."""
     budget = tile.target.unit_shared_bytes // tile.resident - tile.target.reserved_shared_bytes
+    if tile.has_block_scales and not tile.swap:
+        roomier = replace(tile, scale_steps=_ROW_LANES)
+        tile = roomier if tile.ring_offset + (stages or 2) * roomier.stage_bytes <= budget else tile
     stages = stages or _default_stages(tile, budget)
     needed = tile.ring_offset + stages * tile.stage_bytes
     if needed > budget:

@@ -12,9 +12,8 @@ from ..tensors import Declined
 from .constants import Constants
 from .graphs import aten, fake, is_call
 
-#: A bias this low counts as -inf. It is f16's least number, with which PyTorch may fill a boolean mask for cuDNN.
-#: The key then has a weight of exactly 0, unless its score is some 65,000 above every score that its query may see.
-HIDDEN = -65504.0
+#: What PyTorch may put for "hidden" where it turns a boolean mask into a bias for cuDNN.
+_CUDNN_FILL = -65504.0
 #: Rows that are compared at a time, so that comparing needs little memory.
 _ROWS = 256
 
@@ -68,7 +67,8 @@ def _pattern_of(bias: Tensor) -> Pattern:
 def _is_causal(bias: Tensor) -> bool:
     """Whether query i sees the keys up to i with no bias, and no others."""
     queries, keys = (torch.arange(size, device="cpu") for size in bias.shape)
+    least = torch.finfo(bias.dtype).min
     return all(
-        torch.where(keys <= query[:, None], rows == 0, rows <= HIDDEN).all()
+        torch.where(keys <= query[:, None], rows == 0, (rows <= least) | (rows == _CUDNN_FILL)).all()
         for query, rows in zip(queries.split(_ROWS), bias.split(_ROWS), strict=True)
     )
