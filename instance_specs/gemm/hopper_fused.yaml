@@ -40,7 +40,7 @@ tiles:
   - {m: 128, n: [192, 224], k: 64}
   - {m: 128, n: [128, 192], k: 64, pingpong: true}
   - {m: 64, n: 128, k: 64}
-  - {m: [8, 16, 32], n: 64, k: 128}
+  - {m: [8, 16, 32, 64], n: 64, k: 128}
 ---
 name: gemm_hopper_gated_row_major
 layouts: [rrr]

@@ -217,16 +217,17 @@ def test_inductor_compiles_it_and_its_cache_minds_the_switch(compiled):
 def test_on_a_gpu(compiled, kernel, tokens):
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
+    backend = getattr(SDPBackend, kernel)
+
     def function(q, k, v):
-        return causal(q, k, v), F.scaled_dot_product_attention(q, repeated(k), repeated(v), lag(q, k) > -tokens)
+        with sdpa_kernel(backend):  # in the graph, since the key of PyTorch's cache leaves the flags out
+            return causal(q, k, v), F.scaled_dot_product_attention(q, repeated(k), repeated(v), lag(q, k) > -tokens)
 
     if kernel == "CUDNN_ATTENTION" and (torch.version.hip or torch.cuda.get_device_capability() < (8, 0)):
         pytest.skip("cuDNN has no attention for this GPU")
     fused, report = compiled(function, inductor=True, mode="reduce-overhead")
     for _ in range(3):  # a graph is recorded at the second call
         q, k, v = heads(tokens, tokens, groups=2, width=128, device="cuda", dtype=torch.float16)
-        with sdpa_kernel(getattr(SDPBackend, kernel)):
-            results = fused(q, k, v)
-        for found, least in zip(results, (0, -tokens), strict=True):
+        for found, least in zip(fused(q, k, v), (0, -tokens), strict=True):
             assert_close(found, by_definition(q, k, v, lag(q, k) >= least), 0.005)
     assert [IN_PLACE in each.reason for each in report.attention] == [kernel == "CUDNN_ATTENTION"] * 2
