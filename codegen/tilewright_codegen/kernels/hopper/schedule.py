@@ -25,6 +25,8 @@ from .tile import MAX_CLUSTER, Tile
 _INDEX_LIMIT = 2**31 - 2**16  # TMA's coordinates are i32, and a cluster's tiles overhang.
 _PREFETCHED_BYTES = 6 * 2**20
 _STREAMED_BYTES = 24 * 2**20
+_DEEP_STAGES = 6
+_AMPLE_STAGES, _AMPLE_RING_BYTES = 8, 2**17  # more of both only make a longer queue at memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,15 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
     clusters = where(split > 1, tiles, minimum(tiles, at_once))
     # A short kernel asks for less shared memory, which lets the next one start beside it.
     stages = minimum(tile.stages, maximum(steps * ceil_div(tiles, clusters), 2))
-    landing_bytes = ceil_div(tile.chunks, split) * (split - 1) * tile.chunk_sum_bytes
+    rounds = ceil_div(tile.chunks, split)
+    landing_bytes = rounds * (split - 1) * tile.chunk_sum_bytes
+    # Sums that land behind the stages need not wait for them to be free, which repays giving some stages up.
+    spare_bytes = tile.stages * tile.stage_bytes - tile.consumers * landing_bytes
+    ample = max(_AMPLE_STAGES, _AMPLE_RING_BYTES // tile.stage_bytes)
+    beside_landing = minimum(spare_bytes // tile.stage_bytes, ample)
+    lands_behind = all_of(split > 1, beside_landing >= minimum(stages, _DEEP_STAGES))
+    stages = where(lands_behind, minimum(stages, beside_landing), stages)
+    landing_offset = where(lands_behind, stages * tile.stage_bytes, 0)
     read_bytes, blocks = product.a.total_bytes + product.b.total_bytes, clusters * size
     # Started early, these would crowd onto the units that the previous kernel leaves idle, and share their bandwidth.
     crowds = all_of(read_bytes > _STREAMED_BYTES, 2 * blocks > UNITS, 3 * blocks <= 2 * UNITS, tile.resident == 1)
@@ -79,7 +89,9 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
         "prefetch_steps": where(read_bytes <= _PREFETCHED_BYTES, steps, minimum(steps, tile.prefetch_steps)),
         "stages": stages,
         "cluster_m": cluster_m,
+        "landing_offset": landing_offset,
         "landing_bytes": landing_bytes,
+        "missing_chunks": rounds * split - tile.chunks,
     }
     return Schedule(
         parameters,
@@ -94,7 +106,8 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
         steps,
         waves=ceil_div(tiles, at_once),
         grid=(clusters * cluster_m, cluster_n, split),
-        shared_bytes=tile.ring_offset + maximum(stages * tile.stage_bytes, tile.consumers * landing_bytes),
+        shared_bytes=tile.ring_offset
+        + maximum(stages * tile.stage_bytes, landing_offset + tile.consumers * landing_bytes),
         starts_early=where(crowds, 0, 1),
     )
 

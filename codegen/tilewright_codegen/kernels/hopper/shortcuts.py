@@ -1,4 +1,4 @@
-"""The cases of a formula that get straight-line code of their own.
+"""The cases of an epilogue that get straight-line code of their own.
 
 The general loop over chunks jumps past all that a call does not use. An epilogue runs too seldom for its code to stay
 in the instruction cache, so each of those jumps waits for L2.
@@ -23,7 +23,7 @@ class Shortcut(NamedTuple):
 
 def shortcuts(epilogue: Epilogue) -> list[Shortcut]:
     if not epilogue.form:
-        return []
+        return [Shortcut(True, {})]
     none, relu, silu = map(ACTIVATIONS.index, ("none", "relu", "silu"))
     if epilogue.form.shared_name == "residual":
         return [
