@@ -468,13 +468,13 @@ struct Block {
     const TensorMap& b_second_map; const TensorMap& b_third_map; const TensorMap& out_map; Out* out;
     long long out_stride_batch; long long out_stride_row; long long out_stride_col; int m;
     int n; int tma_out; unsigned steps; unsigned prefetch_steps;
-    unsigned stages; unsigned cluster_m; unsigned landing_bytes; unsigned tiles;
-    unsigned tiles_m; unsigned tiles_n; unsigned band; long long batch_reciprocal;
-    long long band_reciprocal; long long height_reciprocal; long long last_height_reciprocal; unsigned k_origin;
-    int a_batched; unsigned b_policy; int b_batched; int b_second_col;
-    int b_third_col; float alpha; float beta; int activation;
-    int bias_is_f32; const void* bias; long long bias_stride_batch; int bias_stride_row;
-    int bias_stride_col;
+    unsigned stages; unsigned cluster_m; unsigned landing_offset; unsigned landing_bytes;
+    unsigned missing_chunks; unsigned tiles; unsigned tiles_m; unsigned tiles_n;
+    unsigned band; long long batch_reciprocal; long long band_reciprocal; long long height_reciprocal;
+    long long last_height_reciprocal; unsigned k_origin; int a_batched; unsigned b_policy;
+    int b_batched; int b_second_col; int b_third_col; float alpha;
+    float beta; int activation; int bias_is_f32; const void* bias;
+    long long bias_stride_batch; int bias_stride_row; int bias_stride_col;
     const u32 base = (u32)__cvta_generic_to_shared(shared);
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
     const Cluster cluster = {cluster_m};
@@ -590,7 +590,11 @@ struct Block {
     }
 
     // With k split, the blocks share out the chunks. A consumer finishes this one, and every `splits`-th after it.
-    TW_INLINE u32 first_chunk_of(u32 consumer) const { return (split + consumer * CHUNKS * (splits - 1)) % splits; }
+    // The last round lacks `missing_chunks`, so the second consumer starts that much further on.
+    TW_INLINE u32 first_chunk_of(u32 consumer) const {
+        const u32 chunk = split + consumer * missing_chunks;
+        return chunk < splits ? chunk : chunk - splits;
+    }
 
     TW_INLINE void consume() const {
         set_up();
@@ -702,14 +706,14 @@ struct Block {
             }
 
             u32 first_chunk = 0;
-            // A block that splits k gets the others' sums where its stages were.
-            u32 landing = RING + consumer * landing_bytes + thread * 16;
+            // A block that splits k gets the others' sums behind its stages. With no room there they land on the stages, once those are free.
+            u32 landing = RING + landing_offset + consumer * landing_bytes + thread * 16;
             if (splits > 1) {
                 const u32 first_rank = cluster.place_m + cluster.place_n * cluster.m, landed = base + LANDED + 8 * consumer;
-                if (lane < splits) barrier_arrive(in_block(base + READY, first_rank + lane * peers));
+                if (landing_offset == 0 && lane < splits) barrier_arrive(in_block(base + READY, first_rank + lane * peers));
                 first_chunk = first_chunk_of(consumer);
-                if (storer) barrier_expect(landed, (CHUNKS + splits - 1 - first_chunk) / splits * (splits - 1) * CHUNK_BYTES);
-                barrier_wait(base + READY, 0);
+                if (storer) barrier_expect(landed, landing_bytes - (first_chunk + missing_chunks < splits ? 0 : (splits - 1) * CHUNK_BYTES));
+                if (landing_offset == 0) barrier_wait(base + READY, 0);
                 scatter_sums(sums, base + landing, landed, first_chunk, first_rank, peers);
                 barrier_wait(landed, 0);
             }
@@ -763,14 +767,15 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
     long long out_stride_row, long long out_stride_col, int m,
     int n, int tma_out, unsigned steps,
     unsigned prefetch_steps, unsigned stages, unsigned cluster_m,
-    unsigned landing_bytes, unsigned tiles, unsigned tiles_m,
-    unsigned tiles_n, unsigned band, long long batch_reciprocal,
-    long long band_reciprocal, long long height_reciprocal, long long last_height_reciprocal,
-    unsigned k_origin, int a_batched, unsigned b_policy,
-    int b_batched, int b_second_col, int b_third_col,
-    float alpha, float beta, int activation,
-    int bias_is_f32, const void* bias, long long bias_stride_batch,
-    int bias_stride_row, int bias_stride_col
+    unsigned landing_offset, unsigned landing_bytes, unsigned missing_chunks,
+    unsigned tiles, unsigned tiles_m, unsigned tiles_n,
+    unsigned band, long long batch_reciprocal, long long band_reciprocal,
+    long long height_reciprocal, long long last_height_reciprocal, unsigned k_origin,
+    int a_batched, unsigned b_policy, int b_batched,
+    int b_second_col, int b_third_col, float alpha,
+    float beta, int activation, int bias_is_f32,
+    const void* bias, long long bias_stride_batch, int bias_stride_row,
+    int bias_stride_col
 ) {
     if (threadIdx.x == 128 * CONSUMERS) {
         prefetch_map(a_map);
@@ -782,10 +787,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
     const Block block = {
         a_map, a_edge_map, b_map, b_edge_map, b_second_map, b_third_map, out_map, out,
         out_stride_batch, out_stride_row, out_stride_col, m, n, tma_out, steps, prefetch_steps,
-        stages, cluster_m, landing_bytes, tiles, tiles_m, tiles_n, band, batch_reciprocal,
-        band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin, a_batched, b_policy, b_batched, b_second_col,
-        b_third_col, alpha, beta, activation, bias_is_f32, bias, bias_stride_batch, bias_stride_row,
-        bias_stride_col,
+        stages, cluster_m, landing_offset, landing_bytes, missing_chunks, tiles, tiles_m, tiles_n,
+        band, batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin, a_batched, b_policy,
+        b_batched, b_second_col, b_third_col, alpha, beta, activation, bias_is_f32, bias,
+        bias_stride_batch, bias_stride_row, bias_stride_col,
     };
     if (block.warp >= 4 * CONSUMERS) block.produce();
     else block.consume();
