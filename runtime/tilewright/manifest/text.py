@@ -1,5 +1,6 @@
 """A manifest's JSON text: one entry to a line, so that it diffs well and a reader can put off parsing most of it."""
 
+import io
 import json
 import zlib
 from collections.abc import Sequence
@@ -13,8 +14,8 @@ _CHECKSUM = "crc32"
 class _Lines(Sequence[Any]):
     """A list whose entries are parsed when they are first read."""
 
-    def __init__(self, text: bytes) -> None:
-        self._entries: list[Any] = text.split(b",\n")
+    def __init__(self, lines: list[bytes]) -> None:
+        self._entries: list[Any] = lines
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -22,7 +23,7 @@ class _Lines(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         entry = self._entries[index]
         if isinstance(entry, bytes):
-            entry = self._entries[index] = json.loads(entry.decode())
+            entry = self._entries[index] = json.loads(entry.rstrip(b",\n").decode())
         return entry
 
 
@@ -49,14 +50,14 @@ def parse_manifest(text: bytes) -> Any:
         if isinstance(document, dict) and _CHECKSUM in document and document[_CHECKSUM] != zlib.crc32(_body(document)):
             raise AlteredError(document)
         return document
-    rest, later, done = [], {}, 0
+    lines, later = io.BytesIO(text).readlines(), {}  # quicker than `split` or `splitlines`
     for key in LAZY_LISTS:
-        opening = f'\n"{key}": [\n'.encode()
-        if (start := text.find(opening, done) + len(opening)) >= len(opening):
-            rest.append(text[done:start])
-            done = text.index(b"\n]", start)
-            later[key] = _Lines(text[start:done])
-    return json.loads(b"".join((*rest, text[done:]))) | later
+        if (opening := f'"{key}": [\n'.encode()) in lines:
+            start = lines.index(opening) + 1
+            entries = slice(start, lines.index(b"],\n", start))
+            later[key] = _Lines(lines[entries])
+            del lines[entries]
+    return json.loads(b"".join(lines)) | later
 
 
 def in_full(document: dict[str, Any]) -> dict[str, Any]:
