@@ -38,13 +38,21 @@ def test_a_manifests_recipes_and_shared_trees_are_lists(lib):
     assert (lib.manifest.recipes, lib.manifest.shared) == (document["recipes"], document["shared"])
 
 
-@pytest.mark.parametrize(("tree", "result"), [("cost", "estimate_us"), ("workspace_bytes", "workspace_bytes")])
-def test_damage_in_a_tree_that_no_rule_reads_is_a_library_error(lib, tmp_path, tree, result):
+def choose_with_damaged(tree, lib, folder):
     problem = "gemm m=8 n=8 k=8"
     document = json.loads(lib.manifest.path.read_bytes())
     for recipe in document["recipes"]:
         recipe[tree] = ["add", "no_such_field", 1]
-    (tmp_path / "manifest.json").write_bytes(manifest_bytes(document))
-    damaged, instance = tilewright.load(tmp_path), lib.select(problem).name
+    (folder / "manifest.json").write_bytes(manifest_bytes(document))
+    return tilewright.load(folder).choose(problem, instance=lib.select(problem).name)
+
+
+def test_a_damaged_cost_is_a_library_error_only_once_it_is_read(lib, tmp_path):
+    choice = choose_with_damaged("cost", lib, tmp_path)
     with pytest.raises(tilewright.LibraryError, match=r"is damaged .*no_such_field"):
-        getattr(damaged.choose(problem, instance=instance).solution, result)
+        _ = choice.solution.estimate_us
+
+
+def test_a_damaged_workspace_size_is_a_library_error_when_the_instance_is_chosen(lib, tmp_path):
+    with pytest.raises(tilewright.LibraryError, match=r"is damaged .*no_such_field"):
+        choose_with_damaged("workspace_bytes", lib, tmp_path)
