@@ -15,8 +15,7 @@ _SECTOR_BYTES = 32
 
 def estimate_us(product: TiledProduct, tile: Tile, schedule: Schedule, fetch: Fetch | None, *, sliced: bool) -> Value:
     rates = fitted_rates(tile.target, "hopper")
-    size = schedule.cluster_m * schedule.cluster_n * schedule.split
-    at_once = schedule.tiles * size / schedule.waves
+    at_once = schedule.tiles * schedule.cluster_size / schedule.waves
     main_loop = schedule.steps * _step_us(product, tile, schedule, at_once, rates)
 
     out_bytes = tile.m * tile.n // tile.sums_a_result * tile.out_bytes
@@ -37,7 +36,7 @@ def estimate_us(product: TiledProduct, tile: Tile, schedule: Schedule, fetch: Fe
 
     fixed = (
         (rates.launch_us + rates.sliced_us * sliced)
-        + where(size > 1, rates.cluster_us, 0)
+        + where(schedule.cluster_size > 1, rates.cluster_us, 0)
         + last_stores / schedule.split
     )
     total: Value = (fixed + _memory_us(product, tile, rates)) + work
@@ -51,8 +50,7 @@ def _step_us(product: TiledProduct, tile: Tile, schedule: Schedule, at_once: Val
     if tile.converts:
         multiplying = _converting_us(tile)
 
-    in_cluster = schedule.cluster_m * schedule.cluster_n * schedule.split > 1
-    unmerged = 0 if product.has_windows else where(in_cluster, rates.cluster_load, 0)
+    unmerged = 0 if product.has_windows else where(schedule.cluster_size > 1, rates.cluster_load, 0)
 
     def requested(source: Source, operand: Operand, sharers: Value) -> Value:
         panels, size = operand.panels, operand.panels.bytes * operand.limbs

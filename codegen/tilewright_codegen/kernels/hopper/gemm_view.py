@@ -14,7 +14,7 @@ from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, matrix_sou
 from .tile import Tile
 
 _STREAMING_ROWS = 128
-# The upper halves of L2's policies, as `createpolicy` gives them.
+# The upper halves of L2's policies, in the encoding that CUTLASS passes to TMA on sm_90.
 _EVICT_NORMAL, _EVICT_FIRST = 0x10000000, 0x12F00000
 
 

@@ -41,6 +41,7 @@ class Schedule:
     split: Value
     cluster_m: Value
     cluster_n: Value
+    cluster_size: Value
     tiles: Value
     steps: Value
     waves: Value
@@ -102,6 +103,7 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
         split,
         cluster_m,
         cluster_n,
+        size,
         tiles,
         steps,
         waves=ceil_div(tiles, at_once),
@@ -126,6 +128,7 @@ def _grouped_schedule(product: TiledProduct, tile: Tile, scheduler: Scheduler) -
         split=1,
         cluster_m=1,
         cluster_n=1,
+        cluster_size=1,
         tiles=tiles,
         steps=product.steps,
         waves=maximum(tiles / at_once + 0.5, 1),

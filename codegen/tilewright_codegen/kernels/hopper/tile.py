@@ -292,6 +292,11 @@ class Tile:
     def chunk_sum_bytes(self) -> int:
         return SLAB * self.chunk * SUM_BYTES
 
+    @property
+    def exchanges_sums(self) -> bool:
+        """Whether the kernel has the code by which the blocks of a cluster split k."""
+        return not (self.pingpong or self.grouped)
+
     @cached_property
     def max_split(self) -> int:
         """Among how many blocks k can be split: the sums that one gets from the others must fit in its stages."""
