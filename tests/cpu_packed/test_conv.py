@@ -31,9 +31,9 @@ DIRECT_CASES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def shipped(root):
-    return on_demand(root / "instance_specs/conv/cpu.yaml", targets="cpu")
+@pytest.fixture(scope="module", params=["cpu-avx2", "cpu-avx512", "cpu-amx", "cpu-neon"])
+def shipped(root, request):
+    return on_demand(root / "instance_specs/conv/cpu.yaml", targets=request.param)
 
 
 def random_problem(instance, random):
@@ -172,7 +172,7 @@ def test_windows_overlap_across_the_segments_of_a_long_row(instance_of, layout, 
     ],
 )
 def test_the_shipped_specs_have_a_path_for_each_kind(shipped, sizes, path):
-    assert shipped.select(f"conv {sizes}", target="cpu").tile["path"] == path
+    assert shipped.select(f"conv {sizes}", target=shipped.targets[0]).tile["path"] == path
 
 
 def direct_instance(instance_of, path, direction, dtype, target):

@@ -142,7 +142,7 @@ class DepthwiseConv(ExactDesign):
         return self.unit.prices.cycles(
             **{"direct_multiply_add" if self.turns > 1 else "lone_multiply_add": sums * products},
             direct_sum=sums * ceil_div(products, self.depth),
-            ragged_line=where(channels % lanes != 0, outputs * products * ceil_div(width, self.turns), 0),
+            ragged_channels=where(channels % lanes != 0, outputs * products * ceil_div(width, self.turns), 0),
             turned_element=(outputs if self.view.sums_pixels else products) * channels * width,
             band_vector=products * vectors * width * (2 if self.view.sums_pixels else 1),
             span_output=outputs * spans * ceil_div(products, self.depth),
