@@ -24,7 +24,7 @@ class DenseView:
     vector: int
     wide: bool
 
-    is_strided = out_is_always_matrix = can_split = True
+    is_strided = out_is_always_matrix = can_split = prefetches_out = True
     sizes_vary = False
     epilogue_batch = "batch"
 

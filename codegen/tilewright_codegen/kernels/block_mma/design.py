@@ -180,7 +180,7 @@ class BlockDesign:
             vector_arguments=[each.name for each in signature.arguments if self._crowds_scalars(each)],
             has_atomics=self._has_atomics,
             adds_splits=self._adds_splits,
-            prefetches_out=target.kind == "cuda" and request.op == "gemm" and not self.epilogue.gating,
+            prefetches_out=target.kind == "cuda" and self.view.prefetches_out and not self.epilogue.gating,
             dependent_launch=target.dependent_launch,
             occupancy=self._occupancy,
             scheduler=self.scheduler,

@@ -19,7 +19,7 @@ from .tiling import Tiling
 
 @dataclass(frozen=True)
 class GroupedView(DenseView):
-    can_split = False
+    can_split = prefetches_out = False
 
     @property
     def has_strips(self) -> bool:

@@ -32,7 +32,7 @@ class ImplicitView:
     any_out = is_padded = sizes_vary = can_split = True
     is_strided = out_is_always_matrix = False
     gate = None
-    interleaves_b = has_parts = has_strips = gathers = False
+    interleaves_b = has_parts = has_strips = gathers = prefetches_out = False
     epilogue_batch = "group"
 
     @cached_property

@@ -99,6 +99,10 @@ class BlockView(Protocol):
         """Whether A's rows are found through an index."""
 
     @property
+    def prefetches_out(self) -> bool:
+        """Whether a block asks L2 early for the output's old values, where the target can."""
+
+    @property
     def can_split(self) -> bool: ...
 
     @property
