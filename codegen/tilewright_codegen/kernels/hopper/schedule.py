@@ -41,13 +41,16 @@ class Schedule:
     split: Value
     cluster_m: Value
     cluster_n: Value
-    cluster_size: Value
     tiles: Value
     steps: Value
     waves: Value
     grid: tuple[Value, Value, Value]
     shared_bytes: Value
     starts_early: Value
+
+    @property
+    def cluster_size(self) -> Value:
+        return self.cluster_m * self.cluster_n * self.split
 
 
 def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedule:
@@ -103,7 +106,6 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
         split,
         cluster_m,
         cluster_n,
-        size,
         tiles,
         steps,
         waves=ceil_div(tiles, at_once),
@@ -128,7 +130,6 @@ def _grouped_schedule(product: TiledProduct, tile: Tile, scheduler: Scheduler) -
         split=1,
         cluster_m=1,
         cluster_n=1,
-        cluster_size=1,
         tiles=tiles,
         steps=product.steps,
         waves=maximum(tiles / at_once + 0.5, 1),

@@ -302,7 +302,7 @@ class Tile:
         """Among how many blocks k can be split: the sums that one gets from the others must fit in its stages."""
         for split in range(2, MAX_CLUSTER + 1):
             landing = self.consumers * -(-self.chunks // split) * (split - 1) * self.chunk_sum_bytes
-            if self.pingpong or landing > self.stages * self.stage_bytes:
+            if not self.exchanges_sums or landing > self.stages * self.stage_bytes:
                 return split - 1
         return MAX_CLUSTER
 
