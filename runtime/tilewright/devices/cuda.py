@@ -3,7 +3,7 @@
 import ctypes
 import os
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -12,7 +12,7 @@ from typing import Any
 from ..caching import CACHE_SIZE, cached_property, remember
 from ..errors import DeviceError, OutOfMemoryError
 from ..manifest import Manifest
-from ..manifest.launches import Argument, ArgumentPacker, Launch, Signature
+from ..manifest.launches import ArgumentPacker, CompactArguments, Launch, Parameter, Signature
 from ..settings import dependent_launch
 from .base import KEPT_BYTES, Entry, Launcher, Location, function_address
 
@@ -35,7 +35,13 @@ _ENTRY_SYMBOLS = {
 
 _CAPTURE_INFO = "cuStreamGetCaptureInfo_v2"  # the form that every driver has
 
-_MODES = itemgetter("interleave", "swizzle", "l2_promotion", "oob_fill")
+#: A tensor map's inputs, in the order of the driver's arguments. Its mode's own stand between the two.
+_TENSOR_INPUTS = "data_type", "rank", "dims", "strides"
+_ACCESS_INPUTS = "element_strides", "interleave", "swizzle", "l2_promotion", "oob_fill"
+_MODE_INPUTS = {
+    "tiled": ("box",),
+    "im2col": ("lower_corner", "upper_corner", "channels_per_pixel", "pixels_per_column"),
+}
 #: A tensor map is aligned to its size, so this has room for one.
 _TensorMapRoom = ctypes.c_char * (2 * _TENSOR_MAP_BYTES)
 
@@ -284,28 +290,25 @@ class _KernelLauncher:
         self._function = function
         self._launch = launch
         self._pack = ArgumentPacker(launch)
-        #: Each tensor map that is used: its argument, its buffer's slot, and its encodings by address.
-        self._maps: list[tuple[Argument, int, dict[int, bytes]]] = [
-            (each, each.slot, {})
-            for each in launch.compact.addresses
-            if each.type == "tensor_map" and each.slot is not None
-        ]
+        arguments = launch.compact
+        self._maps = arguments.in_use(arguments.signature.tensor_maps)
         self._dependent = bool(launch.attributes.get("dependent_launch")) and dependent_launch()
-        self._configs: dict[int, Any] = {}
+        #: By the stream, and whether the launch is dependent.
+        self._configs: dict[tuple[int, bool], Any] = {}
         self._contents: dict[tuple[int, ...], bytes] = {}
-        self._idle = _idle_parameters(launch.compact.signature)
+        #: Tensor maps, by their offset among the arguments and their address.
+        self._encoded: dict[tuple[int, int], bytes] = {}
+        self._idle = _idle_parameters(arguments.signature)
 
     def __call__(self, addresses: tuple[int, ...], stream: int) -> None:
         if int(driver.cuCtxGetCurrent()[1] or 0) != self._context:
             with self._device.current():
                 return self(addresses, stream)
         content = self._contents.get(addresses) or self._content(addresses)
-        config = self._configs.get(stream) or remember(
-            self._configs, stream, self._config(stream, self._dependent), _KEPT_ARGUMENTS
-        )
         is_captured = stream and self._dependent and driver.cuStreamIsCapturing(stream)[1]
-        if is_captured and (_last_node(stream) or 0) != self._device.own_node.value:
-            config = self._config(stream, False)  # in a graph, it gains only after a kernel that lets it start early
+        # In a graph, a dependent launch gains only after a kernel that lets it start early.
+        key = stream, (_last_node(stream) or 0) == self._device.own_node.value if is_captured else self._dependent
+        config = self._configs.get(key) or remember(self._configs, key, self._config(*key), _KEPT_ARGUMENTS)
         try:
             parameters = self._idle.pop()
         except IndexError:
@@ -337,14 +340,14 @@ class _KernelLauncher:
         return _failure(f"the launch of {self._launch.symbol}", driver.CUresult(status))
 
     def _content(self, addresses: tuple[int, ...]) -> bytes:
-        content = bytearray(self._pack(addresses))
-        for argument, slot, encoded in self._maps:
+        content, arguments = self._pack.writable(addresses), self._launch.compact
+        for parameter, slot, byte_offset in self._maps:
             if addresses[slot]:
-                address = addresses[slot] + argument.byte_offset
-                tensor_map = encoded.get(address) or remember(
-                    encoded, address, _tensor_map(argument, address), _KEPT_ARGUMENTS
-                )
-                content[argument.offset : argument.offset + _TENSOR_MAP_BYTES] = tensor_map
+                offset, address = key = parameter.offset, addresses[slot] + byte_offset
+                tensor_map = self._encoded.get(key) or _tensor_map(arguments, parameter, address)
+                content[offset : offset + _TENSOR_MAP_BYTES] = tensor_map
+                if self._contents:  # many launches never see other addresses than their first
+                    remember(self._encoded, key, tensor_map, _KEPT_ARGUMENTS * len(self._maps))
         return remember(self._contents, addresses, bytes(content), _KEPT_ARGUMENTS)
 
     def _config(self, stream: int, is_dependent: bool) -> Any:
@@ -373,23 +376,26 @@ def _launch_attributes(cluster: tuple[int, ...], is_dependent: bool) -> list[Any
     return attributes
 
 
-def _tensor_map(argument: Argument, address: int) -> bytes:
+@lru_cache(maxsize=CACHE_SIZE)
+def _input_reader(parameter: Parameter, mode: str) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    return itemgetter(*[parameter.inputs[key] for key in (*_TENSOR_INPUTS, *_MODE_INPUTS[mode], *_ACCESS_INPUTS)])
+
+
+def _tensor_map(arguments: CompactArguments, parameter: Parameter, address: int) -> bytes:
     """Calls the driver itself, since cuda-bindings wants an object for each size and stride."""
-    inputs, room, library = argument.value, _TensorMapRoom(), _driver_library()
-    start = -ctypes.addressof(room) % _TENSOR_MAP_BYTES
-    tensor = ctypes.byref(room, start), int(inputs["data_type"]), inputs["rank"], ctypes.c_void_p(address)
-    sizes = _c_array("Q", inputs["dims"]), _c_array("Q", inputs["strides"])
-    access = _c_array("I", inputs["element_strides"]), *map(int, _MODES(inputs))
-    if inputs["mode"] == "tiled":
-        status = library.cuTensorMapEncodeTiled(*tensor, *sizes, _c_array("I", inputs["box"]), *access)
+    mode, room, library = arguments.values[parameter.inputs["mode"]], _TensorMapRoom(), _driver_library()
+    inputs = _input_reader(parameter, mode)(arguments.values)
+    data_type, rank, dims, strides, *own, steps, interleave, swizzle, promotion, fill = inputs
+    if mode == "tiled":
+        encode, own[0] = library.cuTensorMapEncodeTiled, array("I", own[0]).tobytes()
     else:
-        corners = _c_array("i", inputs["lower_corner"]), _c_array("i", inputs["upper_corner"])
-        column = int(inputs["channels_per_pixel"]), int(inputs["pixels_per_column"])
-        status = library.cuTensorMapEncodeIm2col(*tensor, *sizes, *corners, *column, *access)
+        encode, own[:2] = library.cuTensorMapEncodeIm2col, (array("i", own[0]).tobytes(), array("i", own[1]).tobytes())
+    start = -ctypes.addressof(room) % _TENSOR_MAP_BYTES
+    status = encode(
+        ctypes.byref(room, start), data_type, rank, ctypes.c_void_p(address), array("Q", dims).tobytes(),
+        array("Q", strides).tobytes(), *own, array("I", steps).tobytes(), interleave, swizzle, promotion, fill,
+    )  # fmt: skip
     if status:
-        raise _failure(f"encoding the tensor map {argument.name} from {inputs}", driver.CUresult(status))
+        what = f"encoding the tensor map {parameter.name} from {arguments.record(parameter).value}"
+        raise _failure(what, driver.CUresult(status))
     return room.raw[start : start + _TENSOR_MAP_BYTES]
-
-
-def _c_array(code: str, values: Sequence[int]) -> bytes:
-    return array(code, values).tobytes()

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -10,6 +10,11 @@ from ..caching import cached_property
 
 FORMATS = {"i32": "i", "u32": "I", "i64": "q", "f32": "f", "pointer": "Q", "tensor_map": "128s"}
 _ADDRESS_TYPES = ("pointer", "tensor_map")
+_POINTER = struct.Struct(f"={FORMATS['pointer']}")
+
+#: For each buffer as a launch's values name it, its name in the problem and its place among a call's addresses.
+Slots = Mapping[Any, tuple[str | None, int | None]]
+_NO_BUFFER = None, None
 
 
 class Argument(NamedTuple):
@@ -31,16 +36,34 @@ class Argument(NamedTuple):
         return {**head, "buffer": self.buffer, "byte_offset": self.byte_offset, **(self.value or {})}
 
 
-class Signature:
-    """The name, offset and type of each of a kernel's arguments, which all its launches share."""
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """Its value stands at `place` among a launch's values. An address has its buffer there, then its byte offset."""
 
-    def __init__(self, parameters: Iterable[tuple[str, int, str]]) -> None:
+    name: str
+    offset: int
+    type: str
+    place: int
+    #: For a tensor map, the place of each of the driver's inputs. One that has a value for each axis has a slice.
+    inputs: Mapping[str, int | slice] = field(default_factory=dict)
+
+
+class Signature:
+    """A kernel's parameters, which all its launches share. Those that are numbers have consecutive places."""
+
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
         self.parameters = tuple(parameters)
-        self.offsets = tuple(offset for _, offset, _ in self.parameters)
-        self.address_places = [at for at, (_, _, kind) in enumerate(self.parameters) if kind in _ADDRESS_TYPES]
+        self.offsets = tuple(each.offset for each in self.parameters)
+        self.pointers = [each for each in self.parameters if each.type == "pointer"]
+        self.tensor_maps = [each for each in self.parameters if each.type == "tensor_map"]
+        places = [each.place for each in self.parameters if each.type not in _ADDRESS_TYPES]
+        self.numbers = slice(places[0], places[-1] + 1) if places else slice(0)
         layout = "="
-        for _, offset, kind in self.parameters:
-            layout += f"{offset - struct.calcsize(layout)}x{FORMATS[kind]}"
+        for each in self.parameters:
+            code = FORMATS[each.type]
+            layout += f"{each.offset - struct.calcsize(layout)}x"
+            layout += f"{struct.calcsize(code)}x" if each.type in _ADDRESS_TYPES else code
+        #: Takes the numbers, and leaves zeros for the addresses.
         self.packing = struct.Struct(layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,28 +71,48 @@ class Signature:
 
 
 class CompactArguments(NamedTuple):
-    """A launch's arguments as launchers read them. `numbers` are the values of those that are no `addresses`.
+    """A launch's arguments as launchers read them: the `values` as its recipe gave them, and where each one stands.
 
-    A convolution has some seventy numbers. A record for each would take longer to make than to launch, and would slow
+    A convolution has some seventy arguments. A record for each would take longer to make than to launch, and would slow
     every collection of garbage while the call is cached. So those records are made only for a reader.
     """
 
     signature: Signature
-    numbers: tuple[float, ...]
-    addresses: tuple[Argument, ...]
+    values: tuple[Any, ...]
+    slots: Slots
 
     @classmethod
     def of(cls, arguments: Sequence[Argument]) -> "CompactArguments":
-        numbers = tuple(each.value for each in arguments if each.type not in _ADDRESS_TYPES)
-        addresses = tuple(each for each in arguments if each.type in _ADDRESS_TYPES)
-        return cls(Signature(each[:3] for each in arguments), numbers, addresses)
+        values = [each.value for each in arguments if each.type not in _ADDRESS_TYPES]
+        numbers, parameters, slots = iter(range(len(values))), [], {}
+        for name, offset, kind, inputs, buffer, byte_offset, slot in arguments:
+            if kind not in _ADDRESS_TYPES:
+                parameters.append(Parameter(name, offset, kind, next(numbers)))
+                continue
+            places = {key: place for place, key in enumerate(inputs or (), len(values) + 2)}
+            parameters.append(Parameter(name, offset, kind, len(values), places))
+            slots[offset] = buffer, slot
+            values += offset, byte_offset, *(inputs or {}).values()
+        return cls(Signature(parameters), tuple(values), slots)
 
-    def records(self) -> tuple[Argument, ...]:
-        numbers, addresses = iter(self.numbers), iter(self.addresses)
-        return tuple(
-            next(addresses) if kind in _ADDRESS_TYPES else Argument(name, offset, kind, next(numbers))
-            for name, offset, kind in self.signature.parameters
-        )
+    def in_use(self, addresses: Iterable[Parameter]) -> list[tuple[Parameter, int, int]]:
+        """Those that are not null, each with its slot and its byte offset."""
+        _, values, slots = self
+        return [
+            (each, slot, values[each.place + 1])
+            for each in addresses
+            if (slot := slots.get(values[each.place], _NO_BUFFER)[1]) is not None
+        ]
+
+    def record(self, parameter: Parameter) -> Argument:
+        head, value = (parameter.name, parameter.offset, parameter.type), self.values[parameter.place]
+        if parameter.type not in _ADDRESS_TYPES:
+            return Argument(*head, float(value) if parameter.type == "f32" else int(value))
+        (buffer, slot), inputs = self.slots.get(value, _NO_BUFFER), None
+        if parameter.inputs:
+            given = ((key, self.values[place]) for key, place in parameter.inputs.items())
+            inputs = {key: tuple(map(int, each)) if isinstance(each, tuple) else each for key, each in given}
+        return Argument(*head, inputs, buffer, int(self.values[parameter.place + 1]) if buffer else 0, slot)
 
 
 @dataclass(frozen=True)
@@ -86,15 +129,15 @@ class Launch:
     arguments: tuple[Argument, ...]
 
     @classmethod
-    def of_compact(cls, compact: CompactArguments, **others: object) -> "Launch":
-        """A launch whose `arguments` are made when they are first read."""
+    def of_compact(cls, members: dict[str, Any]) -> "Launch":
+        """Its `members` have `compact` in place of `arguments`, which are made when they are first read."""
         launch = object.__new__(cls)
-        vars(launch).update(others, compact=compact)
+        object.__setattr__(launch, "__dict__", members)
         return launch
 
     @cached_property  # type: ignore[no-redef]
     def arguments(self) -> tuple[Argument, ...]:
-        return self.compact.records()
+        return tuple(map(self.compact.record, self.compact.signature.parameters))
 
     @cached_property
     def compact(self) -> CompactArguments:
@@ -142,17 +185,18 @@ class ArgumentPacker:
     """Lays a launch's arguments out as bytes, for any addresses. Tensor maps are left as zeros."""
 
     def __init__(self, launch: Launch) -> None:
-        arguments = launch.compact
-        self._values: list[Any] = [*arguments.numbers]
-        self._pointers: list[tuple[int, int, int]] = []
-        for index, each in zip(arguments.signature.address_places, arguments.addresses, strict=True):
-            self._values.insert(index, 0 if each.type == "pointer" else b"")
-            if each.type == "pointer" and each.slot is not None:
-                self._pointers.append((index, each.slot, each.byte_offset))
-        self._pack, self.size = arguments.signature.packing.pack, arguments.signature.packing.size
+        self._signature, self._values, _ = arguments = launch.compact
+        self._pointers = arguments.in_use(self._signature.pointers)
+
+    @property
+    def size(self) -> int:
+        return self._signature.packing.size
 
     def __call__(self, addresses: tuple[int, ...]) -> bytes:
-        values = self._values.copy()
-        for index, slot, byte_offset in self._pointers:
-            values[index] = addresses[slot] + byte_offset
-        return self._pack(*values)
+        return bytes(self.writable(addresses))
+
+    def writable(self, addresses: tuple[int, ...]) -> bytearray:
+        content = bytearray(self._signature.packing.pack(*self._values[self._signature.numbers]))
+        for pointer, slot, byte_offset in self._pointers:
+            _POINTER.pack_into(content, pointer.offset, addresses[slot] + byte_offset)
+        return content

@@ -2,8 +2,9 @@
 
 import operator
 import re
-from collections.abc import Callable, Mapping
-from functools import cache
+import struct
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 from ..caching import cached_property
@@ -11,15 +12,12 @@ from ..ops.buffers import OPERAND_PREFIX
 from ..problems import Problem
 from .bundles import Bundle, Guarded
 from .expressions import Closure, Compiler, Scope
-from .launches import Argument, CompactArguments, Launch, Signature, Solution
+from .launches import FORMATS, CompactArguments, Launch, Parameter, Signature, Slots, Solution
 from .reader import Instance, Manifest
 
 #: What running the trees of a damaged manifest raises.
 SIGNS_OF_DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError)
 
-#: For each buffer as recipes name it, its name in the problem and its place among a call's addresses.
-_Slots = dict[str, tuple[str, int | None]]
-_NO_BUFFER = None, None
 _RANGES = {"i32": (-(2**31), 2**31 - 1), "u32": (0, 2**32 - 1)}
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_HIP_THREADS = 2**32 - 1
@@ -40,8 +38,8 @@ def buffer_slots(problem: Problem) -> dict[str, int]:
     return {name: order.index(name) for name in (*problem.operands, "workspace")}
 
 
-def _slots(problem: Problem, workspace_bytes: int) -> _Slots:
-    slots: _Slots = {name: (name, slot) for slot, name in enumerate(call_buffers(problem))}
+def _slots(problem: Problem, workspace_bytes: int) -> Slots:
+    slots: dict[str, tuple[str, int | None]] = {name: (name, slot) for slot, name in enumerate(call_buffers(problem))}
     slots["workspace"] = "workspace", len(slots) if workspace_bytes else None
     for name, alias in problem.recipe_names.items():
         slots[alias] = slots[name]
@@ -76,25 +74,13 @@ class Recipe:
         """Raises `Refusal` at a broken rule, or where an argument would not fit its type or a launch the device."""
         scope, (workspace_bytes, *taken) = self._evaluate(instance, fields, parameters)
         made = [
-            (launch, values)
+            (launch, checked)
             for launch, values in zip(self._launches, taken, strict=True)
-            if values and launch.is_made(values, kind, scope["shared_limit"])
+            if values and (checked := launch.checked(values, kind, scope["shared_limit"]))
         ]
-
-        def estimate() -> float:
-            try:
-                return float(self._cost(scope)[0])
-            except SIGNS_OF_DAMAGE as error:
-                raise self._manifest.damaged(error) from None
-
-        def records() -> tuple[int, tuple[Launch, ...]]:
-            try:
-                slots = _slots(problem, size := int(workspace_bytes))
-                return size, tuple([launch.record(values, slots) for launch, values in made])
-            except SIGNS_OF_DAMAGE as error:
-                raise self._manifest.damaged(error) from None
-
-        return Solution({name: scope[f"%{name}"] for name in self._parameters}, estimate, records)
+        settled = {name: scope[f"%{name}"] for name in self._parameters}
+        estimate = partial(self._estimate, instance, fields, settled)  # the scope is too large to keep with each call
+        return Solution(settled, estimate, partial(self._records, problem, workspace_bytes, made))
 
     def accept(self, instance: Instance, fields: Scope, parameters: Mapping[str, int]) -> Scope:
         """The instance's scope for the problem, its parameters defaulted. Raises `Refusal` at the first broken rule."""
@@ -107,14 +93,30 @@ class Recipe:
 
     def _evaluate(self, instance: Instance, fields: Scope, parameters: Mapping[str, int]) -> tuple[Scope, list[Any]]:
         """The scope; and the workspace's size, then the values of each launch or None where it is not taken."""
-        scope = fields.copy()
-        scope.update(zip(_constant_names(len(instance.constants)), instance.constants, strict=True))
+        scope = _with_constants(fields, instance)
         if parameters:
             self._pin(parameters, scope)
         (values,) = self._everything(scope)
         if values is None:
             raise Refusal(next(self.sentence(rule, scope) for holds, rule in self._rules if not holds(scope)))
         return scope, values
+
+    def _estimate(self, instance: Instance, fields: Scope, parameters: Mapping[str, int]) -> float:
+        scope = _with_constants(fields, instance)
+        scope.update({f"%{name}": value for name, value in parameters.items()})
+        try:
+            return float(self._cost(scope)[0])
+        except SIGNS_OF_DAMAGE as error:
+            raise self._manifest.damaged(error) from None
+
+    def _records(
+        self, problem: Problem, workspace_bytes: float, made: list[tuple["_LaunchRecipe", tuple[Any, ...]]]
+    ) -> tuple[int, tuple[Launch, ...]]:
+        try:
+            slots = _slots(problem, size := int(workspace_bytes))
+            return size, tuple([launch.record(values, slots) for launch, values in made])
+        except SIGNS_OF_DAMAGE as error:
+            raise self._manifest.damaged(error) from None
 
     def _pin(self, parameters: Mapping[str, int], scope: Scope) -> None:
         for name in parameters:
@@ -158,6 +160,12 @@ def _conjunction(trees: list[Any]) -> Any:
     return ["and", _conjunction(trees[:half]), _conjunction(trees[half:])] if half else (*trees, 1)[0]
 
 
+def _with_constants(fields: Scope, instance: Instance) -> Scope:
+    scope = fields.copy()
+    scope.update(zip(_constant_names(len(instance.constants)), instance.constants, strict=True))
+    return scope
+
+
 @cache
 def _constant_names(count: int) -> list[str]:
     return [f"${index}" for index in range(count)]
@@ -171,63 +179,69 @@ class _LaunchRecipe:
         self.trees = trees = [*entry["grid"], *entry["block"], *entry["cluster"], entry["shared_bytes"]]
         self._names = _added(trees, entry["binary"], entry["symbol"])
         self._attributes = [(name, _added(trees, tree).start) for name, tree in entry["attributes"].items()]
-        self._arguments = arguments = entry["arguments"]
-        numbers = [each for each in arguments if "value" in each]
-        self._numbers = _added(trees, *(each["value"] for each in numbers))
-        self._types = [float if each["type"] == "f32" else int for each in numbers]
-        self._addresses = [_address_maker(each, trees) for each in arguments if "value" not in each]
-        # An i64 needs no check, since problems end at 2^48 elements.
-        places = {
-            kind: [place for place, each in enumerate(numbers, self._numbers.start) if each["type"] == kind]
-            for kind in _RANGES
-        }
-        # With one place, a getter would give no tuple.
-        self._narrow = [(operator.itemgetter(*each, each[0]), *_RANGES[kind]) for kind, each in places.items() if each]
+        arguments = entry["arguments"]
+        numbers = _added(trees, *(each["value"] for each in arguments if "value" in each))
+        places = iter(range(numbers.start, numbers.stop))
+        self._parameters = [
+            Parameter(each["name"], each["offset"], each["type"], next(places))
+            if "value" in each
+            else _address_parameter(each, trees)
+            for each in arguments
+        ]
+        # Each value is a whole number, but for texts and the arguments of type f32.
+        texts: list[int | slice] = [self._names.start, self._names.start + 1]
+        texts += [each.inputs["mode"] for each in self._parameters if each.inputs]
+        kinds = {place: "i64" for place in range(len(trees)) if place not in texts}
+        kinds |= {each.place: each.type for each in self._parameters}
+        whole = {place: kind for place, kind in kinds.items() if kind == "i64" or kind in _RANGES}
+        self._whole_places, self._whole_values = [*whole], operator.itemgetter(*whole)
+        self._pack_whole = struct.Struct("=" + "".join(FORMATS[kind] for kind in whole.values())).pack
 
-    def is_made(self, values: list[Any], kind: str, shared_limit: int) -> bool:
-        """For a launch whose condition holds: whether it has any blocks. Raises `Refusal` if a limit forbids it."""
+    def checked(self, values: list[Any], kind: str, shared_limit: int) -> tuple[Any, ...] | None:
+        """The values, ready to pack, or None if the launch has no blocks. Raises `Refusal` if a limit forbids it."""
         x, y, z, needed = int(values[0]), int(values[1]), int(values[2]), int(values[9])
         if not (x and y and z):
-            return False
-        for of_type, least, most in self._narrow:
-            if min(narrow := of_type(values)) < least or max(narrow) > most:
-                self._refuse_argument(values)
+            return None
+        try:
+            self._pack_whole(*self._whole_values(values))  # the quickest test of all their types and ranges
+        except struct.error:
+            self._make_whole(values)
         if kind == "cpu":
-            return True
+            return tuple(values)
         if kind == "hip" or x > _MOST_BLOCKS[0] or y > _MOST_BLOCKS[1] or z > _MOST_BLOCKS[2]:
             for axis, blocks, threads, most in zip("xyz", (x, y, z), values[3:6], _MOST_BLOCKS, strict=True):
-                limit = min(most, _MOST_HIP_THREADS // int(threads)) if kind == "hip" else most
+                limit = min(most, _MOST_HIP_THREADS // threads) if kind == "hip" else most
                 if blocks > limit:
                     raise Refusal(f"its grid would have {blocks} blocks along {axis}; the device takes {limit}")
         if needed > shared_limit:
             raise Refusal(f"it needs {needed} bytes of shared memory; the device has {shared_limit}")
-        return True
+        return tuple(values)
 
-    def record(self, values: list[Any], slots: _Slots) -> Launch:
+    def record(self, values: tuple[Any, ...], slots: Slots) -> Launch:
         sizes, (binary, symbol) = tuple(map(int, values[:10])), values[self._names]
-        numbers = tuple(map(operator.call, self._types, values[self._numbers]))
-        addresses = tuple([address(values, slots) for address in self._addresses])
-        return Launch.of_compact(
-            CompactArguments(self._signature, numbers, addresses),
-            binary=binary or None,
-            symbol=symbol,
-            grid=sizes[:3],
-            block=sizes[3:6],
-            cluster=sizes[6:9],
-            attributes={name: int(values[place]) for name, place in self._attributes},
-            shared_bytes=sizes[9],
-        )
+        members = {
+            "binary": binary or None,
+            "symbol": symbol,
+            "grid": sizes[:3],
+            "block": sizes[3:6],
+            "cluster": sizes[6:9],
+            "attributes": {name: int(values[place]) for name, place in self._attributes},
+            "shared_bytes": sizes[9],
+            "compact": tuple.__new__(CompactArguments, (self._signature, values, slots)),
+        }
+        return Launch.of_compact(members)
 
-    def _refuse_argument(self, values: list[Any]) -> None:
-        for entry, value in zip(
-            (each for each in self._arguments if "value" in each), values[self._numbers], strict=True
-        ):
-            if (bounds := _RANGES.get(entry["type"])) and not bounds[0] <= value <= bounds[1]:
-                raise Refusal(f"its argument {entry['name']} would be {value}, which does not fit {entry['type']}")
+    def _make_whole(self, values: list[Any]) -> None:
+        """Refuses an argument that is out of range. An i64 needs no check, since problems end at 2^48 elements."""
+        for each in self._parameters:
+            if (bounds := _RANGES.get(each.type)) and not bounds[0] <= (value := values[each.place]) <= bounds[1]:
+                raise Refusal(f"its argument {each.name} would be {value}, which does not fit {each.type}")
+        for place in self._whole_places:
+            values[place] = int(values[place])
 
     @cached_property
     def _signature(self) -> Signature:
-        return Signature((each["name"], each["offset"], each["type"]) for each in self._arguments)
+        return Signature(self._parameters)
 
 
 def _added(trees: list[Any], *more: Any) -> slice:
@@ -235,35 +249,19 @@ def _added(trees: list[Any], *more: Any) -> slice:
     return slice(len(trees) - len(more), len(trees))
 
 
-def _address_maker(entry: dict[str, Any], trees: list[Any]) -> Callable[[list[Any], _Slots], Argument]:
-    """Adds the trees of a pointer or a tensor map to `trees`. The result makes the argument from their values."""
-    name, offset, kind = entry["name"], entry["offset"], entry["type"]
+def _address_parameter(entry: dict[str, Any], trees: list[Any]) -> Parameter:
+    """Adds the trees of a pointer or a tensor map to `trees`."""
     place = _added(trees, entry["buffer"], entry["byte_offset"]).start
-    tensor_map = _tensor_map_maker(entry, trees) if entry.get("inputs") or entry.get("axes") else None
-    null_pointer = Argument(name, offset, kind)
-
-    def address(values: list[Any], slots: _Slots) -> Argument:
-        buffer, slot = slots.get(values[place], _NO_BUFFER)
-        if not (buffer or tensor_map):
-            return null_pointer
-        content, byte_offset = tensor_map and tensor_map(values), int(values[place + 1]) if buffer else 0
-        return tuple.__new__(Argument, (name, offset, kind, content, buffer, byte_offset, slot))
-
-    return address
+    inputs = _tensor_map_inputs(entry, trees) if entry.get("inputs") or entry.get("axes") else {}
+    return Parameter(entry["name"], entry["offset"], entry["type"], place, inputs)
 
 
-def _tensor_map_maker(entry: dict[str, Any], trees: list[Any]) -> Callable[[list[Any]], dict[str, Any]]:
-    inputs, rank = entry.get("inputs", {}), len(entry["axes"]["dims"])
-    numbers = _added(trees, *inputs.values())
-    axes = [(key, _added(trees, *each)) for key, each in entry["axes"].items()]
-    usual = {"mode": entry["mode"], "rank": rank, "element_strides": (1,) * rank}
+def _tensor_map_inputs(entry: dict[str, Any], trees: list[Any]) -> dict[str, int | slice]:
+    rank = len(entry["axes"]["dims"])
+    usual = {"mode": ["text", entry["mode"]], "rank": rank, "element_strides": (1,) * rank}
     usual |= {"interleave": 0, "swizzle": 0, "l2_promotion": 0, "oob_fill": 0}
-
-    def tensor_map(values: list[Any]) -> dict[str, Any]:
-        content = usual.copy()
-        content.update(zip(inputs, values[numbers], strict=True))
-        for key, run in axes:
-            content[key] = tuple(map(int, values[run]))
-        return content
-
-    return tensor_map
+    inputs = usual | entry.get("inputs", {}) | {key: tuple(each) for key, each in entry["axes"].items()}
+    return {
+        key: _added(trees, *each) if isinstance(each, tuple) else _added(trees, each).start
+        for key, each in inputs.items()
+    }

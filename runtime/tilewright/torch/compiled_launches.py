@@ -115,8 +115,9 @@ class BoundLaunches:
 
     def _launch(self, launch: Launch, entry: Entry, units: int) -> _Launch:
         content = ArgumentPacker(launch)((0,) * (self._tensor_count + 1))
-        offsets = launch.compact.signature.offsets
-        waiting = [_address(each) for each in launch.compact.addresses if each.slot is not None]
+        arguments, offsets = launch.compact, launch.compact.signature.offsets
+        in_use = arguments.in_use(arguments.signature.pointers + arguments.signature.tensor_maps)
+        waiting = [_address(arguments.record(each)) for each, _, _ in in_use]
         return _Launch(
             entry.function,
             entry.kernel,
