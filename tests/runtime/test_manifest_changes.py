@@ -59,6 +59,27 @@ def test_an_edit_opens_once_it_is_sealed(path, run_cli):
     assert (run_cli("seal", path.parent).returncode, path.read_text()) == (2, broken)
 
 
+def with_argument_k(path, value):
+    document = json.loads(path.read_text())
+    for argument in document["arguments"]:
+        if argument.get("value") == "k":
+            argument |= {"value": value, "type": "i32"}
+    path.write_bytes(manifest_bytes(document))
+    return tilewright.load(path)
+
+
+def test_a_whole_argument_drops_its_fraction(path):
+    lib = with_argument_k(path, ["add", "k", 0.5])
+    np.testing.assert_array_equal(lib.gemm(A, B), A @ B)
+
+
+def test_an_argument_that_does_not_fit_its_type_is_refused(path):
+    lib = with_argument_k(path, ["add", "k", 2**31 - 6])
+    lib.select("gemm m=7 n=9 k=5")
+    with pytest.raises(tilewright.UnservedError, match="would be 2147483648, which does not fit i32"):
+        lib.select("gemm m=7 n=9 k=6")
+
+
 def test_keys_and_optional_fields_of_a_later_release_are_passed_over(path):
     document = json.loads(path.read_text())
     launches = [launch for recipe in document["recipes"] for launch in recipe["launches"]]

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,12 +36,21 @@ _ENTRY_SYMBOLS = {
 
 _CAPTURE_INFO = "cuStreamGetCaptureInfo_v2"  # the form that every driver has
 
-#: A tensor map's inputs, in the order of the driver's arguments. Its mode's own stand between the two.
+#: For each mode of tensor map, the driver's function, and its inputs between `_TENSOR_INPUTS` and `_ACCESS_INPUTS`.
+_MAP_MODES = {
+    "tiled": ("cuTensorMapEncodeTiled", ["box"]),
+    "im2col": ("cuTensorMapEncodeIm2col", ["lower_corner", "upper_corner", "channels_per_pixel", "pixels_per_column"]),
+}
 _TENSOR_INPUTS = "data_type", "rank", "dims", "strides"
 _ACCESS_INPUTS = "element_strides", "interleave", "swizzle", "l2_promotion", "oob_fill"
-_MODE_INPUTS = {
-    "tiled": ("box",),
-    "im2col": ("lower_corner", "upper_corner", "channels_per_pixel", "pixels_per_column"),
+#: The C types of the inputs that are arrays, as `struct` names them.
+_ARRAY_TYPES = {
+    "dims": "Q",
+    "strides": "Q",
+    "box": "I",
+    "lower_corner": "i",
+    "upper_corner": "i",
+    "element_strides": "I",
 }
 #: A tensor map is aligned to its size, so this has room for one.
 _TensorMapRoom = ctypes.c_char * (2 * _TENSOR_MAP_BYTES)
@@ -291,7 +301,7 @@ class _KernelLauncher:
         self._launch = launch
         self._pack = ArgumentPacker(launch)
         arguments = launch.compact
-        self._maps = arguments.in_use(arguments.signature.tensor_maps)
+        self._maps = arguments.in_use(maps) if (maps := arguments.signature.tensor_maps) else []
         self._dependent = bool(launch.attributes.get("dependent_launch")) and dependent_launch()
         #: By the stream, and whether the launch is dependent.
         self._configs: dict[tuple[int, bool], Any] = {}
@@ -307,7 +317,8 @@ class _KernelLauncher:
         content = self._contents.get(addresses) or self._content(addresses)
         is_captured = stream and self._dependent and driver.cuStreamIsCapturing(stream)[1]
         # In a graph, a dependent launch gains only after a kernel that lets it start early.
-        key = stream, (_last_node(stream) or 0) == self._device.own_node.value if is_captured else self._dependent
+        is_dependent = (_last_node(stream) or 0) == self._device.own_node.value if is_captured else self._dependent
+        key = stream, is_dependent
         config = self._configs.get(key) or remember(self._configs, key, self._config(*key), _KEPT_ARGUMENTS)
         try:
             parameters = self._idle.pop()
@@ -344,7 +355,8 @@ class _KernelLauncher:
         for parameter, slot, byte_offset in self._maps:
             if addresses[slot]:
                 offset, address = key = parameter.offset, addresses[slot] + byte_offset
-                tensor_map = self._encoded.get(key) or _tensor_map(arguments, parameter, address)
+                mode = arguments.values[parameter.inputs["mode"]]
+                tensor_map = self._encoded.get(key) or _map_encoder(parameter, mode)(arguments, address)
                 content[offset : offset + _TENSOR_MAP_BYTES] = tensor_map
                 if self._contents:  # many launches never see other addresses than their first
                     remember(self._encoded, key, tensor_map, _KEPT_ARGUMENTS * len(self._maps))
@@ -377,25 +389,26 @@ def _launch_attributes(cluster: tuple[int, ...], is_dependent: bool) -> list[Any
 
 
 @lru_cache(maxsize=CACHE_SIZE)
-def _input_reader(parameter: Parameter, mode: str) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    return itemgetter(*[parameter.inputs[key] for key in (*_TENSOR_INPUTS, *_MODE_INPUTS[mode], *_ACCESS_INPUTS)])
+def _map_encoder(parameter: Parameter, mode: str) -> Callable[[CompactArguments, int], bytes]:
+    """It calls the driver itself, since cuda-bindings wants an object for each size and stride."""
+    symbol, own = _MAP_MODES[mode]
+    places = {key: parameter.inputs[key] for key in (*_TENSOR_INPUTS, *own, *_ACCESS_INPUTS)}
+    function, pick = _driver_library()[symbol], itemgetter(*places.values())
+    arrays = [
+        (index, struct.Struct(f"={place.stop - place.start}{_ARRAY_TYPES[key]}").pack)
+        for index, (key, place) in enumerate(places.items())
+        if isinstance(place, slice)
+    ]
 
+    def encode(arguments: CompactArguments, address: int) -> bytes:
+        inputs, room = [*pick(arguments.values)], _TensorMapRoom()
+        for index, pack in arrays:
+            inputs[index] = pack(*inputs[index])
+        inputs.insert(2, ctypes.c_void_p(address))  # after the type and the rank
+        start = -ctypes.addressof(room) % _TENSOR_MAP_BYTES
+        if status := function(ctypes.byref(room, start), *inputs):
+            what = f"encoding the tensor map {parameter.name} from {arguments.record(parameter).value}"
+            raise _failure(what, driver.CUresult(status))
+        return room.raw[start : start + _TENSOR_MAP_BYTES]
 
-def _tensor_map(arguments: CompactArguments, parameter: Parameter, address: int) -> bytes:
-    """Calls the driver itself, since cuda-bindings wants an object for each size and stride."""
-    mode, room, library = arguments.values[parameter.inputs["mode"]], _TensorMapRoom(), _driver_library()
-    inputs = _input_reader(parameter, mode)(arguments.values)
-    data_type, rank, dims, strides, *own, steps, interleave, swizzle, promotion, fill = inputs
-    if mode == "tiled":
-        encode, own[0] = library.cuTensorMapEncodeTiled, array("I", own[0]).tobytes()
-    else:
-        encode, own[:2] = library.cuTensorMapEncodeIm2col, (array("i", own[0]).tobytes(), array("i", own[1]).tobytes())
-    start = -ctypes.addressof(room) % _TENSOR_MAP_BYTES
-    status = encode(
-        ctypes.byref(room, start), data_type, rank, ctypes.c_void_p(address), array("Q", dims).tobytes(),
-        array("Q", strides).tobytes(), *own, array("I", steps).tobytes(), interleave, swizzle, promotion, fill,
-    )  # fmt: skip
-    if status:
-        what = f"encoding the tensor map {parameter.name} from {arguments.record(parameter).value}"
-        raise _failure(what, driver.CUresult(status))
-    return room.raw[start : start + _TENSOR_MAP_BYTES]
+    return encode

@@ -89,10 +89,14 @@ class CompactArguments(NamedTuple):
             if kind not in _ADDRESS_TYPES:
                 parameters.append(Parameter(name, offset, kind, next(numbers)))
                 continue
-            places = {key: place for place, key in enumerate(inputs or (), len(values) + 2)}
+            places: dict[str, int | slice] = {}
             parameters.append(Parameter(name, offset, kind, len(values), places))
             slots[offset] = buffer, slot
-            values += offset, byte_offset, *(inputs or {}).values()
+            values += offset, byte_offset
+            for key, each in (inputs or {}).items():
+                is_axes = isinstance(each, tuple | list)
+                places[key] = slice(len(values), len(values) + len(each)) if is_axes else len(values)
+                values += each if is_axes else [each]
         return cls(Signature(parameters), tuple(values), slots)
 
     def in_use(self, addresses: Iterable[Parameter]) -> list[tuple[Parameter, int, int]]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
@@ -76,6 +77,11 @@ class Instance:
         """Its target, and the `kind` of the problems that it may take."""
         compiled = self.epilogue or "", self.gating or "", self.weight or ""
         return self.target, self.op, self.direction, self.dtype, self.out_dtype, *compiled
+
+    @cached_property
+    def named_constants(self) -> dict[str, Any]:
+        """By the names that recipes read."""
+        return {sys.intern(f"${index}"): constant for index, constant in enumerate(self.constants)}
 
     def to_json(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.__dataclass_fields__ if key not in ("recipe", "constants")}

@@ -4,7 +4,7 @@ import operator
 import re
 import struct
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from ..caching import cached_property
@@ -93,7 +93,7 @@ class Recipe:
 
     def _evaluate(self, instance: Instance, fields: Scope, parameters: Mapping[str, int]) -> tuple[Scope, list[Any]]:
         """The scope; and the workspace's size, then the values of each launch or None where it is not taken."""
-        scope = _with_constants(fields, instance)
+        scope = fields | instance.named_constants
         if parameters:
             self._pin(parameters, scope)
         (values,) = self._everything(scope)
@@ -102,7 +102,7 @@ class Recipe:
         return scope, values
 
     def _estimate(self, instance: Instance, fields: Scope, parameters: Mapping[str, int]) -> float:
-        scope = _with_constants(fields, instance)
+        scope = fields | instance.named_constants
         scope.update({f"%{name}": value for name, value in parameters.items()})
         try:
             return float(self._cost(scope)[0])
@@ -160,17 +160,6 @@ def _conjunction(trees: list[Any]) -> Any:
     return ["and", _conjunction(trees[:half]), _conjunction(trees[half:])] if half else (*trees, 1)[0]
 
 
-def _with_constants(fields: Scope, instance: Instance) -> Scope:
-    scope = fields.copy()
-    scope.update(zip(_constant_names(len(instance.constants)), instance.constants, strict=True))
-    return scope
-
-
-@cache
-def _constant_names(count: int) -> list[str]:
-    return [f"${index}" for index in range(count)]
-
-
 class _LaunchRecipe:
     """Lists a launch's `trees`, and makes the launch from their values."""
 
@@ -194,18 +183,22 @@ class _LaunchRecipe:
         kinds = {place: "i64" for place in range(len(trees)) if place not in texts}
         kinds |= {each.place: each.type for each in self._parameters}
         whole = {place: kind for place, kind in kinds.items() if kind == "i64" or kind in _RANGES}
-        self._whole_places, self._whole_values = [*whole], operator.itemgetter(*whole)
-        self._pack_whole = struct.Struct("=" + "".join(FORMATS[kind] for kind in whole.values())).pack
+        self._whole_places = [*whole]
+        tested = {(repr(trees[place]), kind): place for place, kind in whole.items()}  # many have the same tree
+        self._tested_values = operator.itemgetter(*tested.values(), 0)  # with one place, a getter would give no tuple
+        self._pack_tested = struct.Struct(f"={''.join(FORMATS[kind] for _, kind in tested)}q").pack
 
     def checked(self, values: list[Any], kind: str, shared_limit: int) -> tuple[Any, ...] | None:
         """The values, ready to pack, or None if the launch has no blocks. Raises `Refusal` if a limit forbids it."""
-        x, y, z, needed = int(values[0]), int(values[1]), int(values[2]), int(values[9])
+        try:
+            self._pack_tested(*self._tested_values(values))  # the quickest test of all their types and ranges
+        except struct.error:
+            if not all(map(int, values[:3])):
+                return None
+            self._make_whole(values)
+        x, y, z, needed = values[0], values[1], values[2], values[9]
         if not (x and y and z):
             return None
-        try:
-            self._pack_whole(*self._whole_values(values))  # the quickest test of all their types and ranges
-        except struct.error:
-            self._make_whole(values)
         if kind == "cpu":
             return tuple(values)
         if kind == "hip" or x > _MOST_BLOCKS[0] or y > _MOST_BLOCKS[1] or z > _MOST_BLOCKS[2]:
@@ -218,7 +211,7 @@ class _LaunchRecipe:
         return tuple(values)
 
     def record(self, values: tuple[Any, ...], slots: Slots) -> Launch:
-        sizes, (binary, symbol) = tuple(map(int, values[:10])), values[self._names]
+        sizes, (binary, symbol) = tuple(map(operator.index, values[:10])), values[self._names]
         members = {
             "binary": binary or None,
             "symbol": symbol,
