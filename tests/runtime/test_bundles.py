@@ -56,6 +56,11 @@ def test_guards_and_defaults(scope, expected):
     assert as_function(trees, compiler, defaults)(scope.copy()) == expected
 
 
+def test_a_chain_of_subtrees_that_are_read_once_is_deeper_than_pythons_parser_takes():
+    shared = ["m", *(["add", ["add", ["add", f"@{index}", 1], 1], 1] for index in range(70))]
+    assert as_function(["@70"], Compiler(shared))({"m": 1}) == [211]
+
+
 def test_a_manifests_text_stays_text():
     name = "m'] + 1 + scope['m"
     assert as_function([name, ["text", name]], Compiler([]))({name: 3, "m": 0}) == [3, name]

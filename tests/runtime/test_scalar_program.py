@@ -83,6 +83,13 @@ def test_a_division_by_zero_gives_the_same_before_and_after_the_change(monkeypat
     assert len(printed) == 1
 
 
+@pytest.mark.parametrize("m", [-9, -8, 2.5, 2**60 + 2**10, math.inf])
+def test_a_remainder_by_a_power_of_two(m):
+    on_vector = ranking_of((["mod", "m", ["add", "$1", "$1"]], ["lt", 0, "$1"]))
+    estimates = as_function(on_vector.program())(float(m))
+    assert [math.inf if math.isnan(each) else each for each in estimates] == on_vector({"m": m}).tolist()
+
+
 def test_a_chain_deeper_than_pythons_parser_takes():
     cost = "m"
     for _ in range(250):

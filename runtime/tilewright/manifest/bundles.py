@@ -4,6 +4,7 @@ The function takes a fifth of the closures' time, but making it takes as long as
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -26,10 +27,13 @@ _SPELLINGS = {
     "and": "{1} if {0} else False",
     "or": "True if {0} else {1}",
     "if": "{1} if {0} else {2}",
+    "bit_length": "int({0}).bit_length()",
 }
 _QUOTIENTS = {"div": "{0} / {1}", "floor_div": "{0} // {1}", "ceil_div": "-(-{0} // {1})", "mod": "{0} % {1}"}
 _EXTREMES = {"min": "<", "max": ">"}
 _LARGEST_EXPONENT = 1024
+#: Python's parser takes no more than 200 nested brackets.
+_MOST_BRACKETS = 40
 _NO_DEFAULTS: Mapping[str, Any] = {}
 
 
@@ -81,7 +85,7 @@ def as_function(
     trees: Sequence[Any], compiler: Compiler, defaults: Mapping[str, Any] = _NO_DEFAULTS
 ) -> Callable[[Scope], list[Any]]:
     """A manifest's names and values enter the source only as literals, so none of its text is run."""
-    printer = _Printer(compiler)
+    printer = _Printer(compiler, [*defaults.values(), *trees])
     for name, tree in defaults.items():
         printer.default(name, tree)
     results = printer.listed(trees)
@@ -99,13 +103,15 @@ def _power(base: float, exponent: float) -> Any:
 
 
 class _Printer:
-    """Each name becomes a variable, which a statement sets."""
+    """A name that the trees read more than once becomes a variable, which a statement sets."""
 
-    def __init__(self, compiler: Compiler) -> None:
+    def __init__(self, compiler: Compiler, trees: Sequence[Any]) -> None:
         self.statements: list[str] = []
         self._compiler = compiler
         self._variables: dict[str, str] = {}
         self._count = 0
+        self._reads: Counter[str] = Counter()
+        self._count_reads(trees)
 
     def default(self, name: str, tree: Any) -> None:
         value = self.expression(tree)
@@ -141,6 +147,17 @@ class _Printer:
             raise KeyError(name)
         return f"call_{name}({', '.join(operands)})"
 
+    def _count_reads(self, trees: Sequence[Any]) -> None:
+        for tree in trees:
+            if isinstance(tree, Guarded):
+                self._count_reads([tree.when, *tree.trees])
+            elif isinstance(tree, list) and tree[0] != "text":
+                self._count_reads(tree[1:])
+            elif isinstance(tree, str):
+                self._reads[tree] += 1
+                if tree[0] == "@" and self._reads[tree] == 1:
+                    self._count_reads([self._compiler.shared(tree)])
+
     def _guarded(self, when: Any, trees: Sequence[Any]) -> str:
         if isinstance(when, int):
             return self.listed(trees) if when else "None"
@@ -158,6 +175,8 @@ class _Printer:
 
     def _define(self, name: str) -> str:
         value = self.expression(self._compiler.shared(name)) if name[0] == "@" else f"scope[{name!r}]"
+        if self._reads[name] == 1 and value.count("(") < _MOST_BRACKETS:
+            return value
         variable = self._variables[name] = self._fresh()
         self.statements.append(f"{variable} = {value}")
         return variable

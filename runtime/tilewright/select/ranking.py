@@ -75,7 +75,7 @@ class Ranking:
         self._uses = 0
 
     def __call__(self, scope: Scope) -> "np.ndarray[Any, Any]":
-        fields = [float(scope[name]) for name in self._fields]
+        fields = [*map(float, map(scope.__getitem__, self._fields))]
         self._uses += 1
         if self._uses == USES_AS_VECTOR and is_narrow(program := self.program()):
             with without_collection():
@@ -84,6 +84,8 @@ class Ranking:
             results = self._function(*fields) if self._function else self._on_vector(fields)
         except NO_ANSWER:
             results = self._on_vector(fields)
+        if isinstance(results, list) and not math.isnan(sum(results)):
+            return np.fromiter(results, float, len(results))  # much quicker than a ufunc on a list
         estimates: np.ndarray[Any, Any] = np.fmin(results, math.inf)
         return estimates
 

@@ -28,6 +28,7 @@ _SPELLINGS = {
     "floor_div": "0.0 + floor({0} / {divisor})",
     "ceil_div": "0.0 + ceil({0} / {divisor})",
     "mod": "{0} - {1} * floor({0} / {divisor})",
+    "mod_by_power_of_two": "{0} % {1}",
     "pow": "sqrt(sqrt({0})) if {1} == 0.25 else pow({0}, {1})",
     "min": "{0} if {0} < {1} or {0} != {0} else {1}",
     "max": "{0} if {0} > {1} or {0} != {0} else {1}",
@@ -62,10 +63,7 @@ _MOST_NESTED = 40
 class _Unrounded(float):
     """inf or NaN, which `floor` and `ceil` leave as it is."""
 
-    def __floor__(self) -> Any:
-        return self
-
-    __ceil__ = __floor__
+    __floor__ = __ceil__ = float.__pos__  # type: ignore[assignment]
 
 
 class _Zero:
@@ -118,6 +116,9 @@ class _Printer:
         self._fields = [f"v{place}" for place in range(first)]
         self._texts = [*self._fields, *map(repr, known)]
         self._known = {place for place, value in enumerate(known, first) if not math.isnan(value)}
+        self._powers_of_two = {
+            at for at, value in enumerate(known, first) if value >= 1 and math.frexp(value)[0] == 0.5
+        }
         self._depths = [0] * len(self._texts)
         self._operations: dict[int, tuple[str, list[int]]] = {}
         self._truths = {place for place, value in enumerate(known, first) if value in (0, 1)}
@@ -128,12 +129,13 @@ class _Printer:
         #: The instances that have each rule, and the cost of each instance.
         self._rules: dict[int, int] = defaultdict(int)
         self._costs = [self._enter(estimate, 1 << index) for index, estimate in enumerate(program.results.tolist())]
+        self._everyone = (1 << len(self._costs)) - 1  # Python's `&` is slower on negative numbers
 
     def lines(self) -> Iterator[str]:
         blocks = self._blocks()
         # As parameters, the two commonest functions are quicker to reach.
         yield f"def estimates({', '.join([*self._fields, 'floor=floor', 'ceil=ceil'])}):"
-        yield " left = -1"
+        yield f" left = {self._everyone}"
         # An operand serves all the instances that its user does, so its block comes no later.
         for stage, users in sorted(blocks, key=lambda key: (key[0], -key[1].bit_count())):
             yield f" if left & {users}:"
@@ -150,6 +152,8 @@ class _Printer:
             operator = _AS_LOGIC[operator]
         elif operator in ("min", "max") and not self._known.isdisjoint(operands):  # which needs no test for NaN
             operator, operands = f"{operator}_of_known", operands if operands[0] in self._known else operands[::-1]
+        elif operator == "mod" and operands[1] in self._powers_of_two:  # whose quotient is not rounded
+            operator = "mod_by_power_of_two"
         if operator in _CONDITIONS or (operator == "if" and self._truths.issuperset(operands[1:])):
             self._truths.add(place)
         self._operations[place] = operator, operands
@@ -202,5 +206,7 @@ class _Printer:
             else:
                 blocks[stages[place], users[place]].append(f"  v{place} = {text}")
         for rule, instances in self._rules.items():
-            blocks[stages[rule], instances].append(f"  if not {self._texts[rule]}: left &= {~instances}")
+            blocks[stages[rule], instances].append(
+                f"  if not {self._texts[rule]}: left &= {self._everyone - instances}"
+            )
         return blocks
