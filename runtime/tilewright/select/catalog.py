@@ -46,8 +46,10 @@ class Query:
 
     @cached_property
     def scope(self) -> Scope:
-        demands = {"deterministic": int(self.deterministic), "batch_invariant": int(self.batch_invariant)}
-        return {**self.fields, **demands, "units": self.hardware.units, "shared_limit": self.hardware.shared_limit}
+        scope = self.problem.fields()
+        scope["deterministic"], scope["batch_invariant"] = int(self.deterministic), int(self.batch_invariant)
+        scope["units"], scope["shared_limit"] = self.hardware.units, self.hardware.shared_limit
+        return scope
 
     @cached_property
     def kind(self) -> tuple[str, ...]:
@@ -90,7 +92,7 @@ class Catalog:
             raise Refusal(f"it is for {describe_kind(instance.kind)}, not for {describe_kind(query.kind)}")
         try:
             for name, field in self.fields_lacked[instance.op]:
-                if query.fields[name] != field.usual:
+                if query.scope[name] != field.usual:
                     raise Refusal(f"it was built by a tilewright that could not serve {field.feature}; build it again")
             kind = self.manifest.targets[instance.target].kind
             return self.recipes[instance.recipe].solve(instance, self._scope(query), parameters, query.problem, kind)
@@ -100,11 +102,11 @@ class Catalog:
     def estimates(self, query: Query, disabled: tuple[str, ...] = ()) -> Estimates:
         """The model's cost of each instance of the query's kind, with inf where its rules seem to refuse."""
         try:
-            optional = OPERATIONS[query.problem.op].optional_fields
-            usual = tuple([name for name, field in optional.items() if query.fields[name] == field.usual])
+            optional, scope = OPERATIONS[query.problem.op].optional_fields, self._scope(query)
+            usual = tuple([name for name, field in optional.items() if scope[name] == field.usual])
             known = self._rankings.get((query.kind, disabled, usual))
             instances, ranking, preferences = known or self.ranking(query.kind, disabled, usual)
-            costs = ranking(scope := self._scope(query))
+            costs = ranking(scope)
             return Estimates(instances, costs, preferences.ranks(costs, scope))
         except SIGNS_OF_DAMAGE as error:
             raise self.manifest.damaged(error) from None

@@ -85,10 +85,10 @@ class Selector:
         # Where a problem with a formula has not been tuned, the same product without it may have been.
         likes = [query, Query(query.problem.without_formula(), query.hardware)] if query.problem.epilogue else [query]
         for like, (reason, table) in product(likes, tables.items()):
-            choice = self._recorded(query, table.exact(like.problem, like.fields), reason, settings.disabled)
-            if choice:
+            record = table.exact(like.problem, like.scope)
+            if record and (choice := self._recorded(query, record, reason, settings.disabled)):
                 return choice if like is query else replace(choice, reason="model", near=like.problem)
-        nearby = (table.nearest(like.problem) for like, table in product(likes, tables.values()))
+        nearby = [each for like in likes for table in tables.values() if (each := table.nearest(like.problem))]
         return self._modelled(query, nearby, settings.disabled)
 
     def candidates(self, query: Query) -> list[Choice]:
@@ -131,9 +131,9 @@ class Selector:
                 warnings.warn(f"TILEWRIGHT_INSTANCE is ignored: {error}", TilewrightWarning, stacklevel=1)
             return None
 
-    def _recorded(self, query: Query, record: Record | None, reason: str, disabled: tuple[str, ...]) -> Choice | None:
-        instance = record and self._manifest.by_name.get(record.instance)
-        if not record or not instance or is_disabled(instance, disabled):
+    def _recorded(self, query: Query, record: Record, reason: str, disabled: tuple[str, ...]) -> Choice | None:
+        instance = self._manifest.by_name.get(record.instance)
+        if not instance or is_disabled(instance, disabled):
             return None
         # The recorded parameters may not suit this call, as an atomic split does not suit a deterministic one.
         for parameters in (record.parameters, {}):
@@ -143,12 +143,11 @@ class Selector:
                 continue
         return None
 
-    def _modelled(self, query: Query, nearby: Iterable[Record | None], disabled: tuple[str, ...]) -> Choice:
+    def _modelled(self, query: Query, nearby: Iterable[Record], disabled: tuple[str, ...]) -> Choice:
         """The winner of the nearest tuned problem, unless the model sees a cliff between the two, as in a last wave."""
         estimates, best = self.catalog.estimates(query, disabled), None
         for record in nearby:
-            choice = self._recorded(query, record, "model", disabled)
-            if record and choice:
+            if choice := self._recorded(query, record, "model", disabled):
                 # Within reach of the least estimate, it is within reach of the best instance, which need not be solved.
                 estimate, least = choice.solution.estimate_us, estimates.costs.min()
                 if least < math.inf and self._is_within_reach(estimate, least, record, query.hardware):

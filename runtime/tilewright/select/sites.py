@@ -26,8 +26,10 @@ def product_name(text: str) -> str:
 def best_target(architectures: Iterable[str], devices: Mapping[str, Sequence[str]]) -> str | None:
     """For a device, given what runs each target: the target of its own name, or else the least general one."""
     for architecture in architectures:
+        if architecture in devices.get(architecture, ()):
+            return architecture
         if fitting := [name for name, runners in devices.items() if architecture in runners]:
-            return min(fitting, key=lambda name: (name != architecture, len(devices[name])))
+            return min(fitting, key=lambda name: len(devices[name]))
     return None
 
 

@@ -20,6 +20,8 @@ NEARBY_FACTOR = 2.0
 MOST_BYTES = 64 << 20
 MOST_LINES = 200_000
 _LONGEST_RECORD = 16_384
+#: What sets no problem apart, starting with what a query's scope adds to the fields, in its order.
+_ALIKE = dict.fromkeys(("deterministic", "batch_invariant", "units", "shared_limit", "alpha", "bias_is_input"), 0)
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,13 @@ class Record:
 def problem_key(problem: Problem, fields: Fields | None = None) -> Hashable:
     """Equal for problems that run alike: they differ only in the epilogue's numbers and names, or the bias's type.
 
-    Whether beta is 0 counts, since the output is then not read.
+    Whether beta is 0 counts, since the output is then not read. `fields` may be a query's whole scope.
     """
-    alike = {"alpha": 1, "beta": problem.beta != 0, "bias_kind": problem.bias, "bias_is_input": 0}
-    alike |= {f"{OPERAND_PREFIX}{index}_value": 0 for index in range(len(problem.formula_operands))}
-    return *problem.kind, *((fields or problem.fields()) | alike).values()
+    alike = (fields or problem.fields()) | _ALIKE
+    alike["beta"], alike["bias_kind"] = problem.beta != 0, problem.bias
+    for index in range(len(problem.formula_operands)):
+        alike[f"{OPERAND_PREFIX}{index}_value"] = 0
+    return problem.kind + tuple(alike.values())
 
 
 def read_tuning_file(path: Path) -> bytes:
