@@ -17,12 +17,12 @@ else:
         """Python 3.11's own holds a lock, which a child that is forked meanwhile would wait on for ever."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
-            self._compute, self.__doc__ = compute, compute.__doc__
+            self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+            return instance.__dict__.setdefault(self._name, self._compute(instance))
 
 
 def remember(cache: dict[Any, Kept], key: Hashable, value: Kept, size: int = CACHE_SIZE) -> Kept:

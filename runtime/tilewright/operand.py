@@ -1,7 +1,8 @@
 """How an array lies in memory, apart from any framework."""
 
 from collections.abc import Sequence
-from operator import mul
+from itertools import repeat
+from operator import gt, mul
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -27,12 +28,13 @@ class Operand(NamedTuple):
 
     def span(self) -> tuple[int, int]:
         """The offsets from the operand's address of its lowest byte, and of the byte past its highest."""
-        if 0 in self.shape:
+        shape, strides, dtype, _ = self
+        if 0 in shape:
             return 0, 0
-        low, high, size = 0, 1, ITEMSIZE[self.dtype]
-        if self.strides and min(self.strides) >= 0:
-            return 0, size * (sum(map(mul, self.shape, self.strides)) - sum(self.strides) + 1)
-        for extent, stride in zip(self.shape, self.strides, strict=True):
+        low, high, size = 0, 1, ITEMSIZE[dtype]
+        if strides and min(strides) >= 0:
+            return 0, size * (sum(map(mul, shape, strides)) - sum(strides) + 1)
+        for extent, stride in zip(shape, strides, strict=True):
             if stride < 0:
                 low += (extent - 1) * stride
             else:
@@ -43,7 +45,7 @@ class Operand(NamedTuple):
         """The strides, with 0 for each one that no element's address depends on."""
         if 0 in self.shape:
             return (0,) * len(self.shape)
-        return tuple([stride if extent > 1 else 0 for extent, stride in zip(self.shape, self.strides, strict=True)])
+        return tuple(map(mul, self.strides, map(gt, self.shape, repeat(1))))
 
     def overlaps(self, address: int, other: "Operand", other_address: int) -> bool:
         """Whether the two share a byte. A case too hard to settle quickly counts as sharing."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,7 +19,23 @@ _is_grad_enabled = torch.is_grad_enabled
 
 
 def location_of(tensor: Any) -> Location:
-    return Location("hip" if torch.version.hip else "cuda", tensor.device.index) if tensor.is_cuda else HOST
+    return _gpu(tensor.device.index) if tensor.is_cuda else HOST
+
+
+@cache
+def _gpu(ordinal: int) -> Location:
+    return Location("hip" if torch.version.hip else "cuda", ordinal)
+
+
+@cache
+def _gpu_scratch(ordinal: int) -> Scratch:
+    device = torch.device("cuda", ordinal)
+
+    def allocate(size: int) -> tuple[Any, int]:
+        owner = torch.empty(size, dtype=torch.uint8, device=device)
+        return owner, owner.data_ptr()
+
+    return allocate
 
 
 class TorchArrays(Framework):
@@ -88,15 +105,7 @@ class TorchArrays(Framework):
             yield
 
     def scratch(self, place: Location) -> Scratch | None:
-        if place == HOST:
-            return None
-        device = torch.device("cuda", place.ordinal)
-
-        def allocate(size: int) -> tuple[Any, int]:
-            owner = torch.empty(size, dtype=torch.uint8, device=device)
-            return owner, owner.data_ptr()
-
-        return allocate
+        return None if place == HOST else _gpu_scratch(place.ordinal)
 
 
 FRAMEWORK = TorchArrays()

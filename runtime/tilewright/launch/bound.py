@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..arrays import framework_of, stream_handle
+from ..caching import cached_property
 from ..devices import HOST, Location
 from ..devices.base import Launcher
 from ..errors import ArgumentError, DeviceError
@@ -25,28 +26,36 @@ class Overlap:
     """Refuses an output that shares bytes with an input, unless it is exactly one of the formula's operands."""
 
     def __init__(self, operands: Mapping[str, Operand], options: CallOptions, output: str = "out") -> None:
-        self._out = out = operands.get(output)
-        self._name, self._slot = output, ("out", *options.names).index(output)
+        self._operands, self._options, self._output = operands, options, output
+        self._slot = ("out", *options.names).index(output)
+        #: For each input, its slot, and the distances from the output between which their spans meet.
         self._inputs = []
+        out = operands.get(output)
         if out and 0 not in out.shape:
-            (low, high), own = out.span(), {buffer.name for buffer in options.problem_type.buffers}
+            low, high = out.span()
             for slot, name in enumerate(options.names, 1):
                 if name != output and 0 not in (operand := operands[name]).shape:
                     start, end = operand.span()
-                    may_be_out = name not in own and _elements(operand) == _elements(out)
-                    self._inputs.append((slot, low - end, high - start, operand, name, may_be_out))
+                    self._inputs.append((slot, low - end, high - start))
 
     def check(self, addresses: Sequence[int]) -> None:
         at = addresses[self._slot]
-        for slot, lowest, highest, operand, name, may_be_out in self._inputs:
-            if (
-                lowest < addresses[slot] - at < highest
-                and not (may_be_out and addresses[slot] == at)
-                and self._out
-                and self._out.overlaps(at, operand, addresses[slot])
-            ):
-                output = self._name
-                raise ArgumentError(f"{output} shares memory with {name}; pass a copy of {name}, or another {output}")
+        for slot, lowest, highest in self._inputs:
+            if lowest < addresses[slot] - at < highest:
+                self._check_bytes(at, self._options.names[slot - 1], addresses[slot])
+
+    def _check_bytes(self, at: int, name: str, address: int) -> None:
+        output, out, operand = self._output, self._operands[self._output], self._operands[name]
+        if address == at and name in self._may_be_out:
+            return
+        if out.overlaps(at, operand, address):
+            raise ArgumentError(f"{output} shares memory with {name}; pass a copy of {name}, or another {output}")
+
+    @cached_property
+    def _may_be_out(self) -> set[str]:
+        own = {buffer.name for buffer in self._options.problem_type.buffers}
+        out = _elements(self._operands[self._output])
+        return {name for name, operand in self._operands.items() if name not in own and _elements(operand) == out}
 
 
 def _elements(operand: Operand) -> tuple[str, list[tuple[int, int]]]:
@@ -78,7 +87,7 @@ class Call:
         self._written = framework_of(arrays.get("out", first)).written
         self._check_overlap = Overlap(operands, options).check
         self._apart: tuple[int, ...] = ()  # the last addresses that passed that check
-        self._count = math.prod(length for length, _ in binding.loops)
+        self._count = math.prod(length for length, _ in binding.loops) if binding.loops else 1
         self._launch: Launcher = lambda *_: None
         self.direct = executable if executable and not binding.loops and executable.device.place == place else None
         if executable:

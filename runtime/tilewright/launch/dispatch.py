@@ -1,6 +1,7 @@
 """The path of every call on arrays: checked and bound once for each way that they lie, then launched from a cache."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import cache
 from typing import Any
 
 from ..arrays import FRAMEWORKS, Description, framework_of, is_foreign, stream_handle
@@ -9,6 +10,7 @@ from ..devices import HOST, Location
 from ..errors import ArgumentError
 from ..operand import Operand, dense_strides
 from ..ops.binding import Binding, CallOptions
+from ..ops.problem import Problem
 from ..ops.weight_call import has_weights, weight_call
 from .bound import Call, Overlap
 from .execution import Executable
@@ -44,32 +46,43 @@ class Dispatcher:
                     array_key, at = FRAMEWORKS[type(array)].probe(array)
                     key += (array_key,)
                     addresses += (at,)
-            call = self._calls[key]
+            call = self._calls.get(key)
         except (KeyError, TypeError):
-            call = None
+            call, key, addresses = None, (), ()
         if call is None:
-            return self._first_call(options, dict(zip(options.names, arrays, strict=True)), out, stream, settings)
+            inputs = dict(zip(options.names, arrays, strict=True))
+            return self._first_call(options, inputs, out, stream, settings, key, addresses)
         return call.run(first, out, addresses) if stream is None else call.run_on(first, out, addresses, stream)
 
     def _first_call(
-        self, options: CallOptions, inputs: dict[str, Any], out: Any, stream: Any, settings: Hashable
+        self,
+        options: CallOptions,
+        inputs: dict[str, Any],
+        out: Any,
+        stream: Any,
+        settings: Hashable,
+        key: tuple[Any, ...],
+        addresses: tuple[int, ...],
     ) -> Any:
+        """`key` and `addresses` are empty if the arrays could not be probed, as when one is of a new type."""
         if has_weights(options, inputs):
             return self._with_weights(options, inputs, out, stream, settings)
         arrays, first = inputs if out is None else inputs | {"out": out}, inputs[options.names[0]]
-        if foreign := [
-            name for name, each in arrays.items() if type(each) not in FRAMEWORKS and is_foreign(name, each)
-        ]:
+        if not key and (foreign := _foreign(arrays)):
             return self._borrowing(options, arrays, foreign, stream, settings)
-        described = {name: framework_of(array).describe(name, array) for name, array in arrays.items()}
+        described = {name: FRAMEWORKS[type(array)].describe(name, array) for name, array in arrays.items()}
         place = _common_place(described)
         for name in ("out",) * (out is not None) + options.problem_type.further_outputs:
             _check_output(name, described[name])
         operands = {name: each.operand for name, each in described.items()}
-        keys, addresses = _probed(out, *inputs.values())
+        if not key:
+            keys, addresses = _probed(out, *inputs.values())
+            key = options, settings, *keys
 
-        roles = {buffer.name: buffer.role for buffer in options.problem_type.buffers}
-        copied = [name for name, each in described.items() if not each.plain or _has_gaps(each, roles.get(name))]
+        runs = _run_roles(options.problem_type)  # type: ignore[arg-type]  # a class is hashable
+        copied = [
+            name for name, each in described.items() if not each.plain or (name in runs and _has_gaps(each, runs[name]))
+        ]
         if copied:
             Overlap(operands, options).check(addresses)
             with framework_of(first).using(_stream_of(stream, first, place), place):
@@ -78,7 +91,7 @@ class Dispatcher:
 
         binding, executable = self._resolve(options, operands, place, settings)
         call = Call(binding, executable, operands, options, place, arrays)
-        remember(self._calls, (options, settings, *keys), call)
+        remember(self._calls, key, call)
         return (call.run if stream is None else call.run_on)(first, out, addresses, stream)
 
     def _with_weights(
@@ -115,6 +128,11 @@ class Dispatcher:
         return made if result is None else result
 
 
+def _foreign(arrays: Mapping[str, Any]) -> list[str]:
+    """Those that have to be borrowed. The types of the others are in `FRAMEWORKS` afterwards."""
+    return [name for name, each in arrays.items() if type(each) not in FRAMEWORKS and is_foreign(name, each)]
+
+
 def _probed(*arrays: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
     """Their keys, and their addresses."""
     keys, addresses = zip(
@@ -124,10 +142,11 @@ def _probed(*arrays: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
 
 
 def _common_place(described: Mapping[str, Description]) -> Location:
-    (first, place), *others = ((name, each.place) for name, each in described.items())
-    for name, other in others:
-        if other != place:
-            raise ArgumentError(f"{first} is on {place} and {name} on {other}; they must share a device")
+    first = next(iter(described))
+    place = described[first].place
+    for name, each in described.items():
+        if each.place != place:
+            raise ArgumentError(f"{first} is on {place} and {name} on {each.place}; they must share a device")
     return place
 
 
@@ -142,10 +161,15 @@ def _check_output(name: str, out: Description) -> None:
         raise ArgumentError(f"{name} is byte-swapped, misaligned or lazily negated, so it cannot be written in place")
 
 
-def _has_gaps(array: Description, role: str | None) -> bool:
-    """Kernels read a bias, or a scale for each row or column, as one contiguous run."""
+@cache
+def _run_roles(kind: type[Problem]) -> dict[str, str]:
+    """The buffers that kernels may read as one contiguous run: a bias, or a scale for each row or column."""
+    return {buffer.name: buffer.role for buffer in kind.buffers if buffer.role in ("vector", "scale")}
+
+
+def _has_gaps(array: Description, role: str) -> bool:
     operand = array.operand
-    if role != "vector" and (role != "scale" or sum(length > 1 for length in operand.shape) > 1):
+    if role == "scale" and sum(length > 1 for length in operand.shape) > 1:
         return False
     return operand.used_strides() != operand._replace(strides=dense_strides(operand.shape)).used_strides()
 

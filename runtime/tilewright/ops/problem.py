@@ -170,7 +170,7 @@ class Problem:
     @cached_property
     def kind(self) -> tuple[str, ...]:
         """What an instance must have in common with the problem, beside its target, before its rules are read."""
-        compiled = (self.form.text, self.form.gating or "") if self.form else ("", "")
+        compiled = (self.form.text, self.form.gating or "") if self.epilogue and self.form else ("", "")
         return self.op, self.direction, self.dtype, self.out_dtype, *compiled, self.weight
 
     def fields(self) -> Fields:
@@ -182,7 +182,7 @@ class Problem:
         found["long_sums"] = int(most_terms is not None and self.sum_length > most_terms)
         found["tf32"] = int(self.precision == TF32)
         found |= self._weight_fields() if self.weight else NO_WEIGHT
-        if self.formula:
+        if self.epilogue and self.formula:
             found |= {field: ACTIVATIONS.index(name) for field, name in activations_of(self.formula).items()}
         for index, each in enumerate(self.formula_operands):
             name = f"{OPERAND_PREFIX}{index}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...checks import whole_number
 from ...epilogue import FormulaOperand
 from ...errors import ArgumentError
-from ...operand import Operand, dense_strides
+from ...operand import Operand
 from ..binding import Binding, PlannedCall, check_shape, element_types
 from ..formula_call import NO_FORMULA, FormulaCall, broadcast, formula_call, planned_operands
 from .problem import BUFFERS, CONV_LAYOUTS, ConvProblem, conv_layout
@@ -22,7 +22,7 @@ _INPUTS = {direction: tuple(buffers.values())[:2] for direction, buffers in _BUF
 
 def hashable(value: Any) -> Any:
     """Nested sequences of numbers as tuples."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return tuple([each if type(each) is int else hashable(each) for each in value])
     return hashable(value.tolist()) if hasattr(value, "tolist") else value
 
@@ -59,18 +59,19 @@ class ConvOptions(NamedTuple):
         return self._replace(layout="nchw", shape=(self.shape[0], self.shape[-1], *self.shape[1:-1]))
 
     def bind(self, operands: Mapping[str, Operand]) -> Binding:
-        inputs, out, bias = {name: operands[name] for name in self.names[:2]}, operands.get("out"), operands.get("bias")
-        first, second = inputs.values()
-        dtype, out_dtype = element_types(inputs, out, self.out_dtype)
+        names, out, bias = self.names, operands.get("out"), operands.get("bias")
+        first, second = operands[names[0]], operands[names[1]]
+        dtype, out_dtype = element_types({names[0]: first, names[1]: second}, out, self.out_dtype)
         axes = conv_layout(self.layout or "nchw")
         *given, result = buffers = _BUFFERS[self.direction]
-        arrays = dict(zip(given, (first, second), strict=True))
+        arrays = {given[0]: first, given[1]: second}
         is_transposed = self.direction == TRANSPOSED
         if result != "y" and not is_transposed:
             if not isinstance(self.shape, tuple):
                 raise ArgumentError(f"the shape of {result} must be a sequence of sizes, not {self.shape!r}")
-            shape = tuple(whole_number(f"the shape of {result}", size, 0) for size in self.shape)
-            arrays[result] = Operand(shape, dense_strides(shape), out_dtype)
+            name = f"the shape of {result}"
+            shape = tuple([whole_number(name, size, 0) for size in self.shape])
+            arrays[result] = Operand(shape, (0,) * len(shape), out_dtype)  # only its shape is read
         groups = self._groups(axes, first)
         grouped = {tensor: _grouped(buffers[tensor], tensor, each, axes, groups) for tensor, each in arrays.items()}
         if len({len(each.shape) for each in grouped.values()}) > 1:
@@ -91,15 +92,17 @@ class ConvOptions(NamedTuple):
             out_dtype=out_dtype, layout=axes if axes != "nchw" else self._memory_format(grouped, given),
             bias=bias is not None, bias_dtype=bias.dtype if bias else "", activation=self.activation or "none",
         )  # fmt: skip
-        dense = ungrouped(result, problem.operands["out"], axes)
+        usual = problem.operands
+        dense = ungrouped(result, usual["out"], axes)
         if "y" in arrays and grouped["y"].shape != problem.shapes["y"]:
-            check_shape("dy", arrays["y"], ungrouped("y", problem.operands[buffers["y"]], axes).shape)
+            check_shape("dy", arrays["y"], ungrouped("y", usual[buffers["y"]], axes).shape)
         check_shape("out", out, dense.shape)
         if bias and not (axes == "gnhwc" and bias.shape == (groups, k)):
             check_shape("bias", bias, (problem.k,))
-        grouped[result] = _grouped("out", result, out or dense, axes, groups)
-        if not self.formula.text and all(_lie_alike(grouped[key], problem.operands[buffers[key]]) for key in grouped):
-            return Binding(problem, out or dense)
+        out = out or dense
+        grouped[result] = usual["out"] if out == dense else _grouped("out", result, out, axes, groups)
+        if not self.formula.text and all(_lie_alike(grouped[key], usual[buffers[key]]) for key in grouped):
+            return Binding(problem, out)
         strides = {problem.stride_keys[tensor]: each.strides for tensor, each in grouped.items()}
         lying = [
             _formula_operand(name, operands[buffer], dense.shape, axes, groups)
@@ -108,7 +111,7 @@ class ConvOptions(NamedTuple):
         problem = problem.replace(
             **strides, align=min(each.align for each in grouped.values()), **self.formula.keys(lying)
         )
-        return Binding(problem, out or dense)
+        return Binding(problem, out)
 
     def _groups(self, axes: str, first: Operand) -> int:
         groups = 1 if self.groups is None else whole_number("groups", self.groups, 1)

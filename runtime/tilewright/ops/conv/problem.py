@@ -72,11 +72,17 @@ def _field_names(*tensors: str) -> list[str]:
 
 
 def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
+    if type(value) is int and least <= value <= MOST_ELEMENTS:
+        return (value,) * rank
     if not isinstance(value, (tuple, list)):
         return (whole_number(name, value, least),) * rank
     if len(value) not in (1, rank):
         raise ArgumentError(f"{name} has {len(value)} values for an image of {rank} axes")
     return tuple([whole_number(name, each, least) for each in value]) * (rank // len(value))
+
+
+def _output_size(size: int, begin: int, end: int, taps: int, dilation: int, stride: int) -> int:
+    return (begin + size + end - (taps - 1) * dilation - 1) // stride + 1
 
 
 @problem_record
@@ -127,8 +133,9 @@ class ConvProblem(Problem):
         values["dtype"], values["out_dtype"] = type_pair(self.dtype, self.out_dtype)
         values["layout"] = conv_layout(self.layout)
         strided = []
-        for tensor, shape in self.shapes.items():
-            key, dense = self.stride_keys[tensor], self._dense_strides(tensor)
+        shapes, layout, rank = self.shapes, self.layout, len(self.image)
+        for tensor, shape in shapes.items():
+            key, dense = self.stride_keys[tensor], dense_strides(shape, axis_order(layout, tensor, rank))
             given = dense if values[key] is None or 0 in shape else values[key]
             if given is dense and max(dense) <= MOST_ELEMENTS:
                 values[key] = dense
@@ -147,9 +154,11 @@ class ConvProblem(Problem):
             raise ArgumentError(
                 "an epilogue belongs to the forward and backward_data directions, not to backward_weight"
             )
-        if self.formula and self.formula.is_gated:
+        if self.epilogue and self.formula and self.formula.is_gated:
             raise ArgumentError("a convolution takes no gate: its formula uses acc")
-        self._settle_operands()
+        # A dense array spans no more elements than it has.
+        if strided or self.epilogue or max(map(math.prod, shapes.values())) > MOST_ELEMENTS:
+            self._settle_operands()
         if self.result in strided and self.operands["out"].overlaps_itself():
             raise ArgumentError("out shares bytes with itself")
 
@@ -157,7 +166,7 @@ class ConvProblem(Problem):
         values = vars(self)
         for size, least in (("n", 0), ("c", 0), ("k", 0), ("groups", 1)):
             values[size] = whole_number(size, values[size], least)
-        rank = len(self.image) if isinstance(self.image, tuple | list) else 1
+        rank = len(self.image) if isinstance(self.image, (tuple, list)) else 1
         if not 1 <= rank <= 3:
             raise ArgumentError(f"an image has 1 to 3 axes, not {rank}")
         if self.pad_end is None:
@@ -189,8 +198,7 @@ class ConvProblem(Problem):
     @cached_property
     def output(self) -> tuple[int, ...]:
         """The spatial sizes of y."""
-        axes = zip(self.image, self.pad, self.pad_end, self.reaches, self.stride, strict=True)
-        return tuple([(begin + size + end - reach) // stride + 1 for size, begin, end, reach, stride in axes])
+        return tuple(map(_output_size, self.image, self.pad, self.pad_end, self.filter, self.dilation, self.stride))
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -249,10 +257,11 @@ class ConvProblem(Problem):
         ones, zeros = (1,) * (3 - rank), (0,) * (3 - rank)
         values = [*x[:3], y[2], rank, 0, *ones, *x[3:], *ones, *self.filter, *ones, *y[3:]]
         values += *ones, *self.stride, *ones, *self.dilation, *zeros, *self.pad, *zeros, *self.pad_end
-        for name in self.tensor_buffers.values():
-            strides = (operand := self.operands[name]).used_strides()
+        buffers, operands = self.tensor_buffers, self.operands
+        for name in buffers.values():
+            strides = (operand := operands[name]).used_strides()
             values += *strides[:3], *zeros, *strides[3:], operand.align
-        return dict(zip(_field_names(*self.tensor_buffers), values, strict=True))
+        return dict(zip(_field_names(*buffers), values, strict=True))
 
     def _stride_fields(self, name: str, strides: Sequence[int]) -> Fields:
         padded = (*strides[:3], *[0] * (3 - len(self.image)), *strides[3:])
