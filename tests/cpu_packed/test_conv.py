@@ -269,6 +269,27 @@ def test_windows_of_every_length_of_run(instance_of, device_for, plan_on, target
         check(problem, plan_on(device, library, instance, problem), seed)
 
 
+@pytest.mark.parametrize("direction", ["forward", "backward_data"])
+@pytest.mark.parametrize("dtype", ["bf16>f32", "i8>i32"])
+def test_amx_reads_evenly_spaced_windows_in_place(instance_of, device_for, plan_on, dtype, direction):
+    """Sixteen pixels stay in the image for each tap that none of them meets the padding with."""
+    tile = "m: 64, n: 64, k: 64, depth: 192, group_n: 32"
+    library, instance = instance_of(tile, dtype, "nhwc", direction=direction, target="cpu-amx")
+    kind = f"layout=nhwc direction={direction} dtype={instance.dtype} out_dtype={instance.out_dtype}"
+    for seed, sizes in enumerate(
+        [
+            "c=64 k=64 image=3x50 filter=3x3 pad=1",
+            "c=128 k=64 image=9x5 filter=3x3 pad=1",
+            "c=64 k=64 image=4x37 filter=2x3",
+            "c=64 k=64 image=3x70 filter=3x3 pad=1 stride=2",
+            "c=128 k=128 groups=2 image=41 filter=3 pad=2 dilation=2",
+            "c=64 k=64 image=3x3x6 filter=3x1x1 pad=1x0x0",
+        ]
+    ):
+        problem = parse_problem(f"conv n=2 {sizes} {kind}")
+        check(problem, plan_on(device_for("cpu-amx"), library, instance, problem), 2 * seed + 1)
+
+
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 def test_windows_give_the_same_bits_in_place_and_gathered(instance_of, dtype):
     library, _ = instance_of(TILE, f"{dtype}>f32", "nhwc", direction="forward")

@@ -32,8 +32,7 @@ class PackedConv(ExactDesign):
 
     @property
     def packs_windows(self) -> bool:
-        """Whether the rows of A are windows. A is the image only where channels come last."""
-        return self.view.roles["a"] == "image" and not self.view.pointwise
+        return _has_windows(self.view)
 
     def solution(self, terms: ConvTerms) -> Solution:
         request, view = self.request, self.view
@@ -67,7 +66,13 @@ class PackedConv(ExactDesign):
         )
 
 
+def _has_windows(view: ConvView) -> bool:
+    """Whether the rows of A are windows. A is the image only where channels come last."""
+    return view.roles["a"] == "image" and not view.pointwise
+
+
 def derive_conv(request: Request) -> PackedConv:
     view = ConvView.of(request, vector=1, wide=True)
-    panels = derive_panels(request, a_along_k=view.along("a") == "k", b_along_k=view.along("b") == "k")
+    a_along_k, b_along_k = (view.along(name) == "k" for name in "ab")
+    panels = derive_panels(request, a_along_k=a_along_k, b_along_k=b_along_k, has_windows=_has_windows(view))
     return PackedConv(request, view, panels)

@@ -15,9 +15,11 @@ from .sharing import PieceLimits, Sharing, matrix_cycles, share
 from .vectors import VectorUnit
 
 _B_SHARE_OF_L2 = 0.4  # the rest is for what passes through: A, the sums, and B's source
+# Overlapping windows take little of L1, so a step may be this deep. Sums then leave AMX's registers less often.
+_WINDOW_WORDS = 640
 
 
-def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Panels:
+def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool, has_windows: bool = False) -> Panels:
     tile = request.tile
     unit = VectorUnit(request.target, request.dtype, Reach.MATRICES)
     mr, nr = map(int, tile["register_tile"].split("x")) if "register_tile" in tile else unit.register_tile
@@ -32,7 +34,8 @@ def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool) -> Pane
     if needed > available:
         message = f"a register tile of {mr}x{nr} needs {needed} vector registers; {request.target.name} has {available}"
         raise Impossible("too many registers", message, ("register_tile",))
-    depth, halves = depth_for(request, chain_of(unit)), halves_of(request)
+    chain = _WINDOW_WORDS * unit.k_pack if has_windows and unit.multiply_add.own_registers else chain_of(unit)
+    depth, halves = depth_for(request, chain), halves_of(request)
     columns = round_up(tile["n"], nr * halves)
     fitting = int(_B_SHARE_OF_L2 * request.target.l2_bytes) // (ceil_div(depth, unit.k_pack) * unit.word_bytes * nr)
     group_n = tile.get("group_n", min(max(fitting, 1) * nr, columns))

@@ -77,9 +77,9 @@ class VectorUnit:
 
     @property
     def multiplies_in_place(self) -> bool:
-        """Whether the microkernel can take A's words from the input, wherever each row lies."""
+        """Whether the microkernel can take A's words from the input. The rows of one instruction lie evenly apart."""
         is_whole_words = self.is_narrow or self.element_bits == 8 * self.word_bytes
-        return is_whole_words and self.multiply_add.tile == "vectors" and not self.multiply_add.unsigned_b
+        return is_whole_words and self.multiply_add.tile != "squares" and not self.multiply_add.unsigned_b
 
     @property
     def takes_weights_in_pairs(self) -> bool:
