@@ -91,11 +91,12 @@ tiles:
   - {m: 64, n: 64, k: 128}
   - {m: 64, n: 64, k: 128, sliced: true}
 ---
-# Each image is a product of its own, and nothing is copied.
+# Each image is a product of its own. The input is copied only if its channels do not start on 16 bytes.
 name: conv_hopper_pointwise_channels_first
 layouts: [nchw]
 specializations: [filter1x1_stride1_pad0]
 directions: [forward, backward_data]
+repack: true
 tiles:
   - {m: 128, n: 256, k: 64, stages: 3}
   - {m: [64, 96], n: 128, k: 64}

@@ -45,3 +45,17 @@ dtypes: [f16, bf16]
 layouts: [rrr]
 tiles:
   - {m: 16, n: 64, k: 256, vector: 4}
+---
+name: few_rows_small_linear
+targets: [sm_90a]
+dtypes: [f16, bf16]
+layouts: [rcr]
+tiles:
+  - {m: 8, n: 16, k: 256, small: true}
+---
+name: few_rows_small_row_major
+targets: [sm_90a]
+dtypes: [f16, bf16]
+layouts: [rrr]
+tiles:
+  - {m: 8, n: 16, k: 256, vector: 2, small: true}

@@ -11,6 +11,7 @@ dtypes: [f8e4m3]
 layouts: [rcr]
 tiles:
   - {m: [64, 128], n: [64, 128], k: 128, scales: block}
+  - {m: 64, n: 96, k: 128, scales: block}
   - {m: 128, n: 192, k: 128, scales: block}
   - {m: 256, n: 128, k: 128, scales: block}
   - {m: 32, n: 64, k: 128, resident: 2, scales: block}

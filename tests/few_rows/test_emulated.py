@@ -34,6 +34,9 @@ SAMPLE = {
     "doubled lanes": spec("gfx1100", "f16", "f8e4m3", "16x64x64", repack=True),
     "fma along k": spec("sm_90a", "f32", "rcr", "4x8x256"),
     "fma of elements": spec("gfx1201", "f16", "rrr", "3x16x128", vector=1, only_unaligned=True),
+    "small": spec("sm_90a", "f16", "rrr", "8x16x128", vector=2, small=True),
+    "small along k": spec("sm_80", "bf16", "rcr", "16x32x128", small=True, epilogue=SKIP, repack=True),
+    "small on amd": spec("gfx942", "bf16", "rcr", "16x16x64", small=True),
     "widened": spec("gfx942", "bf16", "u4", "32x32x32", kernel="block_mma", widen=True, epilogue=HALVES),
 }
 

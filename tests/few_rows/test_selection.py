@@ -54,7 +54,19 @@ def test_a_thin_product_that_memory_bounds_stays_with_hopper(lib):
     assert lib.select("gemm m=32 n=6504 k=1192 dtype=f16", "sm_90a").kernel == "hopper"
 
 
-def test_it_never_takes_an_aligned_16_bit_product_from_hopper(lib):
+@pytest.mark.parametrize("layout", ["rrr", "rcr"])
+def test_a_small_tile_takes_a_small_product_only(lib, layout):
+    def is_small(sizes, **options):
+        return "small" in lib.select(f"gemm {sizes} dtype=bf16 layout={layout}", "sm_90a", **options).tile
+
+    assert is_small("m=16 n=256 k=128")
+    assert not is_small("m=16 n=256 k=128", batch_invariant=True)
+    assert not is_small("m=16 n=256 k=128 lda=134217728")
+    assert not is_small("m=64 n=8192 k=1024")
+    assert not is_small("m=16 n=256 k=128 batch=70000")
+
+
+def test_it_never_takes_a_deep_aligned_16_bit_product_from_hopper(lib):
     for m, n, batch, layout in itertools.product((1, 8), (8, 1024), (1, 512), ("rrr", "rcr", "crr")):
         line = f"gemm m={m} n={n} k=16384 batch={batch} dtype=f16 layout={layout}"
         assert "few_rows" not in {each.kernel for each in lib.candidates(line, "sm_90a")}, line
@@ -70,6 +82,9 @@ def test_it_never_takes_an_aligned_16_bit_product_from_hopper(lib):
         ("sm_80", "few_rows", "u4", {"k": 4096}, "registers"),
         ("sm_80", "few_rows", "", {"group": 64}, "group is for quantised weights"),
         ("sm_80", "few_rows", "u4", {"only_unaligned": True}, "only_unaligned is for a dense B"),
+        ("sm_80", "few_rows", "u4", {"small": True}, "small is for a dense gemm"),
+        ("sm_80", "few_rows", "", {"small": True, "threads": 128}, "so k would be 128"),
+        ("sm_80", "few_rows", "", {"small": True, "m": 32}, "finishes at most 4 outputs"),
         ("sm_90a", "hopper", "", {"widen": True}, "widen is for a gemm with `weights`"),
     ],
 )

@@ -14,6 +14,7 @@ op: gemm
 specializations: [mnk_padding]
 tiles:
   - {m: [64, 256], n: 128, k: 128, scales: block}
+  - {m: 64, n: 96, k: 128, scales: block}
   - {m: 128, n: 192, k: 128, scales: block}
   - {m: 128, n: 64, k: 128, stages: 8, scales: block}  # these leave room for only one step's scales
   - {m: 32, n: 64, k: 128, resident: 2, scales: block}

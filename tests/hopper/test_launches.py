@@ -28,7 +28,7 @@ def library(root, tmp_path_factory):
 
 def main_launch(choice):
     """The launch of the hopper kernel, and its arguments by name."""
-    (launch,) = (each for each in choice.solution.launches if each.arguments[0].name == "a_map")
+    (launch,) = (each for each in choice.solution.launches if each.symbol.startswith(("hopper_gemm", "hopper_conv")))
     return launch, {argument.name: argument for argument in launch.arguments}
 
 
@@ -75,6 +75,20 @@ def test_launches_keep_the_drivers_limits_and_leave_no_block_without_work(librar
             assert clusters == arguments["tiles"].value or (clusters < arguments["tiles"].value and launch.grid[2] == 1)
             checked += 1
     assert checked > 500
+
+
+@pytest.mark.parametrize("layout", ["rrr", "rcr", "crr"])
+@pytest.mark.parametrize(("m", "n", "k"), [(8, 8, 8), (72, 4096, 4096), (10**6, 8, 512), (9000, 9000, 72), (8, 8, 0)])
+def test_the_head_start_stays_inside_the_inputs_and_is_short(library, layout, m, n, k):
+    problem = parse_problem(f"gemm m={m} n={n} k={k} dtype=f16 layout={layout}")
+    choices = [each for each in library.choices(problem, "sm_90a") if each.instance.layout == layout]
+    assert choices
+    for choice, name in itertools.product(choices, "ab"):
+        _, arguments = main_launch(choice)
+        lines, size, pitch = (arguments[f"{name}_head_{part}"].value for part in ("lines", "bytes", "pitch"))
+        assert (lines > 0) == (k > 0)
+        assert not lines or (lines - 1) * pitch + size <= problem.operands[name].span()[1]
+        assert lines * size <= 2**22
 
 
 @pytest.mark.parametrize(("m", "cluster_n"), list(itertools.product([1, 40, 41, 159, 160, 161, 200, 1003], [1, 2, 4])))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ...contract import Design, Request, integer_key
 from ...support.weights import GROUP_KEY
 from .design import FewRowsDesign
+from .small import SmallDesign
 from .tiling import derive_tiling
 
 
@@ -28,10 +29,14 @@ class FewRows:
             "type": "boolean",
             "description": "Leave to other instances the products whose inputs both have their rows on 16 bytes.",
         },
+        "small": {
+            "type": "boolean",
+            "description": "Take only small products, with a kernel of as few instructions as can be.",
+        },
     }
 
     def derive(self, request: Request) -> Design:
-        return FewRowsDesign(request, derive_tiling(request))
+        return (SmallDesign if request.tile.get("small") else FewRowsDesign)(request, derive_tiling(request))
 
 
 FAMILY = FewRows()

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 from tilewright.dtypes import ITEMSIZE
 
+from ...ops.gemm.terms import GemmTerms
 from ...recipe import UNITS, Value, ceil_div, maximum, minimum, tightest, where
 from ...targets.rates import fitted_rates
 from .product import Product
@@ -26,6 +27,22 @@ def step_instructions(tiling: Tiling) -> float:
     widening = tiling.widening.instructions if tiling.widening else 2 - tiling.along_k
     scaling = tiling.spans * (tiling.sums + tiling.columns * _SCALE_INSTRUCTIONS)
     return loads + multiplies + elements / 2 * widening + scaling
+
+
+def small_time(tiling: Tiling, terms: GemmTerms, grid: tuple[Value, Value, Value]) -> Value:
+    """Each step waits for its loads. The busiest unit issues them, and L2 serves every block's."""
+    rates, (tiles_n, tiles_m, batch) = fitted_rates(tiling.target, "few_rows_small"), grid
+    blocks, steps, itemsize = tiles_n * tiles_m * batch, ceil_div(terms.k, tiling.k), ITEMSIZE[tiling.dtype]
+    on_a_unit = ceil_div(blocks, UNITS)
+    loads = terms.k * ((tiling.step_loads + tiling.row_loads) * tiling.threads / (tiling.k * tiling.target.wave_size))
+    block = rates.block + rates.thread * tiling.threads + rates.load * loads
+    block += rates.byte * (tiling.m + tiling.n) * itemsize * terms.k + rates.sum * tiling.waves_k * tiling.m * tiling.n
+    moved = batch * itemsize * (terms.k * (terms.m + terms.n) + terms.m * terms.n)
+    waiting = ceil_div(on_a_unit, tiling.resident_blocks) * steps * rates.load_latency
+    time: Value = (
+        rates.start + waiting + on_a_unit * block + moved * (rates.memory_share * 1e6 / tiling.target.bandwidth)
+    )
+    return time
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """One instance: its kernel, and the launches that it makes of a problem."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...contract import Need, Request, TileValue
@@ -47,6 +47,7 @@ class FewRowsDesign:
     def tile(self) -> Mapping[str, TileValue]:
         tiling = self.tiling
         dense = {"vector": tiling.load.elements, "only_unaligned": self.request.tile.get("only_unaligned", False)}
+        dense |= {"small": True} if self.is_small else {}
         own = {"group": tiling.group} if tiling.code else dense
         sizes = {"m": tiling.m, "n": tiling.n, "k": tiling.k, "threads": tiling.threads}
         atom = tiling.atom.shape if tiling.atom else "fma"
@@ -67,6 +68,10 @@ class FewRowsDesign:
     @property
     def gathers(self) -> bool:
         return self.request.gathers
+
+    @property
+    def is_small(self) -> bool:
+        return bool(self.request.tile.get("small"))
 
     @property
     def is_grouped(self) -> bool:
@@ -109,7 +114,7 @@ class FewRowsDesign:
         return ceil_div(product.terms.m, self.tiling.m), ceil_div(product.terms.n, self.tiling.n)
 
     def _launch(self, product: Product, splits: Value) -> Launch:
-        tiling, target, terms = self.tiling, self.request.target, product.terms
+        tiling, terms = self.tiling, product.terms
         schedule = self.scheduler.schedule(product, *self._tiles(product), splits)
         steps = ceil_div(self._steps(product), splits)
         splitting = (
@@ -118,14 +123,21 @@ class FewRowsDesign:
             Argument("split_depth", "u32", steps * tiling.k),
         )
         arguments = *product.arguments, *schedule.arguments, *(() if self.is_grouped else splitting)
+        cost = CostModel(tiling).time(product, schedule.busy_blocks, steps, splits)
+        return self._launch_of(arguments, terms, schedule.grid, cost)
+
+    def _launch_of(
+        self, arguments: Sequence[Argument], terms: GemmTerms, grid: tuple[Value, Value, Value], cost: Value
+    ) -> Launch:
+        tiling, target = self.tiling, self.request.target
         return Launch(
             Kernel(self._symbol, self._render),
             (*arguments, *self.epilogue.arguments(terms.epilogue)),
-            grid=schedule.grid,
+            grid=grid,
             block=(tiling.threads, 1, 1),
             shared_bytes=tiling.shared_bytes if target.kind == "cuda" else 0,
             attributes={"dependent_launch": 1} if target.dependent_launch else {},
-            cost=CostModel(tiling).time(product, schedule.busy_blocks, steps, splits),
+            cost=cost,
         )
 
     def _reduction(self, product: Product, splits: Value) -> Launch:
@@ -157,7 +169,7 @@ class FewRowsDesign:
     @property
     def _symbol(self) -> str:
         request, tiling = self.request, self.tiling
-        operation = "gathered" if self.gathers else request.op
+        operation = "gathered" if self.gathers else "small" if self.is_small else request.op
         b = f"{request.weight}_g{tiling.group}" if tiling.code else f"{request.layout}_v{tiling.load.elements}"
         shape = f"{tiling.m}x{tiling.n}x{tiling.k}_w{tiling.waves_n}x{tiling.waves_k}"
         return self.epilogue.symbol("few_rows", operation, request.dtype, request.out_dtype, b, shape)

@@ -17,7 +17,7 @@ from ...support.weights import WeightTerms
 from .tiling import PIECE, Tiling
 
 #: Past this, a tile that shares B through shared memory is faster than several of these.
-_MOST_DENSE_ROWS = 64
+MOST_DENSE_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ def product_of(terms: GemmTerms, tiling: Tiling, gating: str | None) -> Product:
         arguments += [Argument("gather", "pointer", terms.gather, "const i32*")] if terms.gather else []
         return Product(terms, 1, strips, terms.groups.active * matrix_bytes, tuple(arguments), tuple(rules))
     if not terms.weights:
-        most = maximum(_MOST_DENSE_ROWS, tiling.m)
+        most = maximum(MOST_DENSE_ROWS, tiling.m)
         sentence = "the product has {rows} rows on its shorter side; it takes {most}"
         rules.append(Rule(terms.m <= most, sentence, rows=terms.m, most=most))
     arguments.append(Argument("m", "i64", terms.m))

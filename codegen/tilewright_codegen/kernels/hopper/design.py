@@ -169,6 +169,7 @@ class HopperDesign:
         maps |= {"out_map": matrix_map(out, product.batch, tile.staging, tile.staging.lines), **product.own_maps}
         maps["out_map"] = used_if(product.tma_out, maps["out_map"])
         arguments = (
+            *product.head_start,
             *(Argument(name, "tensor_map", value, _MAP_TYPE) for name, value in maps.items()),
             Argument("out", "pointer", out.pointer, "Out*"),
             Argument("out_stride_batch", "i64", out.batch_stride),
@@ -182,8 +183,9 @@ class HopperDesign:
             *(fetch.arguments if fetch else ()),
             *(tile.epilogue.arguments(product.epilogue) if self.has_epilogue else ()),
         )
+        features = {"reads_parts": bool(product.b.later_parts), "has_head_start": bool(product.head_start)}
         return Launch(
-            Kernel(self._symbol, partial(self._render, schedule.scheduler, bool(product.b.later_parts))),
+            Kernel(self._symbol, partial(self._render, schedule.scheduler, features)),
             arguments,
             grid=schedule.grid,
             block=(tile.threads, 1, 1),
@@ -205,7 +207,7 @@ class HopperDesign:
             *(name for name, chosen in flags.items() if chosen),
         )
 
-    def _render(self, scheduler: Scheduler, reads_parts: bool, signature: Signature) -> str:
+    def _render(self, scheduler: Scheduler, features: Mapping[str, bool], signature: Signature) -> str:
         members = [
             f"const TensorMap& {each.name};" if each.type == "tensor_map" else f"{each.declaration};"
             for each in signature.arguments
@@ -225,6 +227,6 @@ class HopperDesign:
             limbs_definition=LIMBS_DEFINITION,
             weights=self.shape.code and weights_source(self.shape.code, self.request.dtype, self.request.target),
             shortcuts=shortcuts(self.shape.epilogue),
-            reads_parts=reads_parts,
             index=Fragments(self.shape).in_c(),
+            **features,
         )

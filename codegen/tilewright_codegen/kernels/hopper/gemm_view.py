@@ -9,11 +9,13 @@ from ...contract import Matrix, Need
 from ...epilogue import Epilogue
 from ...ops.gemm.terms import GemmTerms
 from ...recipe import Argument, Condition, Rule, TensorMap, Value, all_of, ceil_div, either, maximum, where
+from .head_start import head_start
 from .panels import Operand
 from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, matrix_source, strides_rule, used_if
 from .tile import Tile
 
 _STREAMING_ROWS = 128
+_STREAMING_HEAD_STEPS = 4  # where memory bounds the kernel; elsewhere, more than `early_steps` delay the first
 # The upper halves of L2's policies, in the encoding that CUTLASS passes to TMA on sm_90.
 _EVICT_NORMAL, _EVICT_FIRST = 0x10000000, 0x12F00000
 
@@ -59,7 +61,8 @@ class GemmView:
     def _without_b(self, terms: GemmTerms, tile: Tile) -> TiledProduct:
         """All but the arguments through which the kernel finds B."""
         empty = terms.k == 0
-        a = source_of(terms, terms.a, self.layout[0], tile.a)
+        a, streams_b = source_of(terms, terms.a, self.layout[0], tile.a), self._streams_b(terms, tile)
+        head_steps = where(streams_b, _STREAMING_HEAD_STEPS, tile.early_steps)
         return TiledProduct(
             terms.m,
             terms.n,
@@ -73,9 +76,10 @@ class GemmView:
             arguments=(
                 Argument("k_origin", "u32", where(empty, tile.k, 0)),
                 batched_argument("a", terms.a),
-                Argument("b_policy", "u32", where(self._streams_b(terms, tile), _EVICT_FIRST, _EVICT_NORMAL)),
+                Argument("b_policy", "u32", where(streams_b, _EVICT_FIRST, _EVICT_NORMAL)),
             ),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
+            head_start=() if tile.converts else head_start(terms.a, terms.b, tile, head_steps),
         )
 
     def _streams_b(self, terms: GemmTerms, tile: Tile) -> Condition:

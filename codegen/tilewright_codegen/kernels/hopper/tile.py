@@ -141,6 +141,13 @@ class Tile:
         return self.sharers == 1 and not self.promotes and not self.converts
 
     @property
+    def pairs_steps(self) -> bool:
+        """Whether a consumer that has its multiprocessor to itself promotes the sums of two steps at a time."""
+        is_alone = self.consumers * self.resident * self.slabs == 1 and self.fetched is None
+        factors = self.right.extent // 4 if self.has_block_scales and self.swap else 0
+        return is_alone and self.promotes and not self.converts and self.right.extent + 4 * factors <= 128
+
+    @property
     def takes_turns(self) -> bool:
         """Whether two consumers issue their products in turn, so that each does its other work behind the other's.
 

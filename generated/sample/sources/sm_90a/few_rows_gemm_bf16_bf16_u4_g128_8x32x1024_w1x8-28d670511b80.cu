@@ -91,8 +91,16 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = relu_of(values[i]);
     } else if (activation == 2) {
-        #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = gelu_of(values[i]);
+        // The longest code by far. Halves that change places run it twice, for one move a value.
+        constexpr int TURNS = N >= 16 && N % 2 == 0 ? 2 : 1, REST = N - N / TURNS;
+        #pragma unroll 1
+        for (int turn = 0; turn < TURNS; ++turn) {
+            #pragma unroll
+            for (int i = 0; i < N / TURNS; ++i) {
+                const T value = gelu_of(values[i]);
+                values[i] = values[REST + i], values[REST + i] = value;
+            }
+        }
     } else if (activation == 3) {
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = gelu_tanh_of(values[i]);
@@ -333,8 +341,8 @@ template <typename T> TW_INLINE T bounded(bool is_checked, T index, T last) { re
 
 // Where a thread stands in its block.
 struct Seat {
-    int thread = thread_index(), lane = thread % 32;
-    int wave_n = thread / 32 % 1, wave_k = thread / 32;
+    int thread = thread_index(), lane = (u32)thread % 32;
+    int wave_n = (u32)thread / 32 % 1, wave_k = (u32)thread / 32;
     int lane_n = lane / 4, lane_k = lane % 4;
 
     // Of the tile.
@@ -446,7 +454,7 @@ struct Columns {
                 const i32 at = bounded(ragged, slice * SLICE_K / LOAD_K + i, left);
                 #pragma unroll
                 for (int strand = 0; strand < STRANDS; ++strand) {
-                    const i64 stride = 4 * PANEL;
+                    const Index stride = 4 * PANEL;
                     step.loaded[slice][strand][i] = stream_bits<16>(starts[strand] + own * stride + at * stride);
                 }
             }
@@ -500,10 +508,10 @@ struct Rows {
     Bits<16> committed[LOADS];
 
     // The last row stands in for those past the edge.
-    TW_INLINE Rows(const Seat& seat, const In* a, i64 stride, i64 first_row, int rows, u32 last) : seat(seat), last(last) {
+    TW_INLINE Rows(const Seat& seat, const In* a, Index stride, Index first_row, int rows, u32 last) : seat(seat), last(last) {
         #pragma unroll
         for (int line = 0; line < LINES; ++line) {
-            const i64 row = first_row + lesser((seat.wave_n * LOADS / PIECES + line) * ATOM_ROWS + seat.lane_n, rows - 1);
+            const Index row = first_row + lesser((seat.wave_n * LOADS / PIECES + line) * ATOM_ROWS + seat.lane_n, rows - 1);
             starts[line] = pinned(a + row * stride);
         }
     }
@@ -606,13 +614,13 @@ TW_KERNEL(THREADS, 2) few_rows_gemm_bf16_bf16_u4_g128_8x32x1024_w1x8(
 ) {
     extern __shared__ __align__(128) u8 shared[];
     const Seat seat;
+    constexpr int SIDES = 1, TILE_OUTPUTS = TILE_N / SIDES;  // a gate makes one output of two sums
     const Scheduler scheduler = {blocks, tiles_m, tiles_n, band, splits};
     Work work;
     if (!scheduler.find(work)) return;
     const i64 batch = work.batch, first_row = (Index)work.tile_m * TILE_M;
     const int rows = lesser<i64>(m - first_row, TILE_M);
     const u32 k_begin = work.split * split_depth, k_end = lesser<u32>(k, k_begin + split_depth);
-    constexpr int SIDES = 1, TILE_OUTPUTS = TILE_N / SIDES;  // a gate makes one output of two sums
     const i64 first_output = (i64)work.tile_n * TILE_OUTPUTS;
 
     Sums sums = {};
@@ -673,7 +681,7 @@ TW_KERNEL(THREADS, 2) few_rows_gemm_bf16_bf16_u4_g128_8x32x1024_w1x8(
     #pragma unroll 1
     for (int run = seat.thread; run < rows * ROW_RUNS; run += THREADS) {
         const int own = run % ROW_RUNS * N;
-        const i64 row = first_row + run / ROW_RUNS, output = first_output + own;
+        const Index row = first_row + run / ROW_RUNS, output = first_output + own;
         const int count = clamp_to<i64>(out_columns - output, 0, N);
         if (count == 0) continue;
         Sum totals[SIDES * N] = {};
@@ -693,7 +701,7 @@ TW_KERNEL(THREADS, 2) few_rows_gemm_bf16_bf16_u4_g128_8x32x1024_w1x8(
             }
             continue;
         }
-        Out* const to = out + batch * out_batch_stride + row * out_row_stride + output * out_column_stride;
+        Out* const to = out + (batch * out_batch_stride + row * out_row_stride + output * out_column_stride);
         Out values[N] = {};
         if (epilogue.is_plain()) {
             #pragma unroll

@@ -96,8 +96,16 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = relu_of(values[i]);
     } else if (activation == 2) {
-        #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = gelu_of(values[i]);
+        // The longest code by far. Halves that change places run it twice, for one move a value.
+        constexpr int TURNS = N >= 16 && N % 2 == 0 ? 2 : 1, REST = N - N / TURNS;
+        #pragma unroll 1
+        for (int turn = 0; turn < TURNS; ++turn) {
+            #pragma unroll
+            for (int i = 0; i < N / TURNS; ++i) {
+                const T value = gelu_of(values[i]);
+                values[i] = values[REST + i], values[REST + i] = value;
+            }
+        }
     } else if (activation == 3) {
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = gelu_tanh_of(values[i]);
@@ -106,6 +114,7 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
         for (int i = 0; i < N; ++i) values[i] = silu_of(values[i]);
     }
 }
+TW_INLINE void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" :: "l"(line)); }
 
 typedef f32 Sum;
 typedef f32 Real;
@@ -460,10 +469,21 @@ TW_INLINE void tma_load(u32 to, const TensorMap& map, u32 barrier, u32 blocks, i
     }
 }
 
+// One warp of every block shares out the first `bytes` of some lines. That needs no tile and no tensor map, so memory starts at once.
+TW_INLINE void ask_l2_for(const u8* start, u32 lines, u32 bytes, u32 pitch) {
+    const u32 shift = 32 - __clz((bytes - 1) / 128), lanes = gridDim.x * gridDim.y * gridDim.z * 32;
+    #pragma unroll 1
+    for (u32 at = ((blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * 32 + threadIdx.x % 32; at >> shift < lines; at += lanes) {
+        const u32 line = at >> shift, along = (at - (line << shift)) * 128;
+        if (along < bytes) prefetch_to_l2(start + (u64)line * pitch + along);
+    }
+}
 extern __shared__ __align__(1024) u8 shared[];
 
 // The kernel's arguments, and the roles that share them.
 struct Block {
+    const u8* a_head; const u8* b_head; unsigned a_head_lines; unsigned a_head_bytes;
+    unsigned a_head_pitch; unsigned b_head_lines; unsigned b_head_bytes; unsigned b_head_pitch;
     const TensorMap& a_map; const TensorMap& a_edge_map; const TensorMap& b_map; const TensorMap& b_edge_map;
     const TensorMap& b_second_map; const TensorMap& b_third_map; const TensorMap& out_map; Out* out;
     long long out_stride_batch; long long out_stride_row; long long out_stride_col; int m;
@@ -761,22 +781,28 @@ struct Block {
 };
 
 extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_128x256x64_c2r1d4s2(
-    const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap a_edge_map, const __grid_constant__ TensorMap b_map,
-    const __grid_constant__ TensorMap b_edge_map, const __grid_constant__ TensorMap b_second_map, const __grid_constant__ TensorMap b_third_map,
-    const __grid_constant__ TensorMap out_map, Out* out, long long out_stride_batch,
-    long long out_stride_row, long long out_stride_col, int m,
-    int n, int tma_out, unsigned steps,
-    unsigned prefetch_steps, unsigned stages, unsigned cluster_m,
-    unsigned landing_offset, unsigned landing_bytes, unsigned missing_chunks,
-    unsigned tiles, unsigned tiles_m, unsigned tiles_n,
-    unsigned band, long long batch_reciprocal, long long band_reciprocal,
-    long long height_reciprocal, long long last_height_reciprocal, unsigned k_origin,
-    int a_batched, unsigned b_policy, int b_batched,
-    int b_second_col, int b_third_col, float alpha,
-    float beta, int activation, int bias_is_f32,
-    const void* bias, long long bias_stride_batch, int bias_stride_row,
-    int bias_stride_col
+    const u8* a_head, const u8* b_head, unsigned a_head_lines,
+    unsigned a_head_bytes, unsigned a_head_pitch, unsigned b_head_lines,
+    unsigned b_head_bytes, unsigned b_head_pitch, const __grid_constant__ TensorMap a_map,
+    const __grid_constant__ TensorMap a_edge_map, const __grid_constant__ TensorMap b_map, const __grid_constant__ TensorMap b_edge_map,
+    const __grid_constant__ TensorMap b_second_map, const __grid_constant__ TensorMap b_third_map, const __grid_constant__ TensorMap out_map,
+    Out* out, long long out_stride_batch, long long out_stride_row,
+    long long out_stride_col, int m, int n,
+    int tma_out, unsigned steps, unsigned prefetch_steps,
+    unsigned stages, unsigned cluster_m, unsigned landing_offset,
+    unsigned landing_bytes, unsigned missing_chunks, unsigned tiles,
+    unsigned tiles_m, unsigned tiles_n, unsigned band,
+    long long batch_reciprocal, long long band_reciprocal, long long height_reciprocal,
+    long long last_height_reciprocal, unsigned k_origin, int a_batched,
+    unsigned b_policy, int b_batched, int b_second_col,
+    int b_third_col, float alpha, float beta,
+    int activation, int bias_is_f32, const void* bias,
+    long long bias_stride_batch, int bias_stride_row, int bias_stride_col
 ) {
+    if (threadIdx.x / 64 == 1) {
+        const bool is_b = threadIdx.x >= 96;
+        ask_l2_for(is_b ? b_head : a_head, is_b ? b_head_lines : a_head_lines, is_b ? b_head_bytes : a_head_bytes, is_b ? b_head_pitch : a_head_pitch);
+    }
     if (threadIdx.x == 128 * CONSUMERS) {
         prefetch_map(a_map);
         prefetch_map(b_map);
@@ -785,6 +811,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
         if (b_second_col < n) prefetch_map(b_second_map), prefetch_map(b_third_map);
     }
     const Block block = {
+        a_head, b_head, a_head_lines, a_head_bytes, a_head_pitch, b_head_lines, b_head_bytes, b_head_pitch,
         a_map, a_edge_map, b_map, b_edge_map, b_second_map, b_third_map, out_map, out,
         out_stride_batch, out_stride_row, out_stride_col, m, n, tma_out, steps, prefetch_steps,
         stages, cluster_m, landing_offset, landing_bytes, missing_chunks, tiles, tiles_m, tiles_n,

@@ -1,0 +1,34 @@
+"""What a kernel asks of L2 with its first instructions, long before a tensor map has arrived."""
+
+from ...contract import Matrix
+from ...recipe import UNITS, Argument, Value, all_of, ceil_div, maximum, minimum, where
+from .panels import Operand
+from .tile import Tile
+
+_BAND = 8  # rows of tiles, in the usual order
+_MOST_BYTES = 2**22  # of an operand; more hold the first loads up
+_MOST_PITCH = 2**32
+
+
+def head_start(a: Matrix, b: Matrix, tile: Tile, steps: Value) -> tuple[Argument, ...]:
+    """The first `steps` of k of the rows of A and the columns of B that the first round of tiles reads."""
+    blocks, down, across = UNITS * tile.resident, ceil_div(a.rows, tile.m), ceil_div(b.columns, tile.n)
+    rows = minimum(a.rows, maximum(blocks // across, _BAND) * tile.m)
+    columns = minimum(b.columns, ceil_div(blocks, minimum(down, _BAND)) * tile.n)
+    depth = minimum(a.columns, steps * tile.k)
+    pointers = (
+        Argument(f"{name}_head", "pointer", each.pointer, "const u8*") for name, each in {"a": a, "b": b}.items()
+    )
+    return *pointers, *_lines(a, tile.a, rows, depth), *_lines(b.transposed(), tile.b, columns, depth)
+
+
+def _lines(matrix: Matrix, operand: Operand, outer: Value, depth: Value) -> list[Argument]:
+    """`matrix` has k along its columns."""
+    lines, length, stride = (
+        (outer, depth, matrix.row_stride) if operand.k_major else (depth, outer, matrix.column_stride)
+    )
+    size, pitch = length * operand.element_bytes, stride * operand.element_bytes
+    fits = all_of(pitch >= 0, pitch < _MOST_PITCH, size > 0)
+    lines = where(fits, minimum(lines, _MOST_BYTES // maximum(size, 1)), 0)
+    values = {"lines": lines, "bytes": size, "pitch": where(fits, pitch, 0)}
+    return [Argument(f"{operand.name}_head_{name}", "u32", value) for name, value in values.items()]
