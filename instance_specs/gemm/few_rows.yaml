@@ -51,11 +51,15 @@ targets: [sm_90a]
 dtypes: [f16, bf16]
 layouts: [rcr]
 tiles:
+  - {m: 16, n: 32, k: 128, threads: 128, small: true}
   - {m: 8, n: 16, k: 256, small: true}
+  - {m: 8, n: 16, k: 512, threads: 512, small: true}
 ---
 name: few_rows_small_row_major
 targets: [sm_90a]
 dtypes: [f16, bf16]
 layouts: [rrr]
 tiles:
-  - {m: 8, n: 16, k: 256, vector: 2, small: true}
+  - {m: 8, n: 32, k: 128, threads: 128, vector: 4, small: true}
+  - {m: 16, n: 16, k: 256, vector: 2, small: true}
+  - {m: 8, n: 16, k: 512, threads: 512, vector: 2, small: true}

@@ -37,7 +37,7 @@ layouts: [rrr]
 repack: true
 tiles:
   - {m: 144, n: 256, k: 64}
-  - {m: 64, n: 256, k: 64, swap: true}
+  - {m: 64, n: 256, k: 64, stages: 5}
   - {m: [176, 224], n: 128, k: 64}
   - {m: 128, n: 16, k: 64}
 ---

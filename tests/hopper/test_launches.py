@@ -88,7 +88,7 @@ def test_the_head_start_stays_inside_the_inputs_and_is_short(library, layout, m,
         lines, size, pitch = (arguments[f"{name}_head_{part}"].value for part in ("lines", "bytes", "pitch"))
         assert (lines > 0) == (k > 0)
         assert not lines or (lines - 1) * pitch + size <= problem.operands[name].span()[1]
-        assert lines * size <= 2**22
+        assert lines * size <= 2**23
 
 
 @pytest.mark.parametrize(("m", "cluster_n"), list(itertools.product([1, 40, 41, 159, 160, 161, 200, 1003], [1, 2, 4])))

@@ -59,6 +59,7 @@ GEMMS = [
     "m=70 n=80 k=0 beta=2 bias=1",
     "m=40 n=48 k=272 batch=300 stride_b=0",
     "m=3000 n=3200 k=144",
+    "m=70 n=80 k=1096",  # the last step skips all but half of a part, in the shortest share of a split
 ]
 CONVOLUTIONS = [
     "n=3 c=64 k=128 image=14x14 filter=3x3 pad=1",

@@ -17,7 +17,7 @@ from .design import FewRowsDesign
 from .product import MOST_DENSE_ROWS
 from .tiling import OUT_RUN, PIECE
 
-_MOST_STEPS = 4
+_MOST_STEPS = 2
 _MOST_BLOCKS = 65_535  # along y and z
 _MOST_BYTES = 2**31
 

@@ -76,9 +76,10 @@ class GemmView:
             arguments=(
                 Argument("k_origin", "u32", where(empty, tile.k, 0)),
                 batched_argument("a", terms.a),
-                Argument("b_policy", "u32", where(streams_b, _EVICT_FIRST, _EVICT_NORMAL)),
+                *([] if tile.code else [Argument("b_policy", "u32", where(streams_b, _EVICT_FIRST, _EVICT_NORMAL))]),
             ),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
+            depth=terms.k if tile.can_skip_parts else None,
             head_start=() if tile.converts else head_start(terms.a, terms.b, tile, head_steps),
         )
 

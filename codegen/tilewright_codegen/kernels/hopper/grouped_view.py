@@ -119,6 +119,7 @@ class GroupedView(GemmView):
             arguments=arguments,
             rules=rules,
             own_maps=maps,
+            head_start=(),  # only the device knows which matrices are read
             scheduler=StripScheduler(terms.groups.strips, ceil_div(terms.n, tile.n)),
         )
 

@@ -6,7 +6,7 @@ from .panels import Operand
 from .tile import Tile
 
 _BAND = 8  # rows of tiles, in the usual order
-_MOST_BYTES = 2**22  # of an operand; more hold the first loads up
+_MOST_BYTES = 2**22  # more hold the first loads up
 _MOST_PITCH = 2**32
 
 
@@ -15,6 +15,7 @@ def head_start(a: Matrix, b: Matrix, tile: Tile, steps: Value) -> tuple[Argument
     blocks, down, across = UNITS * tile.resident, ceil_div(a.rows, tile.m), ceil_div(b.columns, tile.n)
     rows = minimum(a.rows, maximum(blocks // across, _BAND) * tile.m)
     columns = minimum(b.columns, ceil_div(blocks, minimum(down, _BAND)) * tile.n)
+    steps = minimum(steps, maximum(_MOST_BYTES // ((rows + columns) * tile.depth_bytes), 1))
     depth = minimum(a.columns, steps * tile.k)
     pointers = (
         Argument(f"{name}_head", "pointer", each.pointer, "const u8*") for name, each in {"a": a, "b": b}.items()
@@ -29,6 +30,5 @@ def _lines(matrix: Matrix, operand: Operand, outer: Value, depth: Value) -> list
     )
     size, pitch = length * operand.element_bytes, stride * operand.element_bytes
     fits = all_of(pitch >= 0, pitch < _MOST_PITCH, size > 0)
-    lines = where(fits, minimum(lines, _MOST_BYTES // maximum(size, 1)), 0)
-    values = {"lines": lines, "bytes": size, "pitch": where(fits, pitch, 0)}
+    values = {"lines": where(fits, lines, 0), "bytes": size, "pitch": where(fits, pitch, 0)}
     return [Argument(f"{operand.name}_head_{name}", "u32", value) for name, value in values.items()]

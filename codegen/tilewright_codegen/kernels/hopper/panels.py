@@ -106,9 +106,12 @@ class Operand:
         """The lines of a panel that one load takes, unless blocks share them out."""
         return self.run if self.k_major else self.depth
 
-    def offset(self, outer: int, k: int) -> int:
+    def byte_at(self, outer: Position, k: Position) -> Position:
         """The byte at which a wgmma that starts at this element reads, before the swizzle."""
-        return int(self.panels.layout(*((outer, k) if self.k_major else (k, outer))))
+        return self.panels.layout(*((outer, k) if self.k_major else (k, outer)))
+
+    def offset(self, outer: int, k: int) -> int:
+        return int(self.byte_at(outer, k))
 
     @property
     def descriptor(self) -> int:

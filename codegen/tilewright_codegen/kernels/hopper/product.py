@@ -78,6 +78,7 @@ class TiledProduct:
     workspace_bytes: Value = 0
     up: Source | None = None  # With a gate in halves, `b` has the gates, and counts the bytes of both.
     own_maps: Mapping[str, TensorMap] = field(default_factory=dict)  # In place of the usual ones, or of a feed's.
+    depth: Value | None = None  # Of k, where a short last step may start further back.
     head_start: Sequence[Argument] = ()  # They come first, in the line of constants that a kernel reads first.
     scheduler: Scheduler | None = None  # A grouped product's. Its blocks work alone, and `steps` may be an estimate.
 

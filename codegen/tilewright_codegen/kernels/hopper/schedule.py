@@ -15,6 +15,7 @@ from ...recipe import (
     floor,
     maximum,
     minimum,
+    round_up,
     where,
 )
 from .clusters import can_share, cluster_rates, clusters_at_once, sharing_parameters
@@ -89,7 +90,8 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
     # Started early, these would crowd onto the units that the previous kernel leaves idle, and share their bandwidth.
     crowds = all_of(read_bytes > _STREAMED_BYTES, 2 * blocks > UNITS, 3 * blocks <= 2 * UNITS, tile.resident == 1)
     arguments = {
-        "steps": steps,
+        "steps": product.steps // (split * slices),
+        "longer_shares": product.steps % (split * slices),
         "prefetch_steps": where(read_bytes <= _PREFETCHED_BYTES, steps, minimum(steps, tile.prefetch_steps)),
         "stages": stages,
         "cluster_m": cluster_m,
@@ -97,6 +99,9 @@ def plan_schedule(product: TiledProduct, tile: Tile, *, sliced: bool) -> Schedul
         "landing_bytes": landing_bytes,
         "missing_chunks": rounds * split - tile.chunks,
     }
+    if product.depth is not None:  # The last share needs a whole step, which starts its sums.
+        last_k = round_up(product.depth, tile.instruction_k) - tile.k
+        arguments["last_k"] = where(arguments["steps"] > 1, last_k, _INDEX_LIMIT)
     return Schedule(
         parameters,
         _rules(product, tile, chosen, tiles),

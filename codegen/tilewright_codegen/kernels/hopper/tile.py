@@ -141,6 +141,11 @@ class Tile:
         return self.sharers == 1 and not self.promotes and not self.converts
 
     @property
+    def can_skip_parts(self) -> bool:
+        """Whether a step may leave out some of its wgmma instructions."""
+        return not (self.promotes or self.converts) and self.k > self.instruction_k
+
+    @property
     def pairs_steps(self) -> bool:
         """Whether a consumer that has its multiprocessor to itself promotes the sums of two steps at a time."""
         is_alone = self.consumers * self.resident * self.slabs == 1 and self.fetched is None

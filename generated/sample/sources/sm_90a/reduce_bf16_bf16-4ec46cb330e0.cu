@@ -89,7 +89,7 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = relu_of(values[i]);
     } else if (activation == 2) {
-        // The longest code by far. Halves that change places run it twice, for one move a value.
+        // Halves that change places run this long code twice, for one move a value.
         constexpr int TURNS = N >= 16 && N % 2 == 0 ? 2 : 1, REST = N - N / TURNS;
         #pragma unroll 1
         for (int turn = 0; turn < TURNS; ++turn) {
@@ -100,8 +100,16 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
             }
         }
     } else if (activation == 3) {
-        #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = gelu_tanh_of(values[i]);
+        // Halves that change places run this long code twice, for one move a value.
+        constexpr int TURNS = N >= 16 && N % 2 == 0 ? 2 : 1, REST = N - N / TURNS;
+        #pragma unroll 1
+        for (int turn = 0; turn < TURNS; ++turn) {
+            #pragma unroll
+            for (int i = 0; i < N / TURNS; ++i) {
+                const T value = gelu_tanh_of(values[i]);
+                values[i] = values[REST + i], values[REST + i] = value;
+            }
+        }
     } else if (activation == 4) {
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = silu_of(values[i]);

@@ -96,7 +96,7 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = relu_of(values[i]);
     } else if (activation == 2) {
-        // The longest code by far. Halves that change places run it twice, for one move a value.
+        // Halves that change places run this long code twice, for one move a value.
         constexpr int TURNS = N >= 16 && N % 2 == 0 ? 2 : 1, REST = N - N / TURNS;
         #pragma unroll 1
         for (int turn = 0; turn < TURNS; ++turn) {
@@ -107,8 +107,16 @@ template <int N, typename T> TW_INLINE void activate(T* values, i32 activation) 
             }
         }
     } else if (activation == 3) {
-        #pragma unroll
-        for (int i = 0; i < N; ++i) values[i] = gelu_tanh_of(values[i]);
+        // Halves that change places run this long code twice, for one move a value.
+        constexpr int TURNS = N >= 16 && N % 2 == 0 ? 2 : 1, REST = N - N / TURNS;
+        #pragma unroll 1
+        for (int turn = 0; turn < TURNS; ++turn) {
+            #pragma unroll
+            for (int i = 0; i < N / TURNS; ++i) {
+                const T value = gelu_tanh_of(values[i]);
+                values[i] = values[REST + i], values[REST + i] = value;
+            }
+        }
     } else if (activation == 4) {
         #pragma unroll
         for (int i = 0; i < N; ++i) values[i] = silu_of(values[i]);
@@ -487,25 +495,32 @@ struct Block {
     const TensorMap& a_map; const TensorMap& a_edge_map; const TensorMap& b_map; const TensorMap& b_edge_map;
     const TensorMap& b_second_map; const TensorMap& b_third_map; const TensorMap& out_map; Out* out;
     long long out_stride_batch; long long out_stride_row; long long out_stride_col; int m;
-    int n; int tma_out; unsigned steps; unsigned prefetch_steps;
-    unsigned stages; unsigned cluster_m; unsigned landing_offset; unsigned landing_bytes;
-    unsigned missing_chunks; unsigned tiles; unsigned tiles_m; unsigned tiles_n;
-    unsigned band; long long batch_reciprocal; long long band_reciprocal; long long height_reciprocal;
-    long long last_height_reciprocal; unsigned k_origin; int a_batched; unsigned b_policy;
-    int b_batched; int b_second_col; int b_third_col; float alpha;
-    float beta; int activation; int bias_is_f32; const void* bias;
-    long long bias_stride_batch; int bias_stride_row; int bias_stride_col;
+    int n; int tma_out; unsigned steps; unsigned longer_shares;
+    unsigned prefetch_steps; unsigned stages; unsigned cluster_m; unsigned landing_offset;
+    unsigned landing_bytes; unsigned missing_chunks; unsigned last_k; unsigned tiles;
+    unsigned tiles_m; unsigned tiles_n; unsigned band; long long batch_reciprocal;
+    long long band_reciprocal; long long height_reciprocal; long long last_height_reciprocal; unsigned k_origin;
+    int a_batched; unsigned b_policy; int b_batched; int b_second_col;
+    int b_third_col; float alpha; float beta; int activation;
+    int bias_is_f32; const void* bias; long long bias_stride_batch; int bias_stride_row;
+    int bias_stride_col;
     const u32 base = (u32)__cvta_generic_to_shared(shared);
     const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
     const Cluster cluster = {cluster_m};
     const u32 split = cluster.split, splits = cluster.splits, peers = cluster.peers;
     const Scheduler scheduler = {tiles, tiles_m, tiles_n, band, batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal, cluster};
 
+    // The blocks that split or slice k take `steps` each, and the first `longer_shares` of them one more.
+    TW_INLINE u32 share_of(Tile tile) const { return split; }
+    TW_INLINE u32 steps_of(Tile tile) const { return steps + (share_of(tile) < longer_shares); }
+    TW_INLINE u32 first_step(Tile tile) const { return share_of(tile) * steps + min(share_of(tile), longer_shares); }
     const i32 columns = n;  // of out
 
-    TW_INLINE u32 steps_of(Tile) const { return steps; }
-    // Steps beyond the end of k load zeros, and so does the only step of an empty k.
-    TW_INLINE i32 k_at(Tile tile, u32 step) const { return k_origin + (split * steps + step) * TILE_K; }
+    // What lies beyond the end of k arrives as zeros, and so does the only step of an empty k.
+    TW_INLINE i32 whole_k_at(Tile tile, u32 step) const { return k_origin + (first_step(tile) + step) * TILE_K; }
+    // TMA makes zeros slowly. So a short last step starts further back, and skips the parts that the step before it took.
+    TW_INLINE i32 k_at(Tile tile, u32 step) const { return min(whole_k_at(tile, step), (i32)last_k); }
+    TW_INLINE u32 skipped_parts(Tile tile) const { return (u32)max(whole_k_at(tile, steps_of(tile) - 1) - (i32)last_k, 0) / 16; }
     // The first warp sets the barriers up. The loading warps wait for it alone, and not for the other consumers.
     enum : u32 { SET_UP = 5, SET_UP_THREADS = 192 };
     const bool is_clustered = peers * splits > 1;
@@ -632,9 +647,9 @@ struct Block {
         // The low halves of wgmma's descriptors, which count in units of 16 bytes.
         const u32 ring = (base + RING) % 0x40000 / 16;
         const u32 a_ring = 0x10000 + ring + first_left / 64 * 512;
-        constexpr u32 A_AT_K[] = {0, 2, 4, 6};
+        const auto a_at_k = [](u32 part) -> u32 { return part * 2; };
         const u32 b_ring = 0x10000 + ring + B_IN_STAGE / 16;
-        constexpr u32 B_AT_K[] = {0, 2, 4, 6};
+        const auto b_at_k = [](u32 part) -> u32 { return part * 2; };
         // A stage may be refilled by any peer, so lane i tells peer i that this warp is done with it.
         const u32 peer_empty = in_block(base + EMPTY, cluster.first_peer + (lane < peers ? lane : 0));
         const auto release = [&](u32 stage) {
@@ -647,7 +662,7 @@ struct Block {
         asm volatile("griddepcontrol.wait;" ::: "memory");
         for (u32 index = scheduler.first; scheduler.has(index); index += scheduler.stride) {
             const Tile tile = scheduler.tile_at(index);
-            const u32 tile_steps = steps_of(tile);
+            const u32 tile_steps = steps_of(tile), skipped = skipped_parts(tile);
             const i32 left_origin = tile.row + first_left, right_origin = tile.col;
             if (!plain) {
                 factors.load(epilogue, tile.batch, left_origin, right_origin, m, n, thread);
@@ -666,6 +681,7 @@ struct Block {
 
             Sum sums[SLABS][RIGHT / 2];
             u32 step = 0;
+            u32 whole_steps = tile_steps - (skipped > 0);  // counted down, or the assembler would work it out in every step
             #pragma unroll 1
             do {
                 const u32 a_stage = a_ring + cursor.stage * (STAGE_BYTES / 16), b_stage = b_ring + cursor.stage * (STAGE_BYTES / 16);
@@ -675,13 +691,28 @@ struct Block {
                 for (int part = 0; part < 4; ++part) {
                     #pragma unroll
                     for (int slab = 0; slab < SLABS; ++slab)
-                        wgmma(sums[slab], a_stage + A_AT_K[part], b_stage + B_AT_K[part], step > 0 || part > 0);
+                        wgmma(sums[slab], a_stage + a_at_k(part), b_stage + b_at_k(part), step > 0 || part > 0);
                 }
                 wgmma_commit();
                 wgmma_wait<0>();
                 release(cursor.stage);
                 cursor.advance(stages);
-            } while (++step < tile_steps);
+            } while (++step, --whole_steps > 0);
+            if (skipped > 0) {
+                const u32 a_stage = a_ring + cursor.stage * (STAGE_BYTES / 16), b_stage = b_ring + cursor.stage * (STAGE_BYTES / 16);
+                barrier_wait(base + FULL + 8 * cursor.stage, cursor.phase);
+                #pragma unroll 1
+                for (u32 part = skipped; part < 4; ++part) {
+                    wgmma_begin();
+                    #pragma unroll
+                    for (int slab = 0; slab < SLABS; ++slab)
+                        wgmma(sums[slab], a_stage + a_at_k(part), b_stage + b_at_k(part), true);
+                    wgmma_commit();
+                }
+                wgmma_wait<0>();
+                release(cursor.stage);
+                cursor.advance(stages);
+            }
             #pragma unroll
             for (int slab = 0; slab < SLABS; ++slab) pin(sums[slab]);
 
@@ -788,16 +819,17 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
     const __grid_constant__ TensorMap b_second_map, const __grid_constant__ TensorMap b_third_map, const __grid_constant__ TensorMap out_map,
     Out* out, long long out_stride_batch, long long out_stride_row,
     long long out_stride_col, int m, int n,
-    int tma_out, unsigned steps, unsigned prefetch_steps,
-    unsigned stages, unsigned cluster_m, unsigned landing_offset,
-    unsigned landing_bytes, unsigned missing_chunks, unsigned tiles,
-    unsigned tiles_m, unsigned tiles_n, unsigned band,
-    long long batch_reciprocal, long long band_reciprocal, long long height_reciprocal,
-    long long last_height_reciprocal, unsigned k_origin, int a_batched,
-    unsigned b_policy, int b_batched, int b_second_col,
-    int b_third_col, float alpha, float beta,
-    int activation, int bias_is_f32, const void* bias,
-    long long bias_stride_batch, int bias_stride_row, int bias_stride_col
+    int tma_out, unsigned steps, unsigned longer_shares,
+    unsigned prefetch_steps, unsigned stages, unsigned cluster_m,
+    unsigned landing_offset, unsigned landing_bytes, unsigned missing_chunks,
+    unsigned last_k, unsigned tiles, unsigned tiles_m,
+    unsigned tiles_n, unsigned band, long long batch_reciprocal,
+    long long band_reciprocal, long long height_reciprocal, long long last_height_reciprocal,
+    unsigned k_origin, int a_batched, unsigned b_policy,
+    int b_batched, int b_second_col, int b_third_col,
+    float alpha, float beta, int activation,
+    int bias_is_f32, const void* bias, long long bias_stride_batch,
+    int bias_stride_row, int bias_stride_col
 ) {
     if (threadIdx.x / 64 == 1) {
         const bool is_b = threadIdx.x >= 96;
@@ -813,11 +845,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) hopper_gemm_rc_bf16_bf16_12
     const Block block = {
         a_head, b_head, a_head_lines, a_head_bytes, a_head_pitch, b_head_lines, b_head_bytes, b_head_pitch,
         a_map, a_edge_map, b_map, b_edge_map, b_second_map, b_third_map, out_map, out,
-        out_stride_batch, out_stride_row, out_stride_col, m, n, tma_out, steps, prefetch_steps,
-        stages, cluster_m, landing_offset, landing_bytes, missing_chunks, tiles, tiles_m, tiles_n,
-        band, batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin, a_batched, b_policy,
-        b_batched, b_second_col, b_third_col, alpha, beta, activation, bias_is_f32, bias,
-        bias_stride_batch, bias_stride_row, bias_stride_col,
+        out_stride_batch, out_stride_row, out_stride_col, m, n, tma_out, steps, longer_shares,
+        prefetch_steps, stages, cluster_m, landing_offset, landing_bytes, missing_chunks, last_k, tiles,
+        tiles_m, tiles_n, band, batch_reciprocal, band_reciprocal, height_reciprocal, last_height_reciprocal, k_origin,
+        a_batched, b_policy, b_batched, b_second_col, b_third_col, alpha, beta, activation,
+        bias_is_f32, bias, bias_stride_batch, bias_stride_row, bias_stride_col,
     };
     if (block.warp >= 4 * CONSUMERS) block.produce();
     else block.consume();
