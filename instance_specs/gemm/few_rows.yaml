@@ -60,6 +60,7 @@ targets: [sm_90a]
 dtypes: [f16, bf16]
 layouts: [rrr]
 tiles:
-  - {m: 8, n: 32, k: 128, threads: 128, vector: 4, small: true}
-  - {m: 16, n: 16, k: 256, vector: 2, small: true}
+  - {m: 16, n: 32, k: 128, threads: 128, vector: 4, small: true}
+  - {m: 8, n: 16, k: 256, vector: 2, small: true}
+  - {m: 8, n: 32, k: 256, vector: 4, small: true}
   - {m: 8, n: 16, k: 512, threads: 512, vector: 2, small: true}

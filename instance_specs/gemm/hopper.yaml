@@ -38,6 +38,7 @@ repack: true
 tiles:
   - {m: 144, n: 256, k: 64}
   - {m: 64, n: 256, k: 64, stages: 5}
+  - {m: 64, n: 192, k: 64, pingpong: true}
   - {m: [176, 224], n: 128, k: 64}
   - {m: 128, n: 16, k: 64}
 ---

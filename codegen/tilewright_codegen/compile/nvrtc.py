@@ -13,7 +13,7 @@ from typing import Any
 
 from .binary import Binary, CompiledKernel, CompileError, Resources
 
-_FLAGS = ("--std=c++17", "--fmad=false", "--ptxas-options=--verbose")
+_FLAGS = ("--std=c++17", "--fmad=false", "--minimal", "--ptxas-options=--verbose")
 _LEAST_VERSION = (12, 8)  # the first that knows sm_100 and sm_120
 _FIRST_WITH_CACHE = (12, 9)
 _SIZED_RECORD = 4  # the kind of .nv.info record whose header gives the length of a body

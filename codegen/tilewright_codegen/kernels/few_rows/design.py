@@ -74,6 +74,10 @@ class FewRowsDesign:
         return bool(self.request.tile.get("small"))
 
     @property
+    def out_run(self) -> int:
+        return OUT_RUN
+
+    @property
     def is_grouped(self) -> bool:
         return self.request.op == "grouped_gemm"
 
@@ -188,6 +192,6 @@ class FewRowsDesign:
             weights=self.tiling.code and weights_source(self.tiling.code, request.dtype, target),
             epilogue=self.epilogue,
             scheduler=self.scheduler,
-            out_run=OUT_RUN,
+            out_run=self.out_run,
             occupancy=self._occupancy if target.kind == "cuda" else 1,  # clang seeks it unasked, and would only spill
         )

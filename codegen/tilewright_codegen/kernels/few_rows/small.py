@@ -17,7 +17,7 @@ from .design import FewRowsDesign
 from .product import MOST_DENSE_ROWS
 from .tiling import OUT_RUN, PIECE
 
-_MOST_STEPS = 2
+_MOST_STEPS = 2  # each waits for its own loads
 _MOST_BLOCKS = 65_535  # along y and z
 _MOST_BYTES = 2**31
 
@@ -39,7 +39,12 @@ class SmallDesign(FewRowsDesign):
 
     @property
     def needs(self) -> Mapping[str, Need]:
-        return {"a": Need(PIECE), "b": Need(self.tiling.load.elements), "out": Need(OUT_RUN)}
+        return {"a": Need(PIECE), "b": Need(self.tiling.load.elements), "out": Need(self.out_run)}
+
+    @property
+    def out_run(self) -> int:
+        """As few outputs as a thread can finish, which takes the fewest instructions."""
+        return next(run for run in (1, 2, OUT_RUN) if run * self.tiling.threads >= self.tiling.m * self.tiling.n)
 
     @property
     def thin_rows(self) -> int:
@@ -54,7 +59,7 @@ class SmallDesign(FewRowsDesign):
         rules = (
             Rule(terms.k <= depth, "k is {k}; a small tile takes up to {depth}", k=terms.k, depth=depth),
             Rule(terms.k % PIECE == 0, "k is {k}; it takes multiples of {piece}", k=terms.k, piece=PIECE),
-            Rule(terms.n % OUT_RUN == 0, "n is {n}; it takes multiples of {run}", n=terms.n, run=OUT_RUN),
+            Rule(terms.n % self.out_run == 0, "n is {n}; it takes multiples of {run}", n=terms.n, run=self.out_run),
             Rule(
                 side <= MOST_DENSE_ROWS, "the shorter side is {side}; it takes {most}", side=side, most=MOST_DENSE_ROWS
             ),
@@ -71,7 +76,11 @@ class SmallDesign(FewRowsDesign):
                 Argument(name, "i32", size)
                 for name, size in {"m": terms.m, "out_columns": terms.n, "k": terms.k}.items()
             ),
-            *(Argument(f"{name}_row_stride", "i32", each.row_stride) for name, each in matrices.items()),
+            Argument("a_row_stride", "i32", terms.a.row_stride),
+            Argument("b_row_stride", "i32", b.row_stride)
+            if tiling.along_k
+            else Argument("b_row_bytes", "i32", b.row_stride * ITEMSIZE[b.dtype]),
+            Argument("out_row_stride", "i32", terms.out.row_stride),
             *(Argument(f"{name}_batch_stride", "i32", each.batch_stride) for name, each in matrices.items()),
         )
         return Solution(rules, (self._launch_of(arguments, terms, grid, small_time(tiling, terms, grid)),))

@@ -15,7 +15,6 @@ from .product import TMA_ALIGNMENT, Source, TiledProduct, input_need, matrix_sou
 from .tile import Tile
 
 _STREAMING_ROWS = 128
-_STREAMING_HEAD_STEPS = 4  # where memory bounds the kernel; elsewhere, more than `early_steps` delay the first
 # The upper halves of L2's policies, in the encoding that CUTLASS passes to TMA on sm_90.
 _EVICT_NORMAL, _EVICT_FIRST = 0x10000000, 0x12F00000
 
@@ -62,7 +61,6 @@ class GemmView:
         """All but the arguments through which the kernel finds B."""
         empty = terms.k == 0
         a, streams_b = source_of(terms, terms.a, self.layout[0], tile.a), self._streams_b(terms, tile)
-        head_steps = where(streams_b, _STREAMING_HEAD_STEPS, tile.early_steps)
         return TiledProduct(
             terms.m,
             terms.n,
@@ -80,7 +78,7 @@ class GemmView:
             ),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
             depth=terms.k if tile.can_skip_parts else None,
-            head_start=() if tile.converts else head_start(terms.a, terms.b, tile, head_steps),
+            head_start=() if tile.converts else head_start(terms.a, terms.b, tile, streams_b),
         )
 
     def _streams_b(self, terms: GemmTerms, tile: Tile) -> Condition:

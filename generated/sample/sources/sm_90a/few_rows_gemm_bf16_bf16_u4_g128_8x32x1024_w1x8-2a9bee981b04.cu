@@ -462,7 +462,7 @@ struct Columns {
                 const i32 at = bounded(ragged, slice * SLICE_K / LOAD_K + i, left);
                 #pragma unroll
                 for (int strand = 0; strand < STRANDS; ++strand) {
-                    const Index stride = 4 * PANEL;
+                    const i64 stride = 4 * PANEL;
                     step.loaded[slice][strand][i] = stream_bits<16>(starts[strand] + own * stride + at * stride);
                 }
             }
@@ -607,6 +607,17 @@ TW_INLINE void publish(Sums& sums, const Seat& seat, Sum* tile) {
     }
 }
 
+// Adds up, in the order of k, what the waves have published of a run of sums.
+TW_INLINE void add_up(Sum* totals, const Sum* first) {
+    #pragma unroll
+    for (int wave = 0; wave < 8; ++wave) {
+        Sum part[4];
+        load_array(part, first + wave * TURN_ROWS * SUM_PITCH);
+        #pragma unroll
+        for (int i = 0; i < 4; ++i) totals[i] = wave == 0 ? part[i] : totals[i] + part[i];
+    }
+}
+
 TW_KERNEL(THREADS, 2) few_rows_gemm_bf16_bf16_u4_g128_8x32x1024_w1x8(
     const In* a, Out* out, int k, long long out_columns,
     long long a_row_stride, long long a_batch_stride, long long out_row_stride, long long out_column_stride,
@@ -689,18 +700,13 @@ TW_KERNEL(THREADS, 2) few_rows_gemm_bf16_bf16_u4_g128_8x32x1024_w1x8(
     #pragma unroll 1
     for (int run = seat.thread; run < rows * ROW_RUNS; run += THREADS) {
         const int own = run % ROW_RUNS * N;
-        const Index row = first_row + run / ROW_RUNS, output = first_output + own;
+        const i64 row = first_row + run / ROW_RUNS, output = first_output + own;
         const int count = clamp_to<i64>(out_columns - output, 0, N);
         if (count == 0) continue;
-        Sum totals[SIDES * N] = {};
+        Sum totals[SIDES * N];
         #pragma unroll
-        for (int at = 0; at < SIDES * 8; ++at) {
-            const int side = at % SIDES;
-            Sum part[N];
-            load_array(part, (const Sum*)shared + (at / SIDES * TURN_ROWS + run / ROW_RUNS) * SUM_PITCH + SIDES * own + side * N);
-            #pragma unroll
-            for (int i = 0; i < N; ++i) totals[side * N + i] += part[i];
-        }
+        for (int side = 0; side < SIDES; ++side)
+            add_up(totals + side * N, (const Sum*)shared + run / ROW_RUNS * SUM_PITCH + SIDES * own + side * N);
         if (partials) {
             Sum* const line = partials + (work.split * partial_rows + batch * m + row) * SIDES * out_columns;
             #pragma unroll
@@ -709,7 +715,7 @@ TW_KERNEL(THREADS, 2) few_rows_gemm_bf16_bf16_u4_g128_8x32x1024_w1x8(
             }
             continue;
         }
-        Out* const to = out + (batch * out_batch_stride + row * out_row_stride + output * out_column_stride);
+        Out* const to = out + batch * out_batch_stride + row * out_row_stride + output * out_column_stride;
         Out values[N] = {};
         if (epilogue.is_plain()) {
             #pragma unroll
