@@ -91,7 +91,7 @@ tiles:
   - {m: 64, n: 64, k: 128}
   - {m: 64, n: 64, k: 128, sliced: true}
 ---
-# Each image is a product of its own. The input is copied only if its channels do not start on 16 bytes.
+# Each image is a product of its own. An input is copied only if its rows do not start on 16 bytes.
 name: conv_hopper_pointwise_channels_first
 layouts: [nchw]
 specializations: [filter1x1_stride1_pad0]

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -288,6 +291,19 @@ def test_amx_reads_evenly_spaced_windows_in_place(instance_of, device_for, plan_
     ):
         problem = parse_problem(f"conv n=2 {sizes} {kind}")
         check(problem, plan_on(device_for("cpu-amx"), library, instance, problem), 2 * seed + 1)
+
+
+@pytest.mark.parametrize("dtype", ["bf16>f32", "i8>i32"])
+def test_the_deepest_shipped_windows_fit_the_stack_that_the_manual_asks_for(instance_of, device_for, plan_on, dtype):
+    library, instance = instance_of("m: 1024, n: 1024, k: 256", dtype, "nhwc", direction="forward", target="cpu-amx")
+    kind = f"layout=nhwc dtype={instance.dtype} out_dtype={instance.out_dtype}"
+    problem = parse_problem(f"conv n=1 c=64 k=16 image=4x20 filter=3x3 pad=1 {kind}")
+    plan, usual = plan_on(device_for("cpu-amx"), library, instance, problem), threading.stack_size(320 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(GuardedCheck(problem, "integer"), plan).result().correct
+    finally:
+        threading.stack_size(usual)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])

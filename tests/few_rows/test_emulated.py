@@ -67,6 +67,13 @@ def test_few_columns_run_as_the_transposed_product(source_of):
         library.gemm(a, a.T, target="sm_90a")
 
 
+def test_a_small_tile_leaves_batch_invariance_to_instances_that_take_every_m(source_of):
+    library, line = source_of("small").open(), "gemm m=8 n=16 k=128 dtype=f16"
+    assert library.select(line, "sm_90a").tile["small"]
+    with pytest.raises(UnservedError):
+        library.select(line, "sm_90a", batch_invariant=True)
+
+
 def test_batch_invariant_rows_do_not_depend_on_their_number_or_place(source_of):
     library, random = source_of("turns").open(), np.random.default_rng(0)
     words = {

@@ -91,6 +91,20 @@ def test_the_head_start_stays_inside_the_inputs_and_is_short(library, layout, m,
         assert lines * size <= 2**23
 
 
+@pytest.mark.parametrize(("image", "copies"), [("72x72", 0), ("73x73", 1)])
+def test_a_pointwise_layer_in_nchw_is_not_turned_and_its_output_is_not_copied(library, image, copies):
+    choice = library.choose(f"conv n=128 c=64 k=80 image={image} filter=1x1 dtype=f16 layout=nchw", "sm_90a")
+    *before, last = choice.solution.launches
+    assert (choice.instance.layout, len(before), last) == ("nchw", copies, main_launch(choice)[0])
+
+
+def test_a_grid_whose_lanes_pass_32_bits_has_no_head_start(library):
+    line = f"gemm m=1 n=1 k=1024 batch={2**24} dtype=f16 layout=rcr stride_a=0 stride_b=0"
+    name = "sm_90a.gemm.hopper.f16.rcr.mnk_padding.64x16x128.repack"
+    _, arguments = main_launch(library.choose(line, instance=name, parameters={"split_k": 8}))
+    assert arguments["a_head_lines"].value == arguments["b_head_lines"].value == 0
+
+
 @pytest.mark.parametrize(("m", "cluster_n"), list(itertools.product([1, 40, 41, 159, 160, 161, 200, 1003], [1, 2, 4])))
 def test_whole_boxes_and_one_edge_box_load_every_row_and_none_beyond(library, m, cluster_n):
     """A block waits for the bytes of exactly the rows that exist, so any other box would hang it."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tilewright import UnservedError, parse_problem
+from tilewright_codegen import on_demand
 from tilewright_codegen.measure.verification.guarded import GuardedCheck
 
 pytestmark = pytest.mark.gpu("sm_90a")
@@ -107,6 +108,19 @@ def test_gemm(library, sizes, types):
 def test_convolution(library, sizes, direction, data):
     problem = parse_problem(f"conv {sizes} dtype=f16 layout=nhwc direction={direction}")
     assert check_all(library, problem, data) >= 2
+
+
+@pytest.mark.parametrize("direction", ["forward bias=1 activation=relu", "backward_data"])
+@pytest.mark.parametrize("sizes", ["n=3 c=136 k=80 image=17x17", "n=2 c=21 k=13 image=7x7"])
+def test_a_pointwise_layer_on_odd_images_in_nchw(root, sizes, direction):
+    library = on_demand(root / "instance_specs/conv/hopper.yaml", targets="sm_90a")
+    problem = parse_problem(f"conv {sizes} filter=1x1 dtype=f16 layout=nchw direction={direction}")
+    check, instances = (
+        GuardedCheck(problem, "integer"),
+        [each for each in library.candidates(problem) if each.layout == "nchw"],
+    )
+    assert instances
+    assert [check(library.plan(problem, instance=each)).fault for each in instances] == [None] * len(instances)
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ class Query:
 
     @cached_property
     def fields(self) -> Scope:
+        """For programs that read a choice's query. Selection itself reads `scope`."""
         return self.problem.fields()
 
     @cached_property

@@ -15,8 +15,9 @@ from .sharing import PieceLimits, Sharing, matrix_cycles, share
 from .vectors import VectorUnit
 
 _B_SHARE_OF_L2 = 0.4  # the rest is for what passes through: A, the sums, and B's source
-# Overlapping windows take little of L1, so a step may be this deep. Sums then leave AMX's registers less often.
-_WINDOW_WORDS = 640
+# Overlapping windows take little of L1, so a step may be deep, and sums then leave AMX's registers less often.
+# Each element of it takes about 190 bytes of stack, for lists of runs.
+_WINDOW_DEPTH = 1280
 
 
 def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool, has_windows: bool = False) -> Panels:
@@ -34,7 +35,7 @@ def derive_panels(request: Request, *, a_along_k: bool, b_along_k: bool, has_win
     if needed > available:
         message = f"a register tile of {mr}x{nr} needs {needed} vector registers; {request.target.name} has {available}"
         raise Impossible("too many registers", message, ("register_tile",))
-    chain = _WINDOW_WORDS * unit.k_pack if has_windows and unit.multiply_add.own_registers else chain_of(unit)
+    chain = _WINDOW_DEPTH if has_windows and unit.multiply_add.own_registers else chain_of(unit)
     depth, halves = depth_for(request, chain), halves_of(request)
     columns = round_up(tile["n"], nr * halves)
     fitting = int(_B_SHARE_OF_L2 * request.target.l2_bytes) // (ceil_div(depth, unit.k_pack) * unit.word_bytes * nr)

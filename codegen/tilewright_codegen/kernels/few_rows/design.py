@@ -91,9 +91,10 @@ class FewRowsDesign:
 
     def solution(self, terms: GemmTerms) -> Solution:
         product = product_of(terms, self.tiling, self.epilogue.gating)
-        rules, parameters = (*product.rules, *self.scheduler.rules, *self._device_rules()), self.scheduler.parameters
-        if self.request.tile.get("only_unaligned"):
-            rules += (unaligned_rule(terms),)
+        rules, parameters = (
+            (*product.rules, *self.scheduler.rules, *self._shared_rules(terms)),
+            self.scheduler.parameters,
+        )
         if product.strips:
             tiles = product.strips.most * ceil_div(terms.n, self.tiling.n)
             rule = Rule(tiles < 2**31, "the groups may have {tiles} tiles, too many for 32-bit indices", tiles=tiles)
@@ -104,12 +105,14 @@ class FewRowsDesign:
         launches = self._launch(product, splits), self._reduction(product, splits)
         return Solution((*rules, *splitting), launches, where(splits > 1, partial_bytes, 0), (*parameters, split_k))
 
-    def _device_rules(self) -> list[Rule]:
+    def _shared_rules(self, terms: GemmTerms) -> list[Rule]:
+        """Those that small tiles have too."""
+        rules = [unaligned_rule(terms)] if self.request.tile.get("only_unaligned") else []
         if self.request.target.kind != "cuda":
-            return []
+            return rules
         size = self.tiling.shared_bytes
         sentence = "it needs {size} bytes of shared memory; the device gives a block {limit}"
-        return [Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT)]
+        return [Rule(size <= SHARED_LIMIT, sentence, size=size, limit=SHARED_LIMIT), *rules]
 
     def _steps(self, product: Product) -> Value:
         return ceil_div(product.terms.k, self.tiling.k)

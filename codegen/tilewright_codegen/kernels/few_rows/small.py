@@ -11,7 +11,7 @@ from tilewright.dtypes import ITEMSIZE
 
 from ...contract import Impossible, Matrix, Need
 from ...ops.gemm.terms import GemmTerms
-from ...recipe import Argument, Rule, Solution, Value, all_of, ceil_div, minimum
+from ...recipe import BATCH_INVARIANT, Argument, Rule, Solution, Value, all_of, ceil_div, minimum
 from .cost import small_time
 from .design import FewRowsDesign
 from .product import MOST_DENSE_ROWS
@@ -29,7 +29,10 @@ class SmallDesign(FewRowsDesign):
         if request.op != "gemm" or tiling.code or not tiling.atom or self.epilogue.gating:
             message = "small is for a dense gemm of f16 or bf16 on a matrix instruction, with no gate"
             raise Impossible("the product cannot be small", message, ("small",))
-        if tiling.waves_n > 1 or tiling.slices > 1 or tiling.lanes.run > PIECE:
+        if tiling.lanes.run > PIECE:
+            message = f"small needs an instruction that takes {PIECE} of k from a lane; {request.target.name} has none"
+            raise Impossible("the target lacks small tiles", message, ("small",))
+        if tiling.waves_n > 1 or tiling.slices > 1:
             depth = tiling.threads // request.target.wave_size * tiling.lanes.k * PIECE
             message = f"in a small tile, all waves divide k and each lane takes {PIECE} of it, so k would be {depth}"
             raise Impossible("the tile cannot be small", message, ("k", "threads", "waves_across", "small"))
@@ -65,7 +68,8 @@ class SmallDesign(FewRowsDesign):
             ),
             Rule(all_of(*(blocks <= _MOST_BLOCKS for blocks in grid)), "it has too many tiles for a small product"),
             *(_near_rule(each, terms.batch) for each in matrices.values()),
-            *self._device_rules(),
+            Rule(~BATCH_INVARIANT, "it does not take every m, as batch_invariant needs"),
+            *self._shared_rules(terms),
         )
         arguments = (
             *(

@@ -16,7 +16,7 @@ _SECTOR_BYTES = 32
 def estimate_us(product: TiledProduct, tile: Tile, schedule: Schedule, fetch: Fetch | None, *, sliced: bool) -> Value:
     rates = fitted_rates(tile.target, "hopper")
     at_once = schedule.tiles * schedule.cluster_size / schedule.waves
-    main_loop = schedule.steps * _step_us(product, tile, schedule, at_once, rates)
+    main_loop = schedule.most_steps * _step_us(product, tile, schedule, at_once, rates)
 
     out_bytes = tile.m * tile.n // tile.sums_a_result * tile.out_bytes
     slow_stores = where(product.tma_out, 0, rates.ordinary_store_us_a_byte) * out_bytes

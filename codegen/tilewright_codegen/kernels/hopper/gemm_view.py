@@ -78,7 +78,7 @@ class GemmView:
             ),
             workspace_bytes=where(empty, TMA_ALIGNMENT, 0),
             depth=terms.k if tile.can_skip_parts else None,
-            head_start=() if tile.converts else head_start(terms.a, terms.b, tile, streams_b),
+            head_start=() if tile.converts else head_start(terms, tile, streams_b),
         )
 
     def _streams_b(self, terms: GemmTerms, tile: Tile) -> Condition:

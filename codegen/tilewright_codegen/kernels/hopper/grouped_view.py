@@ -13,10 +13,9 @@ from ...support.block_scales import wants_block_scales
 from .gemm_view import GemmView, source_of, takes_tma_stores
 from .panels import CORE_LINES, Operand, Panels
 from .product import TMA_ALIGNMENT, Source, TiledProduct, map_inputs
-from .scheduler import DenseScheduler, StripScheduler
+from .scheduler import USUAL_BAND, DenseScheduler, StripScheduler
 from .tile import WARPGROUP, Tile
 
-_BAND_ROWS = 8
 _PITCH_LIMIT = 2**32
 _FAR = 2**30
 _WRAP = 2**64 // _FAR
@@ -156,5 +155,5 @@ class GroupedView(GemmView):
             ),
             rules=[_ragged_rule(terms.a.transposed()), _ragged_rule(terms.b)],
             workspace_bytes=where(terms.k == 0, TMA_ALIGNMENT, 0),
-            scheduler=DenseScheduler(ceil_div(terms.m, tile.m), ceil_div(terms.n, tile.n), terms.batch, _BAND_ROWS),
+            scheduler=DenseScheduler(ceil_div(terms.m, tile.m), ceil_div(terms.n, tile.n), terms.batch, USUAL_BAND),
         )

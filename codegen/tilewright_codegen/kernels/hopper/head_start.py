@@ -1,25 +1,28 @@
 """What a kernel asks of L2 with its first instructions, long before a tensor map has arrived."""
 
 from ...contract import Matrix
+from ...ops.gemm.terms import GemmTerms
 from ...recipe import UNITS, Argument, Condition, Value, all_of, ceil_div, maximum, minimum, where
 from .panels import Operand
+from .scheduler import USUAL_BAND
 from .tile import Tile
 
-_BAND = 8  # rows of tiles, in the usual order
 _BUSY_TILE = 128 * 128  # outputs, from which the tensor cores bound a step
 _MOST_BYTES = 2**22  # more hold the first loads up
 _MOST_PITCH = 2**32
+_MOST_TILES = 2**20  # so that the lanes of a whole grid are counted in 32 bits
 
 
-def head_start(a: Matrix, b: Matrix, tile: Tile, streams_b: Condition) -> tuple[Argument, ...]:
+def head_start(terms: GemmTerms, tile: Tile, streams_b: Condition) -> tuple[Argument, ...]:
     """The first steps of k of the rows of A and the columns of B that the first round of tiles reads."""
+    a, b = terms.a, terms.b
     blocks, down, across = UNITS * tile.resident, ceil_div(a.rows, tile.m), ceil_div(b.columns, tile.n)
-    rows = minimum(a.rows, maximum(blocks // across, _BAND) * tile.m)
-    columns = minimum(b.columns, ceil_div(blocks, minimum(down, _BAND)) * tile.n)
+    rows = minimum(a.rows, maximum(blocks // across, USUAL_BAND) * tile.m)
+    columns = minimum(b.columns, ceil_div(blocks, minimum(down, USUAL_BAND)) * tile.n)
     # The more that memory bounds a kernel, the more steps pay. Others would only delay the first.
     wanted = where(streams_b, 8, 4 if tile.m * tile.n < _BUSY_TILE else 2)
     steps = minimum(wanted, maximum(_MOST_BYTES // ((rows + columns) * tile.depth_bytes), 1))
-    depth = minimum(a.columns, steps * tile.k)
+    depth = where(down * across * terms.batch < _MOST_TILES, minimum(a.columns, steps * tile.k), 0)
     pointers = (
         Argument(f"{name}_head", "pointer", each.pointer, "const u8*") for name, each in {"a": a, "b": b}.items()
     )

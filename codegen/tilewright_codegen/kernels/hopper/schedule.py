@@ -20,7 +20,7 @@ from ...recipe import (
 )
 from .clusters import can_share, cluster_rates, clusters_at_once, sharing_parameters
 from .product import TiledProduct
-from .scheduler import DenseScheduler, Scheduler
+from .scheduler import USUAL_BAND, DenseScheduler, Scheduler
 from .tile import MAX_CLUSTER, Tile
 
 _INDEX_LIMIT = 2**31 - 2**16  # TMA's coordinates are i32, and a cluster's tiles overhang.
@@ -32,7 +32,7 @@ _AMPLE_STAGES, _AMPLE_RING_BYTES = 8, 2**17  # more of both only make a longer q
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """`tiles` counts the work of whole clusters, and `steps` are those of one block for one tile."""
+    """`tiles` counts the work of whole clusters, and `most_steps` are those of the busiest block for one tile."""
 
     parameters: tuple[Parameter, ...]
     rules: tuple[Rule, ...]
@@ -43,7 +43,7 @@ class Schedule:
     cluster_m: Value
     cluster_n: Value
     tiles: Value
-    steps: Value
+    most_steps: Value
     waves: Value
     grid: tuple[Value, Value, Value]
     shared_bytes: Value
@@ -136,7 +136,7 @@ def _grouped_schedule(product: TiledProduct, tile: Tile, scheduler: Scheduler) -
         cluster_m=1,
         cluster_n=1,
         tiles=tiles,
-        steps=product.steps,
+        most_steps=product.steps,
         waves=maximum(tiles / at_once + 0.5, 1),
         grid=(minimum(scheduler.tiles, at_once), 1, 1),
         shared_bytes=tile.ring_offset + tile.stages * tile.stage_bytes,
@@ -162,7 +162,7 @@ def _parameters(
     slices = maximum(minimum(floor(room), where(BATCH_INVARIANT == 0, product.steps // 4, 1)), 1)
     batches = slices if sliced else product.batch
     cluster_m, cluster_n = sharing_parameters(product, tile, (rows, columns, batches), split.term)
-    parameters = (split, cluster_m, cluster_n, Parameter("block_order", 8, (1, 8, 16)))
+    parameters = (split, cluster_m, cluster_n, Parameter("block_order", USUAL_BAND, (1, 8, 16)))
     if not sliced:
         return parameters
     return (*parameters, Parameter("slices", slices, (2, 4, 8, 16, 32, 64, 128)))

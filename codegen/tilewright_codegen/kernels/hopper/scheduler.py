@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from ...recipe import Argument, Value, maximum, minimum, multiplier_and_shift
 from ...support.groups import STRIPS, Strips
 
+#: The rows of tiles that are walked down before moving along n, unless tuning says otherwise.
+USUAL_BAND = 8
+
 
 def reciprocal(name: str, divisor: Value) -> Argument:
     """What the kernel's `take_digit` divides by a positive number with: a shift above a 32-bit multiplier."""
