@@ -85,7 +85,7 @@ def test_it_never_takes_a_deep_aligned_16_bit_product_from_hopper(lib):
         ("sm_80", "few_rows", "u4", {"small": True}, "small is for a dense gemm"),
         ("sm_80", "few_rows", "", {"small": True, "threads": 128}, "so k would be 128"),
         ("sm_80", "few_rows", "", {"small": True, "m": 32}, "finishes at most 4 outputs"),
-        ("gfx1100", "few_rows", "", {"small": True, "n": 128, "threads": 128}, "gfx1100 has none"),
+        ("gfx1100", "few_rows", "", {"small": True, "n": 128, "k": 64, "threads": 128}, "gfx1100 has none"),
         ("sm_90a", "hopper", "", {"widen": True}, "widen is for a gemm with `weights`"),
     ],
 )

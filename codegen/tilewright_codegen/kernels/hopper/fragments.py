@@ -69,7 +69,7 @@ class Fragments:
         }
         part = symbol("part", self.tile.k // self.tile.instruction_k)
         for operand in self.tile.described:
-            printed[f"{operand.name}_at_k"] = operand.byte_at(0, part * self.tile.instruction_k) // 16
+            printed[f"{operand.name}_at_k"] = operand.offset_at_depth(part * self.tile.instruction_k) // 16
         if self.tile.converts:
             left, pair = self.tile.left, symbol("pair", self.tile.k // 4)
             printed["fragment_row"], printed["fragment_k"] = self.fragment(thread, pair)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...layout import Layout, Position, Swizzle
+from ...layout import Index, Layout, Position, Swizzle
 
 LINE_BYTES = 128  # The widest line that the hardware swizzles.
 CORE_LINES = 8  # The swizzle repeats after this many lines.
@@ -106,12 +106,13 @@ class Operand:
         """The lines of a panel that one load takes, unless blocks share them out."""
         return self.run if self.k_major else self.depth
 
-    def byte_at(self, outer: Position, k: Position) -> Position:
-        """The byte at which a wgmma that starts at this element reads, before the swizzle."""
-        return self.panels.layout(*((outer, k) if self.k_major else (k, outer)))
-
     def offset(self, outer: int, k: int) -> int:
-        return int(self.byte_at(outer, k))
+        """The byte at which a wgmma that starts at this element reads, before the swizzle."""
+        return int(self.panels.layout(*((outer, k) if self.k_major else (k, outer))))
+
+    def offset_at_depth(self, k: Index) -> Index:
+        """The same for the first row or column, at a k that only the kernel knows."""
+        return self.panels.layout[self.k_major](k)
 
     @property
     def descriptor(self) -> int:
