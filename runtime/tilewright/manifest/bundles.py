@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from .expressions import OPERATORS, Closure, Compiler, Scope
+from .expressions import MOST_BRACKETS, OPERATORS, Closure, Compiler, Scope
 
 #: A bundle becomes a function at this use.
 USES_AS_CLOSURES = 6
@@ -32,8 +32,6 @@ _SPELLINGS = {
 _QUOTIENTS = {"div": "{0} / {1}", "floor_div": "{0} // {1}", "ceil_div": "-(-{0} // {1})", "mod": "{0} % {1}"}
 _EXTREMES = {"min": "<", "max": ">"}
 _LARGEST_EXPONENT = 1024
-#: Python's parser takes no more than 200 nested brackets.
-_MOST_BRACKETS = 40
 _NO_DEFAULTS: Mapping[str, Any] = {}
 
 
@@ -175,7 +173,7 @@ class _Printer:
 
     def _define(self, name: str) -> str:
         value = self.expression(self._compiler.shared(name)) if name[0] == "@" else f"scope[{name!r}]"
-        if self._reads[name] == 1 and value.count("(") < _MOST_BRACKETS:
+        if self._reads[name] == 1 and value.count("(") < MOST_BRACKETS:
             return value
         variable = self._variables[name] = self._fresh()
         self.statements.append(f"{variable} = {value}")

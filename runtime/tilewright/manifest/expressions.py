@@ -14,6 +14,8 @@ from typing import Any
 Scope = dict[str, Any]
 Closure = Callable[[Scope], Any]
 
+#: For trees that are spelled as Python, whose parser takes no more than 200 nested brackets.
+MOST_BRACKETS = 40
 
 #: A number divided by zero gives zero, so k = 0 needs no case.
 OPERATORS: dict[str, Callable[..., Any]] = {

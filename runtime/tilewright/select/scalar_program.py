@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..manifest.expressions import MOST_BRACKETS
 from .program import Program
 
 #: What the function raises where Python's floats have no answer and NumPy's do, as for the floor of a sum with NaN.
@@ -56,8 +57,6 @@ _CONDITIONS = ("lt", "le", "eq", "ne", "not", "and", "or")
 _AS_LOGIC = {"mul": "and", "max": "or"}
 #: Rules whose depths differ by less than this may share a stage. With more stages, tests of `left` outweigh the gain.
 _STAGE_DEPTH = 16
-#: Python's parser takes no more than 200 nested brackets.
-_MOST_NESTED = 40
 
 
 class _Unrounded(float):
@@ -201,7 +200,7 @@ class _Printer:
             texts = [self._texts[each] for each in operands]
             text = _SPELLINGS[operator].format(*texts, divisor=f"({texts[-1]} or zero)")
             nested = 1 + max(map(nesting.__getitem__, operands))
-            if reads[place] == 1 and nested < _MOST_NESTED:
+            if reads[place] == 1 and nested < MOST_BRACKETS:
                 self._texts[place], nesting[place] = f"({text})", nested
             else:
                 blocks[stages[place], users[place]].append(f"  v{place} = {text}")

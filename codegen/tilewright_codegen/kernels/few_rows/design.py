@@ -91,10 +91,8 @@ class FewRowsDesign:
 
     def solution(self, terms: GemmTerms) -> Solution:
         product = product_of(terms, self.tiling, self.epilogue.gating)
-        rules, parameters = (
-            (*product.rules, *self.scheduler.rules, *self._shared_rules(terms)),
-            self.scheduler.parameters,
-        )
+        rules = (*product.rules, *self.scheduler.rules, *self._shared_rules(terms))
+        parameters = self.scheduler.parameters
         if product.strips:
             tiles = product.strips.most * ceil_div(terms.n, self.tiling.n)
             rule = Rule(tiles < 2**31, "the groups may have {tiles} tiles, too many for 32-bit indices", tiles=tiles)
